@@ -1,0 +1,55 @@
+"""Online test-time adaptation: ReTTA and the methods around it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from retta.learner import Learner as Learner
+    from retta.methods.aea import AEA as AEA
+    from retta.methods.deyo import DeYO as DeYO
+    from retta.methods.eata import EATA as EATA
+    from retta.methods.eata import ETA as ETA
+    from retta.methods.memo import MEMO as MEMO
+    from retta.methods.method import Method as Method
+    from retta.methods.retta import ReTTA as ReTTA
+    from retta.methods.sar import SAR as SAR
+    from retta.methods.tea import TEA as TEA
+    from retta.methods.tent import EntropyFilter as EntropyFilter
+    from retta.methods.tent import Tent as Tent
+    from retta.methods.unadapted import Norm as Norm
+    from retta.methods.unadapted import Source as Source
+    from retta.score.estimators import score_matching as score_matching
+    from retta.theory import entropy_at_energy as entropy_at_energy
+
+# Imported on first use, so that reports and `retta --help` start without torch.
+_HOMES = {
+    "Learner": "learner",
+    "Method": "methods.method",
+    "Source": "methods.unadapted",
+    "Norm": "methods.unadapted",
+    "Tent": "methods.tent",
+    "EntropyFilter": "methods.tent",
+    "ETA": "methods.eata",
+    "EATA": "methods.eata",
+    "SAR": "methods.sar",
+    "DeYO": "methods.deyo",
+    "ReTTA": "methods.retta",
+    "MEMO": "methods.memo",
+    "TEA": "methods.tea",
+    "AEA": "methods.aea",
+    "score_matching": "score.estimators",
+    "entropy_at_energy": "theory",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'retta' has no attribute '{name}'")
+    return getattr(import_module(f"retta.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,53 @@
+"""Errors that the user can mend. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A setting, file or model is unusable. The message names the cause and the remedy."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def unknown(what: str, given: object, known: Iterable[object]) -> InputError:
+    """The error for a mistyped name: it offers the nearest right one, or else a list."""
+    names = [str(name) for name in known]
+    by_spelling = {name.lower(): name for name in names}
+    nearest = get_close_matches(str(given).lower(), by_spelling, n=1, cutoff=0.7)
+    if nearest and len(str(given)) > 1:
+        advice = f"Did you mean '{by_spelling[nearest[0]]}'?"
+    else:
+        advice = f"Choose from: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+    return InputError(f"Unknown {what} '{given}'. {advice}")
+
+
+def require_choice(what: str, given: object, known: Iterable[object]) -> None:
+    known = list(known)
+    if given not in known:
+        raise unknown(what, given, known)
+
+
+def require_range(name: str, value: object, low: float, high: float = float("inf")) -> None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    bounds = f"of at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
+    require(
+        is_number and low <= value <= high,  # type: ignore[operator]
+        f"{name} must be a number {bounds}, not {value!r}.",
+    )
+
+
+def require_count(name: str, value: object, low: int = 1) -> None:
+    require(
+        type(value) is int and value >= low,
+        f"{name} must be a whole number of at least {low}, not {value!r}.",
+    )
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's complaint, cut to fit inside one of our sentences."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,219 @@
+"""Everything that changes while a model adapts."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, Optimizer
+
+from retta.errors import InputError, require, require_choice, require_range
+from retta.hashing import derive_seed
+from retta.losses import logits_of
+from retta.norms import NORM_LAYERS, Statistics, batch_norms, evaluating, from_batch
+from retta.precision import PRECISIONS, tensor_cores
+
+MOMENTUM_SGD = partial(SGD, momentum=0.9)
+
+
+class Learner:
+    """A model under adaptation, with its optimizer, its method's memory and its randomness.
+
+    The model is adapted in place: its other parameters are frozen and its BatchNorm layers go
+    over to batch statistics. Gradients are flat vectors over the adapted parameters.
+
+    Args:
+        model: a classifier that returns logits, already on its device.
+        lr: the learning rate.
+        frozen: names of submodules to leave alone, such as "layer4".
+        adapt: "norms" for the scales and shifts of norm layers, "all" or "none".
+        optimizer: called with the adapted parameters and `lr`.
+        seed: of the random numbers that methods draw.
+        precision: "fp32", "tf32" or "bf16".
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        lr: float = 2.5e-4,
+        frozen: Iterable[str] = (),
+        *,
+        adapt: str = "norms",
+        optimizer: Callable[..., Optimizer] = MOMENTUM_SGD,
+        seed: int = 0,
+        precision: str = "fp32",
+    ) -> None:
+        require_range("lr", lr, 0)
+        require_choice("precision", precision, PRECISIONS)
+        self.model, self.seed, self.precision = model, seed, precision
+        self.parameters = _adapted_parameters(model, adapt, frozen)
+        model.requires_grad_(False)
+        for parameter in self.parameters.values():
+            parameter.requires_grad_(True)
+        for layer in batch_norms(model):
+            layer.training, layer.track_running_stats = True, False
+        self.couples_inputs = bool(batch_norms(model))
+        self.device = next(model.parameters(), torch.empty(0)).device
+        self._source = {name: p.detach().clone() for name, p in self.parameters.items()}
+        self.optimizer = optimizer([{"params": list(self.parameters.values())}], lr=lr)
+        self.memory: dict[str, Tensor] = {}  # a method's running averages and buffers
+        self.counts: Counter[str] = Counter()  # steps, passes and skipped updates so far
+        self.notes: dict[str, Tensor | float] = {}  # about the latest step, for the trace
+        self._generators: dict[str, torch.Generator] = {}
+        self._finite: Tensor | bool = True
+
+    # What a method does in one step
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Surrounds each step. Gradients work inside, whatever the caller has switched off."""
+        self.notes, self._generators, self._finite = {}, {}, True
+        with torch.inference_mode(False), torch.enable_grad():  # noqa: SIM117
+            with tensor_cores(self.precision != "fp32"):
+                yield
+        self.counts["steps"] += 1
+
+    def predict(self, inputs: Tensor, statistics: Statistics = from_batch) -> Tensor:
+        """The model's logits."""
+        half = self.precision == "bf16"
+        autocast = torch.autocast(self.device.type, torch.bfloat16) if half else nullcontext()
+        with evaluating(self.model, statistics), autocast:
+            logits = logits_of(self.model(inputs))
+        self.counts["forward"] += len(inputs)
+        self._finite = logits.detach().isfinite().all() & self._finite
+        return logits
+
+    def generator(self, purpose: str) -> torch.Generator:
+        """Random numbers that depend on the seed, the step and the purpose, and nothing else."""
+        if purpose not in self._generators:
+            seed = derive_seed(self.seed, self.counts["steps"], purpose)
+            self._generators[purpose] = torch.Generator(self.device).manual_seed(seed)
+        return self._generators[purpose]
+
+    def select(self, mask: Tensor) -> Tensor:
+        """The indices that pass a filter. If there are none, the step is counted as skipped."""
+        kept = mask.nonzero().squeeze(1)
+        self.notes["kept"] = len(kept)
+        if len(kept) == 0:
+            self.counts["skipped_empty" if self._finite else "skipped_non_finite"] += 1
+        return kept
+
+    def gradient(self, loss: Tensor, inputs: int, keep_graph: bool = False) -> Tensor:
+        """The gradient of a loss over that many inputs."""
+        self.counts["backward"] += inputs
+        parameters = list(self.parameters.values())
+        return _flat(
+            torch.autograd.grad(loss, parameters, retain_graph=keep_graph, materialize_grads=True)
+        )
+
+    def descend(self, gradient: Tensor) -> bool:
+        """Take an optimizer step, unless the gradient or one of this step's logits is not finite."""
+        if not gradient.isfinite().all() & self._finite:
+            self.counts["skipped_non_finite"] += 1
+            return False
+        for parameter, part in self._paired(gradient):
+            parameter.grad = torch.empty_like(parameter).copy_(part)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.counts["updates"] += 1
+        return True
+
+    @contextmanager
+    def displaced(self, offset: Tensor) -> Iterator[None]:
+        """Move the adapted parameters by `offset` within the block."""
+        here = _flat(self.parameters.values()).detach()
+        self._assign(here + offset)
+        try:
+            yield
+        finally:
+            self._assign(here)
+
+    def drift(self) -> Tensor:
+        """θ − θ₀."""
+        return _flat(self.parameters.values()).detach() - _flat(self._source.values())
+
+    @torch.no_grad()
+    def restore_weights(self) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.copy_(self._source[name])
+
+    # The state
+
+    def reset(self) -> None:
+        """Return to the state just after construction."""
+        self.restore_weights()
+        self.optimizer.state.clear()
+        self.memory, self.counts, self.notes = {}, Counter(), {}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of everything that has changed, as plain tensors."""
+        state = {f"parameters/{name}": p for name, p in self.parameters.items()} | {
+            f"optimizer/{name}/{slot}": value
+            for name, parameter in self.parameters.items()
+            for slot, value in self.optimizer.state.get(parameter, {}).items()
+        }
+        state |= {f"memory/{name}": value for name, value in self.memory.items()}
+        state |= {f"counts/{name}": torch.tensor(count) for name, count in self.counts.items()}
+        state["seed"] = torch.tensor(self.seed)
+        return {key: value.detach().clone() for key, value in state.items()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        def section(prefix: str) -> dict[str, Tensor]:
+            keys = (key for key in state if key.startswith(prefix))
+            return {key.removeprefix(prefix): state[key].clone() for key in keys}
+
+        saved = section("parameters/")
+        if _shapes(saved) != _shapes(self.parameters):
+            raise InputError(
+                "This state is from a learner that adapts other parameters. "
+                "Build the learner with the same model, `frozen` and `adapt`."
+            )
+        with torch.no_grad():
+            for name, parameter in self.parameters.items():
+                parameter.copy_(saved[name])
+        slots = {i: section(f"optimizer/{name}/") for i, name in enumerate(self.parameters)}
+        used = {i: slot for i, slot in slots.items() if slot}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": used})
+        self.memory = {name: value.to(self.device) for name, value in section("memory/").items()}
+        self.counts = Counter({name: int(count) for name, count in section("counts/").items()})
+        self.seed = int(state["seed"])
+
+    def _paired(self, vector: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        parameters = self.parameters.values()
+        parts = vector.split([parameter.numel() for parameter in parameters])
+        return ((p, part.view(p.shape)) for p, part in zip(parameters, parts, strict=True))
+
+    @torch.no_grad()
+    def _assign(self, vector: Tensor) -> None:
+        for parameter, part in self._paired(vector):
+            parameter.copy_(part)
+
+
+def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> dict[str, Tensor]:
+    require_choice("value of adapt", adapt, ("norms", "all", "none"))
+    if adapt == "none":
+        return {}
+    modules = dict(model.named_modules(remove_duplicate=False))
+    left_alone: set[Tensor] = set()
+    for name in [frozen] if isinstance(frozen, str) else frozen:
+        require_choice("submodule to freeze", name, filter(None, modules))
+        left_alone.update(modules[name].parameters())
+    layers = (m for m in modules.values() if adapt == "all" or isinstance(m, NORM_LAYERS))
+    chosen = {p for layer in layers for p in layer.parameters(recurse=False)} - left_alone
+    require(
+        chosen,
+        "The model has nothing to adapt: no BatchNorm, GroupNorm, LayerNorm, InstanceNorm or "
+        "RMSNorm layer with a scale or shift outside its frozen parts. "
+        "Use a model with such layers, or freeze less.",
+    )
+    return {name: parameter for name, parameter in model.named_parameters() if parameter in chosen}
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}

@@ -1,0 +1,45 @@
+"""The quantities that test-time losses are made of. All are per input, from logits z."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def logits_of(output: Any) -> Tensor:
+    """A model's logits, out of their Hugging Face wrapper and in at least single precision."""
+    logits = output if isinstance(output, Tensor) else output.logits
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """H = −Σ p ln p."""
+    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+def max_entropy(logits: Tensor) -> float:
+    """ln K. Entropy thresholds are given as fractions of it."""
+    return math.log(logits.shape[1])
+
+
+def energy(logits: Tensor) -> Tensor:
+    """E = −ln Σ exp z."""
+    return -logits.logsumexp(1)
+
+
+def tcc(logits: Tensor) -> Tensor:
+    """Targeted class convergence, −ln p[argmax p] (ReTTA, Eq. 16)."""
+    return torch.nn.functional.cross_entropy(logits, logits.argmax(1), reduction="none")
+
+
+def balance(g_entropy: Tensor, g_ssm: Tensor) -> Tensor:
+    """λ₁ = clip((1 − α)/α, 0, 1), where α·g_H + (1 − α)·g_SSM is shortest (ReTTA, Eq. 18).
+
+    α and 1 − α share their denominator, so it is left out. Taking 1 − α by subtraction would lose
+    λ₁ altogether, as ‖g_SSM‖ can be 10⁸ times ‖g_H‖.
+    """
+    g_entropy, g_ssm = g_entropy.double(), g_ssm.double()
+    gap = g_ssm - g_entropy
+    alpha, complement = gap @ g_ssm, -gap @ g_entropy
+    return torch.where(alpha > 0, (complement / alpha).clamp(0, 1), 1.0)

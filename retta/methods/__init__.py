@@ -1,0 +1,1 @@
+"""One short file per paper. A method describes one update; its `Learner` holds all the state."""

@@ -1,0 +1,77 @@
+"""Lee et al., Entropy is not Enough for Test-Time Adaptation (DeYO), ICLR 2024."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from retta.errors import require, require_range
+from retta.learner import Learner
+from retta.losses import entropy, max_entropy
+from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
+
+
+def shuffle_patches(images: Tensor, generator: torch.Generator, grid: int = 4) -> Tensor:
+    """Cut each image into grid × grid patches and put them back in an order of its own."""
+    require(images.ndim == 4, "DeYO shuffles image patches. For other inputs use another base.")
+    count, channels, *size = images.shape
+    height, width = (side // grid for side in size)
+    tiled = _resized(images, [grid * height, grid * width])
+    patches = tiled.reshape(count, channels, grid, height, grid, width).permute(0, 2, 4, 1, 3, 5)
+    order = torch.rand(count, grid * grid, generator=generator, device=images.device).argsort(1)
+    image = torch.arange(count, device=images.device)[:, None]
+    shuffled = patches[image, order // grid, order % grid].unflatten(1, (grid, grid))
+    return _resized(shuffled.permute(0, 3, 1, 4, 2, 5).reshape(tiled.shape), size)
+
+
+def _resized(images: Tensor, size: list[int]) -> Tensor:
+    if list(images.shape[2:]) == size:
+        return images
+    return F.interpolate(images, size, mode="bilinear", antialias=True)
+
+
+@dataclass(frozen=True)
+class DeYO(SelectiveMethod):
+    """Descend the weighted entropy of confident inputs whose prediction rests on shape.
+
+    PLPD is the fall in the predicted class's probability when the object is destroyed. The
+    weight is exp(Ent₀ − H) + exp(PLPD).
+
+    Args:
+        plpd_threshold: the least PLPD of a kept input.
+        destroy: maps images and a generator to images without the object's shape.
+        entropy_threshold: as a fraction of ln K.
+        entropy_margin: Ent₀, as a fraction of ln K.
+    """
+
+    learner: Learner
+    plpd_threshold: float = 0.2
+    destroy: Callable[[Tensor, torch.Generator], Tensor] = shuffle_patches
+    entropy_threshold: float = 0.5
+    entropy_margin: float = 0.4
+
+    def __post_init__(self) -> None:
+        require_range("plpd_threshold", self.plpd_threshold, -float("inf"))
+        require_range("entropy_threshold", self.entropy_threshold, 0)
+        require_range("entropy_margin", self.entropy_margin, 0)
+
+    def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
+        learner = self.learner
+        logits = learner.predict(inputs)
+        h = entropy(logits.detach())
+        confident = learner.select(h < self.entropy_threshold * max_entropy(logits))
+        if len(confident) == 0:
+            return logits
+        with torch.no_grad():
+            destroyed = self.destroy(inputs[confident], learner.generator("destroy"))
+            p, predicted = logits[confident].softmax(1).max(1, keepdim=True)
+            plpd = (p - learner.predict(destroyed).softmax(1).gather(1, predicted)).squeeze(1)
+        by_shape = learner.select(plpd > self.plpd_threshold)
+        if len(by_shape) == 0:
+            return logits
+        kept = confident[by_shape]
+        weights = (self.entropy_margin * max_entropy(logits) - h[kept]).exp() + plpd[by_shape].exp()
+        learner.descend(objective(learner, Selection(inputs[kept], logits[kept], weights)))
+        return logits

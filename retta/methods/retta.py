@@ -1,0 +1,123 @@
+"""Park et al., Rethinking Entropy in Test-Time Adaptation (ReTTA), NeurIPS 2025."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from retta import losses
+from retta.errors import require, require_choice, require_count, require_range
+from retta.learner import Learner
+from retta.methods.method import Method, Selection, SelectiveMethod
+from retta.score.directions import DIRECTIONS, Directions, gaussian
+from retta.score.estimators import ESTIMATORS, trace_is_exact
+
+# Input values per chunk: enough to fill a GPU, few enough to stay in a CPU's cache.
+_CHUNK_VALUES = {"cpu": 4 * 3 * 224 * 224, "cuda": 16 * 3 * 224 * 224}
+
+
+@dataclass(frozen=True)
+class ReTTA(Method):
+    """A base method's update, along g = ∇(mean βH + λ₂·TCC) + λ₁·g_SSM.
+
+    The base chooses the inputs, their weights β and the point at which gradients are taken.
+
+    Args:
+        base: EATA, ETA, SAR, DeYO or EntropyFilter.
+        estimator: "ssm", "eq15", "ssm_vr", "sm" or "cd".
+        directions: "gaussian", "rademacher", "sphere", or a function of inputs and a generator.
+        ssm, tcc: whether each term is used.
+        lambda1: a fixed λ₁, in place of the balance of Eq. 18.
+        lambda2: λ₂.
+        fade_below: in batches smaller than this, λ₁ shrinks linearly, to 0 at one input.
+        chunk: inputs per score-matching pass, which bounds memory. Models with batch statistics
+            cannot be chunked.
+
+    >>> import retta
+    >>> model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 3))
+    >>> method = ReTTA(retta.SAR(Learner(model, lr=1e-3)))
+    >>> method(torch.randn(8, 4)).shape
+    torch.Size([8, 3])
+    """
+
+    base: SelectiveMethod
+    estimator: str = "ssm"
+    directions: Directions | str = gaussian
+    ssm: bool = True
+    tcc: bool = True
+    lambda1: float | None = None
+    lambda2: float = 1.0
+    fade_below: int | None = None
+    chunk: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            isinstance(self.base, SelectiveMethod),
+            "ReTTA's base must be EATA, ETA, SAR, DeYO or EntropyFilter.",
+        )
+        require_choice("estimator", self.estimator, ESTIMATORS)
+        if not callable(self.directions):
+            require_choice("kind of directions", self.directions, DIRECTIONS)
+        require_range("lambda1", self.lambda1 or 0, 0)
+        require_range("lambda2", self.lambda2, 0)
+        require_count("fade_below", 2 if self.fade_below is None else self.fade_below, 2)
+        require_count("chunk", 1 if self.chunk is None else self.chunk)
+
+    @property
+    def learner(self) -> Learner:  # type: ignore[override]
+        return self.base.learner
+
+    def step(self, inputs: Tensor) -> Tensor:
+        fade = min(1, (len(inputs) - 1) / (self.fade_below - 1)) if self.fade_below else 1
+
+        def objective(learner: Learner, selection: Selection) -> Tensor:
+            if not self.ssm or fade == 0:
+                return learner.gradient(self._fit(selection).mean(), len(selection.inputs))
+            g_entropy, g_fit, g_ssm = self._gradients(selection)
+            balance = losses.balance(g_entropy, g_ssm) if self.lambda1 is None else self.lambda1
+            lambda1 = fade * balance
+            learner.notes |= {
+                "lambda1": lambda1,
+                "entropy_gradient_norm": g_entropy.norm(),
+                "ssm_gradient_norm": g_ssm.double().norm(),
+            }
+            return g_fit + lambda1 * g_ssm
+
+        return self.base.step(inputs, objective)
+
+    def _fit(self, selection: Selection) -> Tensor:
+        """βH + λ₂·TCC."""
+        loss = selection.weights * losses.entropy(selection.logits)
+        return loss + self.lambda2 * losses.tcc(selection.logits) if self.tcc else loss
+
+    def _gradients(self, selection: Selection) -> Tensor:
+        """The means of ∇H, ∇(βH + λ₂·TCC) and the estimator's gradient, as three rows."""
+        learner, (inputs, _, weights) = self.learner, selection
+        draw = DIRECTIONS[self.directions] if isinstance(self.directions, str) else self.directions
+        generator = learner.generator("directions")
+        v = draw(inputs, generator)
+        sums = torch.zeros_like(learner.drift()).repeat(3, 1)
+
+        def add_first_order(part: Selection, keep_graph: bool) -> None:
+            count = len(part.inputs)
+            sums[0] += learner.gradient(losses.entropy(part.logits).sum(), count, keep_graph=True)
+            sums[1] += learner.gradient(self._fit(part).sum(), count, keep_graph)
+
+        # With batch statistics the base's logits depend on the inputs it dropped, so they need
+        # its graph. Without, the estimator's pass gives the same logits for the kept inputs alone.
+        if learner.couples_inputs:
+            add_first_order(selection, keep_graph=False)
+        size = len(inputs) if learner.couples_inputs else self._chunk_size(inputs)
+        for x, direction, beta in zip(*(t.split(size) for t in (inputs, v, weights)), strict=True):
+            terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)
+            for number, (loss, logits) in enumerate(terms):
+                if number == 0 and not learner.couples_inputs:
+                    add_first_order(Selection(x, logits, beta), keep_graph=True)
+                sums[2] += learner.gradient(loss, len(x))
+            if self.estimator == "sm" and not trace_is_exact(x):
+                learner.counts["estimated_traces"] += len(x)
+        return sums / len(inputs)
+
+    def _chunk_size(self, inputs: Tensor) -> int:
+        values = _CHUNK_VALUES.get(inputs.device.type, _CHUNK_VALUES["cuda"])
+        return self.chunk or max(1, values // inputs[0].numel())

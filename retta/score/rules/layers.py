@@ -1,0 +1,66 @@
+"""Dense layers, convolutions and max pooling."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from retta.score import series
+from retta.score.jet import Jet, jets_in, rule
+
+
+@rule("linear", "conv1d", "conv2d", "conv3d")
+def affine_layer(
+    func: Any, x: Any, weight: Tensor, bias: Tensor | None = None, *args: Any, **kwargs: Any
+) -> Any:
+    if jets_in((weight, bias)):
+        return NotImplemented
+    frozen = not weight.requires_grad and (bias is None or not bias.requires_grad)
+    if func is torch.conv2d and frozen and len(args) == 4 and not isinstance(args[1], str):
+        func = _FrozenConvolution.apply
+    rest = series.each(lambda stream: func(stream, weight, None, *args, **kwargs), x.streams[1:])
+    return Jet((func(x.streams[0], weight, bias, *args, **kwargs), *rest))
+
+
+class _FrozenConvolution(torch.autograd.Function):
+    """Torch keeps a convolution's input even when no weight gradient will need it."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(weight)
+        ctx.shape, ctx.geometry = x.shape, [(n, n) if isinstance(n, int) else n for n in geometry]
+        ctx.groups = geometry[-1]
+        return torch.conv2d(x, weight, bias, *geometry)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is not None:
+            weight = ctx.saved_tensors[0].to(grad.dtype)
+            unread = torch.empty(
+                ctx.shape, dtype=grad.dtype, device=grad.device, memory_format=_layout(grad)
+            )
+            grad, _, _ = torch.ops.aten.convolution_backward(
+                *(grad, unread, weight, None, *ctx.geometry[:3]),
+                *(False, (0, 0), ctx.groups, (True, False, False)),
+            )
+        return grad, *[None] * 6
+
+
+@rule("max_pool2d")
+def max_pool(func: Any, x: Jet, *args: Any, **kwargs: Any) -> Any:
+    if x.ndim != 4:
+        return NotImplemented
+    value, where = torch._C._nn.max_pool2d_with_indices(x.streams[0], *args, **kwargs)
+    where = where.flatten(2).mT  # gathering with channels last keeps that layout cheap
+
+    def at_maxima(stream: Tensor) -> Tensor:
+        picked = stream.flatten(2).mT.gather(1, where).mT.unflatten(2, value.shape[2:])
+        return picked.contiguous(memory_format=_layout(value))
+
+    return Jet((value, *series.each(at_maxima, x.streams[1:])))
+
+
+def _layout(images: Tensor) -> torch.memory_format:
+    channels_last = images.ndim == 4 and images.stride(1) == 1
+    return torch.channels_last if channels_last else torch.contiguous_format
