@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from typing import Any
 
 
 def digest(value: object) -> str:
@@ -12,3 +13,10 @@ def digest(value: object) -> str:
 def derive_seed(*parts: str | int | None) -> int:
     """A seed for one purpose, unrelated to the seed for any other."""
     return int(digest(parts)[:15], 16)
+
+
+def without_nulls(value: Any) -> Any:
+    """An unset option counts as absent, so a release can add options and keep its identities."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return value

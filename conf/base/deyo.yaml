@@ -1,0 +1,2 @@
+defaults:
+  - /method/deyo@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /method/eata@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /method/eta@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /method/filter@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /method/sar@_here_

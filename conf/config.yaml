@@ -1,0 +1,53 @@
+defaults:
+  - _self_
+  - method: retta
+  - base: deyo
+  - model: pocket_bn
+  - corruption: all
+  - data: pocket  # after model and corruption, whose defaults it may change
+  - severity: "5"
+  - scenario: mild
+  - launcher: serial
+  - logger: none
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+seed: 0
+samples: null  # the length of each stream; null for all of it
+batch_size: ${scenario.batch_size}
+lr: ${oc.select:method.default_lr,${model.lr}}
+precision: fp32  # or tf32, bf16
+
+output: results/runs
+device: auto
+workers: null  # processes that decode; null for none on a CPU and up to 8 for a GPU
+checkpoint_seconds: 120
+skip_damaged: false
+save_predictions: false
+save_weights: false
+dry_run: false
+
+pocket: false  # run on the pocket benchmark, with each model's small twin
+rows: []  # a sweep's lines of overrides; each is crossed with hydra.sweeper.params
+
+hydra:
+  job:
+    chdir: false
+  help:
+    app_name: retta
+    template: |
+      retta: online test-time adaptation
+
+        retta [key=value ...]          run, or continue, and print the table
+        retta -m key=a,b ...           the same for every combination
+        retta -cn SWEEP [key=value]    a table of the paper: table1 ... table6, appendix1 ... appendix9
+        retta ... --cfg job --resolve  show the settings
+        retta ... --config-dir DIR     add your own YAML and Python files
+        retta report | status | corrupt | download | train | bench   (each has --help)
+
+      Groups, chosen as group=option:
+
+      $APP_CONFIG_GROUPS
+      Settings, changed as key=value:
+
+      $CONFIG

@@ -1,0 +1,5 @@
+defaults:
+  - noise
+  - blur
+  - weather
+  - digital

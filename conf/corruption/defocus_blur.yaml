@@ -1,0 +1,1 @@
+defocus_blur: true

@@ -1,0 +1,5 @@
+defaults:
+  - contrast
+  - elastic_transform
+  - pixelate
+  - jpeg_compression

@@ -1,0 +1,5 @@
+defaults:
+  - speckle_noise
+  - gaussian_blur
+  - spatter
+  - saturate

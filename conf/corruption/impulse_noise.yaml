@@ -1,0 +1,1 @@
+impulse_noise: true

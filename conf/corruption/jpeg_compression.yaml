@@ -1,0 +1,1 @@
+jpeg_compression: true

@@ -1,0 +1,4 @@
+defaults:
+  - gaussian_noise
+  - shot_noise
+  - impulse_noise

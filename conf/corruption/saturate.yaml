@@ -1,0 +1,1 @@
+saturate: true

@@ -1,0 +1,1 @@
+snow: true

@@ -1,0 +1,1 @@
+speckle_noise: true

@@ -1,0 +1,5 @@
+defaults:
+  - snow
+  - frost
+  - fog
+  - brightness

@@ -1,0 +1,1 @@
+zoom_blur: true

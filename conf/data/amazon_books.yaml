@@ -1,0 +1,11 @@
+defaults:
+  - _self_
+  - override /model: distilbert
+  - override /corruption: none
+
+name: amazon_books
+_target_: retta.data.reviews.Reviews
+root: ${in_data_root:reviews_Books_5.json.gz,Books_5.json.gz,Books.jsonl.gz,books.json.gz}
+names: [reviews_Books_5.json.gz, Books_5.json.gz, Books.jsonl.gz, books.json.gz]
+split: validation
+limit: 50000  # ours: the paper does not say how many it used

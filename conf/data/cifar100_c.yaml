@@ -1,0 +1,5 @@
+name: cifar100_c
+_target_: retta.data.arrays.CifarC
+root: ${in_data_root:CIFAR-100-C}
+num_classes: 100
+clean: null  # a folder of clean images, for EATA

@@ -1,0 +1,5 @@
+name: cifar10_c
+_target_: retta.data.arrays.CifarC
+root: ${in_data_root:CIFAR-10-C}
+num_classes: 10
+clean: null  # a folder of clean images, for EATA

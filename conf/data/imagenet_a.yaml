@@ -1,0 +1,14 @@
+defaults:
+  - _self_
+  - override /model: resnet50_bn
+  - override /corruption: none
+
+name: imagenet_a
+_target_: retta.data.imagenet.ImageNet
+root: ${in_data_root:imagenet-a}
+folders: [imagenet-a]
+images: 7500
+subset: imagenet_a
+clean: ${in_data_root:imagenet,ImageNet,ILSVRC2012}  # the validation set, for EATA
+list: null  # a file of paths, for a subset
+partial: false  # accept an incomplete copy

@@ -1,0 +1,2 @@
+name: pocket
+_target_: retta.data.arrays.Pocket

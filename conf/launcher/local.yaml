@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /hydra/launcher: submitit_local
+
+launcher:
+  jobs: null  # at a time; null for one per GPU, or else one per core
+
+hydra:
+  launcher:
+    submitit_folder: ${hydra.sweep.dir}
+    timeout_min: 1000000

@@ -1,0 +1,2 @@
+# One job after another, in this process.
+{}

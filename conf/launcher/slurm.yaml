@@ -1,0 +1,36 @@
+# @package _global_
+defaults:
+  - override /hydra/launcher: submitit_slurm
+
+launcher:
+  partition: null
+  account: null
+  qos: null
+  gpus: 1  # per job
+  cpus: 8
+  memory_gb: 32
+  minutes: 240
+  requeues: 20  # after timeouts; preemptions are not counted
+  warning_seconds: 120  # before the time limit, to save a checkpoint
+  array_width: 32  # jobs at a time
+  wait: true  # false returns once the jobs are submitted
+  poll_seconds: 20
+
+# Without this a job that finds no GPU would crawl on the CPU.
+device: ${choose:${launcher.gpus},cuda,cpu}
+
+hydra:
+  launcher:
+    name: retta
+    submitit_folder: ${hydra.sweep.dir}
+    partition: ${launcher.partition}
+    account: ${launcher.account}
+    qos: ${launcher.qos}
+    gpus_per_node: ${choose:${launcher.gpus},${launcher.gpus},null}
+    cpus_per_task: ${launcher.cpus}
+    mem_gb: ${launcher.memory_gb}
+    timeout_min: ${launcher.minutes}
+    max_num_timeout: ${launcher.requeues}
+    signal_delay_s: ${launcher.warning_seconds}
+    array_parallelism: ${launcher.array_width}
+    additional_parameters: {requeue: true}

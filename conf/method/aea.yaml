@@ -1,0 +1,9 @@
+name: aea
+title: AEA
+_target_: retta.AEA
+# Ours: AEA's CIFAR defaults under the shared optimizer and rate; none is published for ImageNet.
+learner:
+  frozen: []
+energy_weight: 1.0
+cosine_weight: 25.0
+confidence_threshold: 0.99

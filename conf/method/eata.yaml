@@ -1,0 +1,9 @@
+defaults:
+  - /method/eta@_here_
+  - _self_
+
+name: eata
+title: EATA
+_target_: retta.EATA
+fisher_weight: 2000
+fisher_samples: 2000  # clean images, from data.clean

@@ -1,0 +1,5 @@
+name: norm
+title: Norm
+_target_: retta.Norm
+learner:
+  adapt: none

@@ -1,0 +1,5 @@
+name: source
+title: Source
+_target_: retta.Source
+learner:
+  adapt: none

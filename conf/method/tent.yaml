@@ -1,0 +1,5 @@
+name: tent
+title: Tent
+_target_: retta.Tent
+learner:
+  frozen: []

@@ -1,0 +1,9 @@
+# torchvision's IMAGENET1K_V1 weights.
+_target_: retta.models.factories.from_timm
+name: resnet50.tv_in1k
+checkpoint: null
+normalization: imagenet  # the paper's; native is the checkpoint's own
+input: {size: 224, resize: 256, interpolation: bilinear, mean: null, std: null}
+lr: ${capped_rate:2.5e-4,${batch_size},32}
+top_layers: [layer4]
+pocket: pocket_bn

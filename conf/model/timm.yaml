@@ -1,0 +1,7 @@
+defaults:
+  - custom
+  - _self_
+
+_target_: retta.models.factories.from_timm
+name: ???
+num_classes: null

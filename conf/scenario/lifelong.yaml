@@ -1,0 +1,7 @@
+# No reset, and the clean set after each corruption.
+defaults:
+  - mild
+  - _self_
+
+name: lifelong
+lifelong: true

@@ -1,0 +1,1 @@
+"""Timing and memory, measured side by side: `retta bench`."""

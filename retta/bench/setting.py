@@ -1,0 +1,37 @@
+"""What a benchmark runs on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import timm
+import torch
+from torch import nn
+
+from retta.models.pocket import ARCHITECTURES
+
+
+@dataclass(frozen=True)
+class Setting:
+    model: str
+    architecture: str  # timm's name, or a pocket model's
+    top_layers: Sequence[str] | None  # None to find them from the structure
+    batch_size: int
+    device: str
+    precision: str
+    kept: float
+    repeats: int
+
+    def network(self) -> tuple[nn.Module, int]:
+        """With random weights, the same in every process, and the side of its input."""
+        torch.manual_seed(0)
+        if self.architecture in ARCHITECTURES:
+            return ARCHITECTURES[self.architecture]().eval(), 32
+        network = timm.create_model(self.architecture).eval()
+        with torch.no_grad():  # timm starts some scales at zero, which would switch branches off
+            for parameter in network.parameters():
+                if parameter.ndim == 1:
+                    parameter += 0.2 * torch.rand_like(parameter)
+        return network, network.pretrained_cfg["input_size"][-1]
+
+    def kept_count(self) -> int:
+        return max(1, round(self.kept * self.batch_size))

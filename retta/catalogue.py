@@ -1,0 +1,12 @@
+"""The corruptions, in the order and families of the papers' tables."""
+
+FAMILIES = {
+    "Noise": ("gaussian_noise", "shot_noise", "impulse_noise"),
+    "Blur": ("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+    "Weather": ("snow", "frost", "fog", "brightness"),
+    "Digital": ("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+    "Held out": ("speckle_noise", "gaussian_blur", "spatter", "saturate"),
+}
+ALL_CORRUPTIONS = tuple(name for family in FAMILIES.values() for name in family)
+TEST_CORRUPTIONS = ALL_CORRUPTIONS[:15]
+CLEAN = "none"

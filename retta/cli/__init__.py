@@ -1,0 +1,53 @@
+"""The command line. Nothing else in the package knows Hydra or OmegaConf."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from retta.cli.tools import TOOLS, run_tool
+from retta.errors import InputError, first_line, unknown
+from retta.runs.signals import Interrupted
+
+
+def main() -> NoReturn:
+    warnings.showwarning = _show_warning
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(words: Sequence[str]) -> int:
+    """The exit status: 0 if all is done, 1 if work failed, 2 for bad input, 128 + a signal."""
+    try:
+        return _dispatch(words)
+    except InputError as error:
+        return _stop(2, f"error: {error}")
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return _stop(1, f"error: {first_line(error)}. Check the path, its permissions and space.")
+    except (KeyboardInterrupt, Interrupted) as stop:
+        number = stop.number if isinstance(stop, Interrupted) else signal.SIGINT
+        return _stop(128 + number, "Stopped. The same command continues from here.")
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    if words and words[0] in TOOLS:
+        return run_tool(words)
+    if words and words[0].isalpha():
+        raise unknown("command", words[0], TOOLS)
+    from retta.cli.sweep import run_sweep
+
+    return run_sweep(words)
+
+
+def _stop(status: int, message: str) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if not issubclass(category, FutureWarning):  # those are between our libraries
+        print(f"warning: {message}", file=sys.stderr)

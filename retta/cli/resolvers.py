@@ -1,0 +1,38 @@
+"""The rules by which conf/ combines the numbers that the model, scenario and method each own."""
+
+import os
+from pathlib import Path
+
+from omegaconf import OmegaConf
+
+from retta.errors import require_count
+
+
+def linear_rate(rate: float, batch_size: int, reference: int) -> float:
+    require_count("batch_size", batch_size)
+    return rate * batch_size / reference
+
+
+def capped_rate(rate: float, batch_size: int, reference: int) -> float:
+    """Proportional to the batch size up to `reference`, and constant from there."""
+    return min(rate, linear_rate(rate, batch_size, reference))
+
+
+def doubled_at_batch_1(rate: float, batch_size: int) -> float:
+    return 2 * rate if batch_size == 1 else rate
+
+
+def choose(condition: bool, if_true: object, if_false: object) -> object:
+    return if_true if condition else if_false
+
+
+def in_data_root(*names: str) -> str | None:
+    """The first of these that exists in $RETTA_DATA."""
+    root = os.environ.get("RETTA_DATA")
+    paths = (Path(root).expanduser() / name for name in names) if root else ()
+    return next((str(path) for path in paths if path.exists()), None)
+
+
+def register() -> None:
+    for resolver in (linear_rate, capped_rate, doubled_at_batch_1, choose, in_data_root):
+        OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)

@@ -1,0 +1,81 @@
+"""Turning a config node with a `_target_` into a call, with its settings checked first."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args
+
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
+
+from retta.errors import InputError, first_line, require, unknown
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
+
+
+def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
+    """The node's target with its other keys as arguments, and those `offers` that it takes."""
+    target = _locate(node.get("_target_"), where)
+    parameters = inspect.signature(target).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    arguments = {name: offer for name, offer in offers.items() if name in parameters}
+    for name, value in node.items():
+        if name in parameters:
+            arguments[name] = _converted(value, parameters[name], f"{where}.{name}")
+        elif name != "_target_" and value is not None:
+            if not takes_any:
+                raise unknown("setting", f"{where}.{name}", (f"{where}.{p}" for p in parameters))
+            arguments[name] = value
+    return partial(target, **arguments)
+
+
+def require_arguments(call: partial[Any], where: str, *given: object) -> None:
+    try:
+        inspect.signature(call).bind(*given)
+    except TypeError as error:
+        raise InputError(
+            f"{where}._target_ cannot be called: {error}. Add it to {where}."
+        ) from None
+
+
+def as_path(value: object) -> Path:
+    return Path(str(value)).expanduser().absolute()
+
+
+def _locate(name: object, where: str) -> Callable[..., Any]:
+    require(isinstance(name, str), f"Name the function or class to call in {where}._target_.")
+    try:
+        target = get_object(str(name))
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"Cannot import {where}._target_, {name}: {first_line(error.__cause__ or error)}. "
+            "Its file must be installed, in the current folder or in --config-dir."
+        ) from error
+    require(callable(target), f"{where}._target_, {name}, is neither a function nor a class.")
+    return target
+
+
+def _converted(value: Any, parameter: inspect.Parameter, key: str) -> Any:
+    if isinstance(value, dict) and "_target_" in value:
+        try:
+            return instantiate(value, _convert_="all")
+        except InstantiationException as error:
+            raise InputError(
+                f"Cannot build {key}: {first_line(error.__cause__ or error)}."
+            ) from None
+    hint = parameter.annotation
+    kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+    if value is None and type(None) in kinds:
+        return None
+    if Path in kinds:
+        require(
+            value is not None,
+            f"Give the data's place as {key}=PATH, or set RETTA_DATA to the folder that holds it.",
+        )
+        return as_path(value)
+    if kinds[0] in _KINDS:
+        fits = type(value) in kinds or (type(value) is int and float in kinds)
+        require(fits, f"{key} must be {_KINDS[kinds[0]]}, not {value!r}.")
+    return value

@@ -1,0 +1,114 @@
+"""Data sets held in arrays: the pocket benchmark and CIFAR-C."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from retta.catalogue import CLEAN
+from retta.data.classes import BUNDLED
+from retta.data.folder import unlabelled
+from retta.data.images import Crop
+from retta.data.listing import FileLists
+from retta.data.samples import DataSet, Needs, Samples, corrupted
+from retta.errors import InputError, first_line, require
+
+_GARMENTS = (
+    *("t-shirt", "trouser", "pullover", "dress", "coat"),
+    *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
+)
+
+
+@dataclass
+class Pocket(DataSet):
+    """5,000 Fashion-MNIST test images, padded to 32 pixels and corrupted as they are read."""
+
+    def check(self, corruptions: Sequence[str], severity: int) -> None:
+        """It comes with the package."""
+
+    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+        needs.require_classes(10)
+        return corrupted(_pocket("test", needs.whole_images()), corruption, severity, seed)
+
+    def source(self, needs: Needs) -> Samples:
+        return _pocket("clean", needs.whole_images())
+
+
+@dataclass
+class CifarC(DataSet):
+    """One array per corruption, with its five severities one after another, and labels.npy."""
+
+    files: FileLists
+    root: Path
+    num_classes: int
+    clean: Path | None = None
+
+    def __post_init__(self) -> None:
+        if (inside := self.root / f"CIFAR-{self.num_classes}-C").is_dir():
+            self.root = inside
+
+    def check(self, corruptions: Sequence[str], severity: int) -> None:
+        require(CLEAN not in corruptions, "CIFAR-C has no clean images. Choose a corruption.")
+        labels = self._array("labels")
+        require(
+            labels.ndim == 1 and labels.size and labels.size % 5 == 0,
+            f"{self.root / 'labels.npy'} must hold the labels of five severities. Fetch it again.",
+        )
+        require(
+            0 <= labels.min() <= labels.max() < self.num_classes,
+            f"{self.root} has labels up to {labels.max()}, so it is not CIFAR-{self.num_classes}-C.",
+        )
+        for name in corruptions:
+            images, shape = self._array(name), (len(labels), 32, 32, 3)
+            require(
+                images.shape == shape and images.dtype == np.uint8,
+                f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
+            )
+
+    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+        needs.require_classes(self.num_classes)
+        images, labels = (np.split(self._array(n), 5)[severity - 1] for n in (corruption, "labels"))
+        return _array_samples(images, labels, needs.whole_images())
+
+    def source(self, needs: Needs) -> Samples | None:
+        return unlabelled(self.files, self.clean, needs)
+
+    def _array(self, name: str) -> Any:
+        try:
+            return np.load(self.root / f"{name}.npy", mmap_mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(
+                f"Cannot read {self.root / name}.npy: {first_line(error)}. Check data.root, or "
+                f"fetch the set with `retta download cifar{self.num_classes}_c`."
+            ) from error
+
+
+@cache
+def _pocket(split: str, crop: Crop) -> Samples:
+    with np.load(BUNDLED / "fashion_mnist.npz") as arrays:
+        images = np.pad(arrays[f"{split}_images"], ((0, 0), (2, 2), (2, 2)))
+        return _array_samples(images, arrays[f"{split}_labels"], crop, _GARMENTS)
+
+
+def _array_samples(
+    images: NDArray[np.uint8], labels: NDArray[Any], crop: Crop, class_names: Sequence[str] = ()
+) -> Samples:
+    content = hashlib.sha256(np.ascontiguousarray(images).data)
+    content.update(labels.astype(np.int64).data)
+    return Samples(
+        [f"{index:05d}" for index in range(len(images))],
+        labels.astype(np.int64),
+        partial(_read, images, crop),
+        content.hexdigest(),
+        class_names=class_names,
+    )
+
+
+def _read(images: NDArray[np.uint8], crop: Crop, index: int) -> Image.Image:
+    return crop(Image.fromarray(images[index]).convert("RGB"))

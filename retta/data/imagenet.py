@@ -1,0 +1,116 @@
+"""ImageNet's validation set and its variants R, A, V2 and Sketch."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from retta.data.classes import imagenet_subset, to_labels, wordnet_ids
+from retta.data.folder import images_in, top_folders, unlabelled
+from retta.data.listing import FileLists, Listing, image_samples
+from retta.data.samples import DataSet, Needs, Samples, corrupted
+from retta.data.tables import read_lines
+from retta.errors import InputError, first_line, require
+
+_KAGGLE_LABELS = "LOC_val_solution.csv"
+_DEVKIT = "ILSVRC2012_devkit_t12/data"
+
+
+@dataclass
+class ImageNet(DataSet):
+    """Uncorrupted images of ImageNet's classes.
+
+    Args:
+        root: the folder of images, or one that holds it under one of the names in `folders`.
+        images: how many the whole set has.
+        subset: "imagenet_r" or "imagenet_a", to score on that set's 200 classes.
+        list: paths in the folder of images, one per line, to use only those.
+        partial: accept a copy with another number of images.
+        clean: ImageNet's validation set, for EATA.
+    """
+
+    files: FileLists
+    root: Path
+    images: int = 50_000
+    folders: Sequence[str] = ("val", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val")
+    subset: str | None = None
+    list: Path | None = None
+    partial: bool = False
+    clean: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.outputs = imagenet_subset(self.subset) if self.subset else None
+        inside = (self.root / name for name in self.folders)
+        self.folder = next(filter(Path.is_dir, inside), self.root)
+
+    def check(self, corruptions: Sequence[str], severity: int) -> None:
+        listing, _ = self._contents
+        if not (self.partial or self.list):
+            require_whole(self.folder, len(listing), self.images)
+
+    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+        needs.require_classes(1000)
+        listing, labels = self._contents
+        samples = image_samples(self.folder, listing, labels, needs.images(), self._classes)
+        samples = replace(samples, partial=len(samples) != self.images)
+        return corrupted(samples, corruption, severity, seed)
+
+    def source(self, needs: Needs) -> Samples | None:
+        folder = self.clean and ImageNet(self.files, self.clean).folder
+        return unlabelled(self.files, folder, needs)
+
+    @cached_property
+    def _classes(self) -> Sequence[str]:
+        return [wordnet_ids()[output] for output in self.outputs or range(1000)]
+
+    @cached_property
+    def _contents(self) -> tuple[Listing, Sequence[int]]:
+        listing = images_in(self.files, self.folder, self.list)
+        found = top_folders(listing)
+        if not any(found):
+            found = _flat_labels(self.folder, listing)
+        return listing, to_labels(found, self._classes, self.folder)
+
+
+def require_whole(folder: Path, found: int, expected: int) -> None:
+    require(
+        found == expected,
+        f"{folder} holds {found:,} images, not {expected:,}. Finish unpacking it, or set "
+        "data.partial=true to run on what is there.",
+    )
+
+
+def _flat_labels(folder: Path, listing: Listing) -> list[str]:
+    """The WordNet ids of validation images that are not in class folders."""
+    absolute = folder.absolute()
+    for place in [absolute, *absolute.parents][:5]:
+        for name, read in ((_KAGGLE_LABELS, _kaggle_labels), (_DEVKIT, _devkit_labels)):
+            if (place / name).exists():
+                try:
+                    by_stem = read(place / name)
+                    return [by_stem[Path(image).stem] for image in listing]
+                except (LookupError, OSError, ValueError, AttributeError) as error:
+                    raise InputError(
+                        f"{place / name} does not label the images in {folder}: "
+                        f"{first_line(error)} is missing or damaged. Fetch it again."
+                    ) from error
+    raise InputError(
+        f"The images in {folder} have no labels. Sort them into folders named by WordNet id, or "
+        f"put Kaggle's {_KAGGLE_LABELS} or the unpacked ILSVRC2012_devkit_t12 beside them."
+    )
+
+
+def _kaggle_labels(path: Path) -> dict[str, str]:
+    rows = csv.DictReader(read_lines(path))
+    return {row["ImageId"]: row["PredictionString"].split()[0] for row in rows}
+
+
+def _devkit_labels(data: Path) -> dict[str, str]:
+    """The devkit numbers the classes in an order of its own."""
+    from scipy.io import loadmat
+
+    synsets = loadmat(data / "meta.mat", squeeze_me=True)["synsets"]
+    wnids = {int(row[0]): str(row[1]) for row in synsets if row[4] == 0}
+    ids = (data / "ILSVRC2012_validation_ground_truth.txt").read_text().split()
+    return {f"ILSVRC2012_val_{n:08d}": wnids[int(class_id)] for n, class_id in enumerate(ids, 1)}

@@ -1,0 +1,107 @@
+"""ImageNet-C as released, and trees of the same layout made by `retta corrupt`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from retta.catalogue import CLEAN
+from retta.data.classes import infer_classes, read_class_list, to_labels, wordnet_ids
+from retta.data.folder import images_in, top_folders
+from retta.data.imagenet import ImageNet, require_whole
+from retta.data.listing import FileLists, image_samples
+from retta.data.samples import UNLABELLED, DataSet, Needs, Samples
+from retta.errors import InputError, require
+from retta.files import read_json
+
+MARKER = "generated.json"  # in the root of a tree that is not the released one
+IMAGES = 50_000
+_NAMES = ("ImageNet-C", "imagenet-c", "imagenet_c", "ImageNetC")
+_ARCHIVES = ("noise", "blur", "weather", "digital", "extra")
+
+
+@dataclass
+class ImageNetC(DataSet):
+    """Files at <corruption>/<severity>/<WordNet id>/, perhaps within a folder per archive.
+
+    Args:
+        root: that tree, or a folder that holds it under one of its usual names.
+        list: paths under a severity folder, one per line, to use only those.
+        partial: accept folders with any number of images.
+        clean: the validation set, for EATA and for `corruption=none`.
+        classes: the model's class names, for a generated tree of other classes.
+    """
+
+    files: FileLists
+    root: Path
+    list: Path | None = None
+    partial: bool = False
+    clean: Path | None = None
+    classes: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.root = next(filter(Path.is_dir, (self.root / name for name in _NAMES)), self.root)
+
+    def check(self, corruptions: Sequence[str], severity: int) -> None:
+        require(self.root.is_dir(), f"There is no folder {self.root}. Check data.root.")
+        wanted = [name for name in corruptions if name != CLEAN]
+        missing = [
+            f"{name}/{severity}" for name in wanted if not self._folder(name, severity).is_dir()
+        ]
+        present = sorted(path.name for path in self.root.iterdir())
+        require(
+            not missing,
+            f"{self.root} lacks {', '.join(missing)}. It holds: {', '.join(present[:8]) or 'nothing'}"
+            f"{', ...' * (len(present) > 8)}. Check data.root, ask for other corruptions, or fetch "
+            "them with `retta download imagenet_c`.",
+        )
+        for name in wanted:
+            folder = self._folder(name, severity)
+            listing = images_in(self.files, folder, self.list)
+            if not self._marker:
+                to_labels(top_folders(listing), wordnet_ids(), folder)
+            if not (self.partial or self.list):
+                require_whole(folder, len(listing), self._size)
+        if CLEAN in corruptions:
+            self._validation_set.check([CLEAN], severity)
+
+    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+        if corruption == CLEAN:
+            return self._validation_set.open(needs, CLEAN, severity, seed)
+        if not self._marker:
+            needs.require_classes(1000)
+        folder = self._folder(corruption, severity)
+        listing = images_in(self.files, folder, self.list)
+        found = top_folders(listing)
+        classes = read_class_list(self.classes) if self.classes else []
+        labels = [UNLABELLED] * len(listing)
+        if any(found):
+            classes = classes or infer_classes(found, needs.classes)
+            needs.require_classes(len(classes))
+            labels = to_labels(found, classes, folder)
+        samples = image_samples(folder, listing, labels, needs.whole_images(), classes)
+        return replace(samples, generated=bool(self._marker), partial=len(samples) != self._size)
+
+    def source(self, needs: Needs) -> Samples | None:
+        return ImageNet(self.files, self.root, clean=self.clean).source(needs)
+
+    @cached_property
+    def _marker(self) -> Any:
+        return read_json(self.root / MARKER)
+
+    @property
+    def _size(self) -> int:
+        return int(self._marker["images"]) if self._marker else IMAGES
+
+    @cached_property
+    def _validation_set(self) -> ImageNet:
+        if self.clean is None:
+            raise InputError(
+                "This run needs the clean images too. Give their folder as data.clean=DIR."
+            )
+        return ImageNet(self.files, self.clean, self._size, list=self.list, partial=self.partial)
+
+    def _folder(self, corruption: str, severity: int) -> Path:
+        places = [self.root / group / corruption / str(severity) for group in ("", *_ARCHIVES)]
+        return next(filter(Path.is_dir, places), places[0])

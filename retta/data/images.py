@@ -1,0 +1,87 @@
+"""The one image decoder, and cutting images to a model's size."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from retta.errors import InputError, first_line, require, require_choice, require_count
+
+MAX_PIXELS = 64_000_000
+MAX_ASPECT_RATIO = 200
+IMAGENET_C_QUALITY = 85
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = frozenset(
+    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+) | {".ppm", ".pgm"}
+
+
+class DamagedImage(InputError):
+    """A file that should be an image cannot be used as one."""
+
+
+def read_image(path: Path) -> Image.Image:
+    """Decode fully, by content, to 8-bit RGB. Alpha and EXIF rotation are ignored."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+            short, long = sorted(image.size)
+            if short * long > MAX_PIXELS or long > MAX_ASPECT_RATIO * short:
+                raise Image.DecompressionBombError
+            return _eight_bit(image).convert("RGB")
+    except Image.DecompressionBombError:
+        raise DamagedImage(
+            f"{path} is past the limits of {MAX_PIXELS:,} pixels and {MAX_ASPECT_RATIO}:1 in shape."
+        ) from None
+    except UnidentifiedImageError:
+        raise DamagedImage(f"{path} is not an image in a known format.") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise DamagedImage(f"{path} cannot be decoded: {first_line(error)}.") from error
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    levels = np.asarray(image) * 255.0 if image.mode == "F" else np.asarray(image) / 257
+    if not 0 <= levels.min() <= levels.max() <= 255:
+        raise ValueError("its values are neither 16-bit integers nor floats from 0 to 1")
+    return Image.fromarray(np.rint(levels).astype(np.uint8))
+
+
+def jpeg_bytes(image: Image.Image, quality: int) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def through_jpeg(image: Image.Image, quality: int) -> Image.Image:
+    return Image.open(io.BytesIO(jpeg_bytes(image, quality)))
+
+
+@dataclass(frozen=True)
+class Crop:
+    """Resize the short side to `resize` and cut out the central square of side `size`."""
+
+    size: int = 224
+    resize: int = 256
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        require_count("The input size", self.size, 2)
+        require_count("resize", self.resize)
+        require(self.resize >= self.size, f"resize must be at least the input size, {self.size}.")
+        require_choice("interpolation", self.interpolation, map(str.lower, _FILTERS))
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        if image.size == (self.size, self.size):  # ImageNet-C must not be resized a second time
+            return image
+        width, height = (self.resize * side // min(image.size) for side in image.size)
+        left, top = (round((side - self.size) / 2) for side in (width, height))
+        resized = image.resize((width, height), _FILTERS[self.interpolation.upper()])
+        return resized.crop((left, top, left + self.size, top + self.size))
+
+
+_FILTERS = Image.Resampling.__members__

@@ -1,0 +1,63 @@
+"""Yuan et al., TEA: Test-time Energy Adaptation, CVPR 2024."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from retta.errors import require_count, require_range
+from retta.learner import Learner
+from retta.losses import energy
+from retta.methods.method import Method
+from retta.score.estimators import langevin
+
+
+@dataclass(frozen=True)
+class TEA(Method):
+    """Lower the energy of the batch and raise that of the model's own samples, then predict.
+
+    The paper's optimizer is Adam: `Learner(model, lr=1e-3, optimizer=torch.optim.Adam)`.
+
+    Args:
+        buffer_size: how many Langevin chains are kept. A chain takes memory once it is first drawn.
+        restart_share: the chance that a drawn chain starts again from noise.
+        steps, step_size, noise: of the Langevin sampler.
+    """
+
+    learner: Learner
+    buffer_size: int = 10_000
+    restart_share: float = 0.05
+    steps: int = 20
+    step_size: float = 0.1
+    noise: float = 0.01
+
+    def __post_init__(self) -> None:
+        require_count("buffer_size", self.buffer_size)
+        require_count("steps", self.steps, 0)
+        require_range("restart_share", self.restart_share, 0, 1)
+
+    def step(self, inputs: Tensor) -> Tensor:
+        learner, generator = self.learner, self.learner.generator("chains")
+        chains, starts = self._draw(inputs, generator)
+        samples = langevin(
+            learner.predict, starts, generator, self.steps, self.step_size, self.noise
+        )
+        learner.counts["backward"] += self.steps * len(inputs)
+        loss = energy(learner.predict(inputs)).mean() - energy(learner.predict(samples)).mean()
+        if learner.descend(learner.gradient(loss, 2 * len(inputs))):
+            learner.memory |= {name: x.clone() for name, x in zip(chains, samples, strict=True)}
+        with torch.no_grad():
+            return learner.predict(inputs)
+
+    def _draw(self, inputs: Tensor, generator: torch.Generator) -> tuple[list[str], Tensor]:
+        """A chain that was never drawn would hold uniform noise, so it gets that now."""
+        count, device = len(inputs), inputs.device
+        slots = torch.randint(self.buffer_size, (count,), generator=generator, device=device)
+        restarts = torch.rand(count, generator=generator, device=device) < self.restart_share
+        starts = inputs.new_empty(inputs.shape).uniform_(-1, 1, generator=generator)
+        chains = [f"chain_{slot}" for slot in slots.tolist()]
+        for start, name, restart in zip(starts, chains, restarts.tolist(), strict=True):
+            stored = self.learner.memory.get(name)
+            if not restart and stored is not None and stored.shape == start.shape:
+                start.copy_(stored)
+        return chains, starts

@@ -1,0 +1,1 @@
+"""Classifiers: loading their weights and preparing their inputs."""

@@ -1,0 +1,58 @@
+"""How samples become a model's input: `encode` in a loader's worker, `prepare` on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from retta.errors import require
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    size: int = 224
+    resize: int = 256
+    interpolation: str = "bilinear"
+    mean: Sequence[float] = IMAGENET_MEAN
+    std: Sequence[float] = IMAGENET_STD
+
+    def __post_init__(self) -> None:
+        for name in ("mean", "std"):
+            values = np.atleast_1d(getattr(self, name))
+            require(
+                values.dtype.kind in "if" and values.shape in ((1,), (3,)),
+                f"model.input.{name} must be one number or three, not {getattr(self, name)!r}.",
+            )
+            object.__setattr__(self, name, np.broadcast_to(values, 3).astype(float).tolist())
+        require(min(self.std) > 0, "model.input.std must be positive.")
+
+    @staticmethod
+    def encode(images: Sequence[Any]) -> Tensor:
+        """Bytes, a quarter the size of floats, are what travels to the device."""
+        return torch.from_numpy(np.stack([np.asarray(image) for image in images]))
+
+    def example(self) -> Tensor:
+        seeded = torch.Generator().manual_seed(0)
+        return torch.randint(256, (2, self.size, self.size, 3), generator=seeded, dtype=torch.uint8)
+
+
+class Normalise(nn.Module):
+    """From bytes, channels last, to a model's input."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
+        self.layout = torch.channels_last
+
+    def forward(self, images: Tensor) -> Tensor:
+        scaled = images.permute(0, 3, 1, 2).contiguous(memory_format=self.layout) / 255
+        return scaled.sub_(self.mean).div_(self.std)

@@ -1,0 +1,1 @@
+"""Tables and figures, made from records alone and without torch."""

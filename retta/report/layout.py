@@ -1,0 +1,47 @@
+"""A table apart from any format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Cell:
+    value: float | str | None = None  # None is missing
+    deviation: float | None = None
+    style: str = ".1f"
+    marks: str = ""
+    best: bool = False
+
+    def text(self) -> str:
+        if self.value is None:
+            return "–"
+        return self.value if isinstance(self.value, str) else format(self.value, self.style)
+
+
+@dataclass
+class Row:
+    label: str
+    cells: Sequence[Cell]
+
+
+@dataclass
+class Section:
+    """Rows that share one protocol, which the caption names."""
+
+    caption: str
+    rows: Sequence[Row]
+
+
+@dataclass
+class Column:
+    key: str  # for CSV
+    head: str
+    family: str = ""
+
+
+@dataclass
+class Table:
+    title: str
+    columns: Sequence[Column]
+    sections: Sequence[Section]
+    notes: list[str] = field(default_factory=list)

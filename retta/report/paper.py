@@ -1,0 +1,97 @@
+"""The accuracies published by Park et al. (2025), and the runs that may be set beside them."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from retta.catalogue import CLEAN, TEST_CORRUPTIONS
+from retta.records import Record
+
+AVERAGE = "average"
+_MODELS = {
+    "resnet50.tv_in1k": ["resnet50_bn"],
+    "resnet50_gn.a1h_in1k": ["resnet50_gn"],
+    # The paper does not say which ViT-B it ran on ImageNet-R.
+    "vit_base_patch16_224.augreg_in21k_ft_in1k": ["vit_b_augreg", "vit_b"],
+    "vit_base_patch16_224.augreg2_in21k_ft_in1k": ["vit_b_augreg2"],
+}
+_STREAMS = {  # batch size, order and imbalance
+    "mild": (64, "shuffled", None),
+    "lifelong": (64, "shuffled", None),
+    "label_shift": (64, "label_shift", 500_000),
+    "batch_size_1": (1, "shuffled", None),
+}
+_INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
+_INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+# Overrides that choose among the paper's rows, or that change no result.
+_WITHIN_THE_PAPER = ("method.estimator", "method.ssm", "method.tcc", "method.chunk")
+
+
+def published(record: Record) -> dict[str, float]:
+    """The paper's row for this run, by corruption. Empty unless the protocol is the paper's."""
+    if not _is_papers_protocol(record):
+        return {}
+    settings = record["settings"]
+    data, scenario = settings["data"]["name"], settings["scenario"]["name"]
+    scenario += "_clean_after" * bool(record["after"])
+    wanted = {"scenario": [scenario], "model": _MODELS[settings["model"]["name"]]}
+    wanted["method"] = [_row_name(settings["method"])]
+    if data == "imagenet_c":
+        for row in _matching("imagenet_c", wanted | {"severity": [record["severity"]]}):
+            return {name: row[name] for name in TEST_CORRUPTIONS} | {
+                AVERAGE: row["printed_average"]
+            }
+    if record["severity"] == (5 if data == "imagenet_c" else None):
+        for row in _matching("other", wanted | {"data": [data]}):
+            return {AVERAGE if data == "imagenet_c" else CLEAN: row["accuracy"]}
+    return {}
+
+
+def text_study() -> str:
+    rows = _matching("other", {"table": ["appendix-7"]})
+    figures = ", ".join(
+        f"{'Books ' * ('books' in row['data'])}{row['method']} {row['accuracy']}" for row in rows
+    )
+    return f"With its own unreleased model and sample of reviews, the paper reports: {figures}."
+
+
+def _is_papers_protocol(record: Record) -> bool:
+    settings = record["settings"]
+    model, scenario = settings["model"], settings["scenario"]
+    stream = settings["batch_size"], scenario["order"], scenario.get("imbalance")
+    keys = (override.partition("=")[0].lstrip("+") for override in record["overrides"])
+    tuned = [key for key in keys if key == "lr" or key.startswith(("method.", "base.", "model.t"))]
+    whole = (None, 100_000 if scenario["order"] == "label_shift" else 50_000)
+    return (
+        not (record["generated"] or record["partial"] or model.get("own_checkpoint"))
+        and model.get("name") in _MODELS
+        and model["input"] == _INPUT
+        and stream == _STREAMS.get(scenario["name"])
+        and settings["samples"] in whole
+        and settings["stream"] in (None, list(TEST_CORRUPTIONS))
+        and all(key in _WITHIN_THE_PAPER for key in tuned)
+    )
+
+
+def _row_name(method: Mapping[str, Any]) -> str:
+    """Both signs of Eq. 15 are set beside the paper's one ReTTA row."""
+    if method["name"] != "retta":
+        return str(method["name"])
+    base, estimator = method["base"]["name"], method["estimator"]
+    variant = "" if estimator in ("ssm", "eq15") else f"({estimator})"
+    if method["ssm"] and method["tcc"]:
+        return f"retta+{base}{variant}"
+    return f"{base}{f'+ssm{variant}' * method['ssm']}{'+tcc' * method['tcc']}"
+
+
+def _matching(name: str, wanted: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    table = _read(name)
+    return table[table[list(wanted)].isin(wanted).all(axis=1)].to_dict("records")
+
+
+@cache
+def _read(name: str) -> pd.DataFrame:
+    return pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv")

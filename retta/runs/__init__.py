@@ -1,0 +1,1 @@
+"""The evaluation loop, and the folders, checkpoints and records around it."""

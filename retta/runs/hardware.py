@@ -1,0 +1,98 @@
+"""The device, the loader's workers and memory."""
+
+import ctypes
+import os
+import platform
+import re
+import resource
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from retta.errors import require, unknown
+
+OUT_OF_MEMORY_ADVICE = (
+    "Out of memory. The batch is never shrunk, since that would change the method. Try a smaller "
+    "method.chunk (ReTTA without BatchNorm), precision=bf16, a larger device, or a smaller "
+    "batch_size, which is another protocol."
+)
+
+
+def check_device_name(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(name)):
+        raise unknown("device", name, ("auto", "cpu", "cuda", "cuda:0"))
+
+
+def resolve_device(name: str) -> torch.device:
+    check_device_name(name)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device, count = torch.device(name), torch.cuda.device_count()
+    require(
+        device.type == "cpu" or (torch.cuda.is_available() and (device.index or 0) < count),
+        f"device={name} was asked for, but torch finds {count or 'no'} CUDA device(s) here. "
+        "Check the driver and CUDA_VISIBLE_DEVICES, or use device=cpu.",
+    )
+    return device
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = platform.machine()
+    with suppress(OSError, IndexError):
+        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return f"{name}, {torch.get_num_threads()} threads"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def choose_workers(asked: int | None, device: torch.device, batch_bytes: int) -> int:
+    """On a CPU the model needs every core, so by default it decodes its own images."""
+    shared = Path("/dev/shm")
+    # Each worker keeps two batches there, and writes a third.
+    room = shutil.disk_usage(shared).free // (3 * batch_bytes) if shared.is_dir() else sys.maxsize
+    if asked is None:
+        return 0 if device.type == "cpu" else min(8, usable_cores() - 1, room)
+    require(
+        asked <= room,
+        f"Shared memory has room for {room} loader workers, not {asked}. "
+        "Lower workers, or enlarge /dev/shm (Docker: --shm-size).",
+    )
+    return asked
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large tensors' pages, which the next step would fault back in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_memory(device: torch.device) -> int:
+    """Bytes: of tensors on a GPU, of the whole process on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    with suppress(OSError, IndexError):
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    on_cpu = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -1,0 +1,57 @@
+"""Holding back a request to stop until the work can be saved."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+
+
+class Interrupted(BaseException):
+    """A signal ended the job. Not an Exception: it is no failure of the cell in hand."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.pending: list[int] = []
+        self._replaced: dict[int, Any] = {}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if threading.current_thread() is threading.main_thread():
+            self._replaced = {number: signal.signal(number, self._hold) for number in STOP_SIGNALS}
+        try:
+            yield
+        finally:
+            for number, handler in self._replaced.items():
+                signal.signal(number, handler)
+
+    def deliver(self) -> None:
+        """Hand what has arrived to the handlers it was meant for.
+
+        Submitit's requeues the job and exits on SIGUSR2, and lets it run on after SIGTERM.
+        """
+        while self.pending:
+            number = self.pending.pop(0)
+            handler = self._replaced[number]
+            if not callable(handler):
+                raise Interrupted(number)
+            try:
+                handler(number, None)
+            except Exception as error:  # out of requeues
+                raise Interrupted(number) from error
+
+    def _hold(self, number: int, frame: Any) -> None:
+        self.pending.append(number)
+
+
+def ignore_stop_signals(worker: int) -> None:
+    """For the loader's workers, which must outlive the step that is being finished."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,61 @@
+"""A stream of batches that can start anywhere."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from retta.data.images import DamagedImage
+from retta.data.samples import Samples
+from retta.runs.hardware import choose_workers
+from retta.runs.signals import ignore_stop_signals
+
+_BYTES_PER_INPUT = 3 * 224 * 224
+
+
+class Batch(NamedTuple):
+    inputs: Tensor | None  # encoded; None if every input was damaged
+    indices: list[int]
+    damaged: list[str]  # as messages: a worker's exception would arrive wrapped in a traceback
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Dataset[Batch]):
+    samples: Samples
+    order: NDArray[np.int64]
+    batch_size: int
+    encode: Callable[[Sequence[Any]], Tensor]
+    skip_damaged: bool = False
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.order) / self.batch_size)
+
+    def __getitem__(self, step: int) -> Batch:
+        read, indices, damaged = [], [], []
+        for index in self.order[step * self.batch_size : (step + 1) * self.batch_size].tolist():
+            try:
+                read.append(self.samples.read(index))
+                indices.append(index)
+            except DamagedImage as error:
+                damaged.append(str(error))
+        return Batch(self.encode(read) if read else None, indices, damaged)
+
+    def batches(self, start: int, device: torch.device, workers: int | None) -> Iterator[Batch]:
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(start, len(self)),
+            num_workers=choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT),
+            worker_init_fn=ignore_stop_signals,
+            pin_memory=device.type == "cuda",
+        )
+        for batch in loader:
+            if batch.damaged and not self.skip_damaged:
+                raise DamagedImage(f"{batch.damaged[0]} Replace it, or set skip_damaged=true.")
+            yield batch

@@ -1,0 +1,79 @@
+"""Running one job: each of its episodes that is not finished and that no one else holds."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from retta.errors import InputError, first_line
+from retta.hashing import digest
+from retta.runs import hardware
+from retta.runs.claims import claim, lock_of, note_running, note_status
+from retta.runs.evaluation import Evaluation
+from retta.runs.job import Job
+from retta.runs.loggers import Logger
+from retta.runs.plan import Episode, require_same_data
+from retta.runs.signals import Signals
+
+Failures = dict[Path, str]  # the cause, by the episode's folder
+
+
+def run_job(job: Job, episodes: Sequence[Episode], logger: Logger) -> Failures:
+    """Returns when each episode is finished or has failed here; one failure spares the rest."""
+    hardware.keep_freed_memory()
+    signals, failures = Signals(), Failures()
+
+    @cache
+    def evaluation() -> Evaluation:
+        job_id = digest([str(episode.folder) for episode in episodes])[:20]
+        name = f"{job.settings['method']['name']} severity {job.severity} seed {job.seed}"
+        logger.start(job_id, name, episodes[0].cells[0].settings, job.output)
+        return Evaluation(job, signals, logger)
+
+    def attempt(episode: Episode) -> bool:
+        """False if another job holds the episode."""
+        with claim(lock_of(episode.folder)) as is_ours:
+            if is_ours and not episode.is_finished():
+                note_running(episode.folder)
+                try:
+                    require_same_data(episode)
+                    evaluation().run(episode)
+                except Exception as error:
+                    failures[episode.folder] = cause = _explain(error, episode.folder)
+                    note_status(episode.folder, state="failed", detail=cause)
+                except BaseException:
+                    note_status(episode.folder, state="waiting", detail="interrupted")
+                    raise
+                else:
+                    note_status(episode.folder, state="done", detail="")
+        return is_ours
+
+    waiting = [episode for episode in episodes if not episode.is_finished()]
+    announced = False
+    with signals.held():
+        try:
+            while waiting := [episode for episode in waiting if not attempt(episode)]:
+                if not announced:
+                    logger.say(f"Waiting for another job, which holds {waiting[0].title}")
+                    announced = True
+                signals.deliver()
+                time.sleep(0.5)
+        finally:
+            results = (cell.record() for episode in episodes for cell in episode.cells)
+            logger.finish([record for record in results if record])
+        signals.deliver()
+    return failures
+
+
+def _explain(error: Exception, folder: Path) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if hardware.is_out_of_memory(error):
+        return hardware.OUT_OF_MEMORY_ADVICE
+    if isinstance(error, OSError):
+        return f"{first_line(error)}. Check the disk's space and permissions, then run it again."
+    with suppress(OSError):
+        (folder / "traceback.txt").write_text("".join(traceback.format_exception(error)))
+    return f"{type(error).__name__}: {first_line(error)}. See {folder / 'traceback.txt'}"

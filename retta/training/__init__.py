@@ -1,0 +1,1 @@
+"""Supervised training of the source models that the project provides."""

@@ -1,0 +1,18 @@
+# Table 1: ResNet-50 (BN) on ImageNet-C, mild scenario.
+defaults:
+  - config
+  - _self_
+
+output: results/runs/table1
+rows:
+  - method=source,memo,tent,eata,sar,deyo,tea,aea
+  - method=retta method.estimator=ssm,eq15
+
+hydra:
+  sweeper:
+    params:
+      data: imagenet_c
+      model: resnet50_bn
+      scenario: mild
+      severity: 5
+      seed: 0,1,2

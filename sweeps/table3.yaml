@@ -1,0 +1,19 @@
+# Table 3: SSM and TCC, alone and together, under label shift.
+defaults:
+  - config
+  - _self_
+
+output: results/runs/table3
+rows:
+  - method=deyo
+  - method=retta method.ssm=false
+  - method=retta method.estimator=ssm,eq15 method.tcc=false,true
+
+hydra:
+  sweeper:
+    params:
+      data: imagenet_c
+      model: resnet50_gn,vit_b_ln
+      scenario: label_shift
+      severity: 5
+      seed: 0,1,2
