@@ -1,6 +1,6 @@
 """Errors that the user can mend. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -21,8 +21,12 @@ def unknown(what: str, given: object, known: Iterable[object]) -> InputError:
     if nearest and len(str(given)) > 1:
         advice = f"Did you mean '{by_spelling[nearest[0]]}'?"
     else:
-        advice = f"Choose from: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+        advice = f"Choose from: {some_of(names, 30)}."
     return InputError(f"Unknown {what} '{given}'. {advice}")
+
+
+def some_of(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def require_choice(what: str, given: object, known: Iterable[object]) -> None:

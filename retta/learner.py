@@ -109,7 +109,7 @@ class Learner:
         )
 
     def descend(self, gradient: Tensor) -> bool:
-        """Take an optimizer step, unless the gradient or one of this step's logits is not finite."""
+        """Update, unless the gradient or one of this step's logits is not finite."""
         if not gradient.isfinite().all() & self._finite:
             self.counts["skipped_non_finite"] += 1
             return False

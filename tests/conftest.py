@@ -1,5 +1,7 @@
 import os
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -27,3 +29,55 @@ def shared():
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command line in this process, from an empty folder. Strings are split into words."""
+    from retta.cli import builder, run
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(line, *words, status=0):
+        builder._classifier.cache_clear()
+        capsys.readouterr()
+        outcome = Outcome(run([*line.split(), *map(str, words)]), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        assert "Traceback" not in outcome.err
+        return outcome
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def imagenet_model(tmp_path_factory):
+    """The overrides for a tiny 1,000-class model with random weights."""
+    import timm
+
+    path = tmp_path_factory.mktemp("weights") / "tiny.pt"
+    torch.manual_seed(0)
+    torch.save(timm.create_model("test_resnet").state_dict(), path)
+    return f"model=timm model.name=test_resnet model.checkpoint={path} model.input.size=32"
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    """The folder of a tiny DistilBERT with random weights."""
+    import transformers as hf
+
+    folder = tmp_path_factory.mktemp("distilbert")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "not", "very", "book"]
+    hf.DistilBertTokenizer(vocab={word: i for i, word in enumerate(words)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = hf.DistilBertConfig(
+        vocab_size=10, dim=16, n_layers=2, n_heads=2, hidden_dim=32, initializer_range=0.5
+    )
+    hf.DistilBertForSequenceClassification(config).save_pretrained(folder)
+    return folder

@@ -1,7 +1,7 @@
 defaults:
   - _self_
-  - override /model: distilbert
-  - override /corruption: none
+  - override /model@_global_.model: distilbert
+  - override /corruption@_global_.corruption: none
 
 name: amazon_electronics
 _target_: retta.data.reviews.Reviews

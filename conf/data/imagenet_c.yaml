@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - override /model: resnet50_bn
+  - override /model@_global_.model: resnet50_bn
 
 name: imagenet_c
 _target_: retta.data.imagenet_c.ImageNetC

@@ -1,7 +1,7 @@
 defaults:
   - _self_
-  - override /model: resnet50_bn
-  - override /corruption: none
+  - override /model@_global_.model: resnet50_bn
+  - override /corruption@_global_.corruption: none
 
 name: imagenet_r
 _target_: retta.data.imagenet.ImageNet

@@ -31,6 +31,7 @@ Config = dict[str, Any]
 class Composed(NamedTuple):
     overrides: list[str]
     config: Config  # resolved, without Hydra's own node
+    launcher: str = "BasicLauncher"  # the name of the Hydra launcher's class
 
 
 class Composer:
@@ -57,9 +58,7 @@ class Composer:
 
         A setting such as `method.chunk` goes to the jobs that have it, and must fit at least one.
         """
-        primary = self.compose([])
-        common = parse_axes(f"{k}={v}" for k, v in (primary.hydra.sweeper.params or {}).items())
-        rows = [common | parse_axes(row.split()) | typed for row in primary.rows or [""]]
+        rows = [row | typed for row in self._rows()]
         fitting, known = dict[tuple[str, ...], dict[str, str]](), set[str]()
         for choices in (choices for row in rows for choices in combinations(row)):
             keys = self._keys_for(choices)
@@ -86,6 +85,16 @@ class Composer:
                 options = arguments.cfg, arguments.package, arguments.resolve
                 self.hydra.show_cfg(self.name, overrides, *options)
 
+    def _rows(self) -> list[Axes]:
+        if self.name == "config":
+            return [{}]
+        primary = self.compose([])
+        require(
+            "rows" in primary, f"{self.name}.yaml must start with `defaults: [config, _self_]`."
+        )
+        common = parse_axes(f"{k}={v}" for k, v in (primary.hydra.sweeper.params or {}).items())
+        return [common | parse_axes(row.split()) for row in primary.rows or [""]]
+
     def _job(self, choices: Mapping[str, str]) -> Composed:
         config = self.compose(spelled(choices))
         if config.pocket is True and config.data.name != "pocket":
@@ -97,7 +106,8 @@ class Composer:
             corruption = choices.get("corruption") or config.hydra.runtime.choices.corruption
             twin = {"model": config.model.pocket, "data": "pocket", "corruption": corruption}
             return self._job(kept | twin)
-        return Composed(spelled(choices), resolved(config))
+        launcher = config.hydra.launcher._target_.rpartition(".")[2]
+        return Composed(spelled(choices), resolved(config), launcher)
 
     def _keys_for(self, choices: Mapping[str, str]) -> list[str]:
         """Every key that exists once the groups among these choices are chosen."""

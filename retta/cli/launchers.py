@@ -41,7 +41,7 @@ class Planned(NamedTuple):
     episodes: Sequence[Episode]
 
 
-def check_launcher(composer: Composer, composed: Sequence[Composed], jobs: Sequence[Job]) -> None:
+def check_launcher(composed: Sequence[Composed], jobs: Sequence[Job]) -> None:
     options = composed[0].config["launcher"]
     require(
         all(each.config["launcher"] == options for each in composed),
@@ -50,7 +50,7 @@ def check_launcher(composer: Composer, composed: Sequence[Composed], jobs: Seque
     for key, least in (("jobs", 1), ("gpus", 0), ("cpus", 1), ("minutes", 1), ("array_width", 1)):
         if options.get(key) is not None:
             require_count(f"launcher.{key}", options[key], least)
-    if _kind(composer.compose(composed[0].overrides)) != "SlurmLauncher":
+    if composed[0].launcher != "SlurmLauncher":
         for job in jobs:
             hardware.resolve_device(job.device)
     elif not composed[0].config["dry_run"]:
@@ -62,8 +62,7 @@ def check_launcher(composer: Composer, composed: Sequence[Composed], jobs: Seque
 def launch(composer: Composer, planned: Sequence[Planned], group: str) -> Failures | None:
     """The causes of what failed, or None if the jobs were only submitted."""
     first = planned[0]
-    config = composer.compose(first.composed.overrides, RunMode.MULTIRUN)
-    if _kind(config) == "BasicLauncher":
+    if first.composed.launcher == "BasicLauncher":
         return {
             folder: cause
             for composed, job, episodes in planned
@@ -73,13 +72,14 @@ def launch(composer: Composer, planned: Sequence[Planned], group: str) -> Failur
         }
     logs = first.job.output / ".jobs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     logs.mkdir(parents=True)
+    config = composer.compose(first.composed.overrides, RunMode.MULTIRUN)
     config.hydra.sweep.dir = str(logs)
     folders = [[episode.folder for episode in each.episodes] for each in planned]
     task = Task(folders, group, [str(folder) for folder in (*composer.user_folders, Path.cwd())])
     batch = _Batch(composer, config, planned, task, logs)
     print(f"{len(planned)} job(s), with logs in {logs}", file=sys.stderr)
     run = {"LocalLauncher": batch.run_locally, "SlurmLauncher": batch.run_on_slurm}
-    return run.get(_kind(config), batch.run_all)()
+    return run.get(first.composed.launcher, batch.run_all)()
 
 
 def group_name(composer: Composer, planned: Sequence[Planned]) -> str:
@@ -186,10 +186,6 @@ class _Batch(NamedTuple):
 
     def _folders(self, numbers: Sequence[int]) -> list[Path]:
         return [folder for number in numbers for folder in self.task.folders[number]]
-
-
-def _kind(config: DictConfig) -> str:
-    return str(config.hydra.launcher._target_).rpartition(".")[2]
 
 
 def _visible_gpus() -> list[str]:

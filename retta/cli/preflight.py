@@ -16,7 +16,7 @@ from retta.runs.plan import announce, plan, rehearse, require_room
 def preflight(composer: Composer, jobs: Sequence[Composed], files: FileLists) -> list[Planned]:
     """The jobs with their episodes, less those that repeat another's."""
     built = [build_job(composed, files) for composed in jobs]  # all the data, before any model
-    check_launcher(composer, jobs, built)
+    check_launcher(jobs, built)
     planned, identities, rehearsed = list[Planned](), dict[Path, str](), set[str]()
     for composed, job in zip(jobs, built, strict=True):
         build_logger(composed.config, composer.name)

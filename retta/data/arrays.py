@@ -62,7 +62,7 @@ class CifarC(DataSet):
         )
         require(
             0 <= labels.min() <= labels.max() < self.num_classes,
-            f"{self.root} has labels up to {labels.max()}, so it is not CIFAR-{self.num_classes}-C.",
+            f"{self.root} has labels up to {labels.max()}. Is it CIFAR-{self.num_classes}-C?",
         )
         for name in corruptions:
             images, shape = self._array(name), (len(labels), 32, 32, 3)

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from retta.data.tables import read_lines
-from retta.errors import InputError, require, unknown
+from retta.errors import InputError, require, some_of, unknown
 
 BUNDLED = Path(__file__).parent / "bundled"
 
@@ -42,7 +42,7 @@ def infer_classes(found: Sequence[str], count: int) -> list[str]:
     if len(names) == count:  # the order that torchvision's ImageFolder trains with
         return sorted(set(found))
     raise InputError(
-        f"The data has {len(names)} classes ({', '.join(names[:5])}{', ...' * (len(names) > 5)}) "
+        f"The data has {len(names)} classes ({some_of(names)}) "
         f"and the model has {count}, so their order is unknown. Remove stray folders, or list "
         "all the model's classes in a file, one per line, and give it as data.classes=FILE."
     )

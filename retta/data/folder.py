@@ -9,7 +9,7 @@ from retta.data.classes import infer_classes, read_class_list, to_labels
 from retta.data.listing import FileLists, Listing, image_samples
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted
 from retta.data.tables import locate, read_manifest
-from retta.errors import require
+from retta.errors import InputError, require
 
 
 @dataclass
@@ -43,10 +43,9 @@ class Folder(DataSet):
     def check(self, corruptions: Sequence[str], severity: int) -> None:
         listing, found = self._contents
         if any(found) and not all(found):
-            require(
-                False,
+            raise InputError(
                 f"'{[*listing][found.index('')]}' in {self.manifest or self.root} has no class, "
-                "while other images have one. Label it, remove it, or set data.labelled=false.",
+                "while other images have one. Label it, remove it, or set data.labelled=false."
             )
 
     def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:

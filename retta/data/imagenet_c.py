@@ -12,7 +12,7 @@ from retta.data.folder import images_in, top_folders
 from retta.data.imagenet import ImageNet, require_whole
 from retta.data.listing import FileLists, image_samples
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples
-from retta.errors import InputError, require
+from retta.errors import InputError, require, some_of
 from retta.files import read_json
 
 MARKER = "generated.json"  # in the root of a tree that is not the released one
@@ -52,9 +52,8 @@ class ImageNetC(DataSet):
         present = sorted(path.name for path in self.root.iterdir())
         require(
             not missing,
-            f"{self.root} lacks {', '.join(missing)}. It holds: {', '.join(present[:8]) or 'nothing'}"
-            f"{', ...' * (len(present) > 8)}. Check data.root, ask for other corruptions, or fetch "
-            "them with `retta download imagenet_c`.",
+            f"{self.root} lacks {some_of(missing, 15)}. It holds: {some_of(present) or 'nothing'}. "
+            "Check data.root, ask for other corruptions, or run `retta download imagenet_c`.",
         )
         for name in wanted:
             folder = self._folder(name, severity)

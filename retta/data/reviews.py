@@ -84,7 +84,7 @@ def sample_reviews(path: Path, split: str, limit: int) -> list[Review]:
 
 
 def read_reviews(path: Path) -> Iterator[Review]:
-    """Stream a file, compressed or not. Three-star reviews and those without a text are left out."""
+    """Stream a file, compressed or not, leaving out three-star reviews and empty ones."""
     for number, line in enumerate(_lines(path), 1):
         require(
             len(line) <= MAX_LINE_CHARACTERS,

@@ -70,7 +70,7 @@ class Scenario:
 def _label_shift(
     labels: NDArray[np.int64], length: int, imbalance: float, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """Each class in turn dominates an equal share of the stream; images are drawn with replacement."""
+    """Each class in turn dominates an equal share of the stream. Draws are with replacement."""
     _, sizes = np.unique(labels, return_counts=True)
     count = len(sizes)
     current = rng.permutation(count)[np.arange(length) * count // length]

@@ -38,7 +38,8 @@ def augmix(pixels: Tensor, count: int, generator: torch.Generator) -> Tensor:
     as_bytes = (pixels.nan_to_num().clamp(0, 1) * 255).round().byte()
     image = Image.fromarray(as_bytes.permute(1, 2, 0).cpu().numpy())
     views = np.stack([_view(image, rng) for _ in range(count)])
-    return torch.from_numpy(views).to(pixels).permute(0, 3, 1, 2).contiguous() / 255
+    scaled = torch.from_numpy(views).to(pixels).permute(0, 3, 1, 2).contiguous() / 255
+    return scaled.where(pixels.isfinite().all(), torch.nan)  # bytes would hide a broken image
 
 
 def _view(image: Image.Image, rng: Generator) -> np.ndarray:

@@ -43,7 +43,7 @@ def weighted_entropy(learner: Learner, selection: Selection) -> Tensor:
 
 
 class SelectiveMethod(Method):
-    """A method that picks and weights inputs, and leaves it to an objective what to make of them."""
+    """A method that picks and weights inputs, and hands them to an objective for a gradient."""
 
     @abstractmethod
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:

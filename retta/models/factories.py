@@ -1,4 +1,4 @@
-"""Where models come from. Each factory returns a trained network and the input it was trained on."""
+"""Where models come from. Each factory returns a network and the input it was trained on."""
 
 from pathlib import Path
 from typing import Any, NamedTuple

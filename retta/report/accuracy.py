@@ -109,7 +109,7 @@ def _notes(table: Table, groups: Sequence[Group]) -> list[str]:
         )
     if any(record["generated"] for record in records):
         notes.append(
-            "Generated corruptions (frost from synthetic textures): not comparable with published results."
+            "Generated corruptions, frost from synthetic textures: not the released benchmark."
         )
     if any(record["accuracy"] is None for record in records):
         notes.append(

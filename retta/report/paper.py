@@ -38,7 +38,7 @@ def published(record: Record) -> dict[str, float]:
     data, scenario = settings["data"]["name"], settings["scenario"]["name"]
     scenario += "_clean_after" * bool(record["after"])
     wanted = {"scenario": [scenario], "model": _MODELS[settings["model"]["name"]]}
-    wanted["method"] = [_row_name(settings["method"])]
+    wanted["method"] = [row_name(settings["method"])]
     if data == "imagenet_c":
         for row in _matching("imagenet_c", wanted | {"severity": [record["severity"]]}):
             return {name: row[name] for name in TEST_CORRUPTIONS} | {
@@ -76,7 +76,7 @@ def _is_papers_protocol(record: Record) -> bool:
     )
 
 
-def _row_name(method: Mapping[str, Any]) -> str:
+def row_name(method: Mapping[str, Any]) -> str:
     """Both signs of Eq. 15 are set beside the paper's one ReTTA row."""
     if method["name"] != "retta":
         return str(method["name"])

@@ -1,4 +1,4 @@
-"""Finding records, and sorting them into those that may be compared and those that may be averaged."""
+"""Finding records, and sorting out which may be compared and which may be averaged."""
 
 import json
 import warnings

@@ -47,7 +47,7 @@ def cost_table(records: Sequence[Record]) -> Table:
         for group in groups
     ]
     notes = [
-        "Passes are counted per input. A score-matching pass counts once and carries three streams.",
+        "Passes are counted per input. One for score matching carries three streams.",
         f"Timed on: {'; '.join(sorted({record['hardware'] for record in records}))}.",
     ]
     columns = [Column(key, head) for key, head in heads.items()]

@@ -20,6 +20,7 @@ class Interrupted(BaseException):
 class Signals:
     def __init__(self) -> None:
         self.pending: list[int] = []
+        self.stopping = False  # whether an exception in flight came from a signal's handler
         self._replaced: dict[int, Any] = {}
 
     @contextmanager
@@ -40,12 +41,14 @@ class Signals:
         while self.pending:
             number = self.pending.pop(0)
             handler = self._replaced[number]
+            self.stopping = True
             if not callable(handler):
                 raise Interrupted(number)
             try:
                 handler(number, None)
             except Exception as error:  # out of requeues
                 raise Interrupted(number) from error
+            self.stopping = False
 
     def _hold(self, number: int, frame: Any) -> None:
         self.pending.append(number)

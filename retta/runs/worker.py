@@ -40,12 +40,12 @@ def run_job(job: Job, episodes: Sequence[Episode], logger: Logger) -> Failures:
                 try:
                     require_same_data(episode)
                     evaluation().run(episode)
-                except Exception as error:
+                except BaseException as error:  # a plugin's sys.exit must not end the sweep
+                    if signals.stopping:
+                        note_status(episode.folder, state="waiting", detail="interrupted")
+                        raise
                     failures[episode.folder] = cause = _explain(error, episode.folder)
                     note_status(episode.folder, state="failed", detail=cause)
-                except BaseException:
-                    note_status(episode.folder, state="waiting", detail="interrupted")
-                    raise
                 else:
                     note_status(episode.folder, state="done", detail="")
         return is_ours
@@ -67,7 +67,7 @@ def run_job(job: Job, episodes: Sequence[Episode], logger: Logger) -> Failures:
     return failures
 
 
-def _explain(error: Exception, folder: Path) -> str:
+def _explain(error: BaseException, folder: Path) -> str:
     if isinstance(error, InputError):
         return str(error)
     if hardware.is_out_of_memory(error):

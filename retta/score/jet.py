@@ -52,7 +52,7 @@ class Jet(Tensor):
     writes_seen: int
 
     @staticmethod
-    def __new__(cls, streams: Series) -> "Jet":
+    def __new__(cls: type["Jet"], streams: Series) -> "Jet":
         value = streams[0]
         # A tensor without storage: code that bypasses the rules cannot read it and go on wrongly.
         jet = Tensor._make_wrapper_subclass(

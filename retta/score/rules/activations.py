@@ -23,12 +23,6 @@ def relu(func: Any, x: Jet) -> Jet:
     return Jet((value, *rest))
 
 
-@rule("hardsigmoid")
-def hardsigmoid(func: Any, x: Jet) -> Tensor:
-    """Torch has no second derivative for the fused form."""
-    return (x + 3).clamp(0, 6) / 6
-
-
 @rule("gelu")
 def gelu(func: Any, x: Jet, approximate: str = "none") -> Any:
     return Jet(_Smooth.apply(_GELU, *x.streams)) if approximate == "none" else NotImplemented

@@ -19,10 +19,10 @@ _TRUSTED = frozenset(
     {
         *("_to_copy", "_unsafe_view", "cat", "stack", "constant_pad_nd", "tril", "triu", "flip"),
         *("gather", "index", "index_select", "masked_fill", "repeat", "roll", "scalar_tensor"),
-        *("sum", "mean", "cumsum", "var", "std", "var_mean", "std_mean", "linalg_vector_norm"),
+        *("sum", "mean", "cumsum", "var", "var_mean"),
         *("max", "min", "amax", "amin", "adaptive_max_pool2d", "max_pool2d_with_indices"),
         *("mm", "bmm", "addmm", "baddbmm", "convolution", "avg_pool2d", "avg_pool3d"),
-        *("gelu", "glu", "hardswish", "leaky_relu", "_prelu_kernel"),
+        *("gelu", "hardswish", "leaky_relu", "_prelu_kernel"),
     }
 )
 

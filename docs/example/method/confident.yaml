@@ -1,0 +1,4 @@
+name: confident
+title: Confident
+_target_: confident.Confident
+momentum: 0.9

@@ -1,0 +1,152 @@
+"""The settings that follow from each choice, and what is said about wrong ones."""
+
+import math
+
+import pytest
+import yaml
+
+from retta.catalogue import FAMILIES, TEST_CORRUPTIONS
+from retta.cli.composer import Composer
+from retta.cli.words import parse_axes
+
+
+def configs(*words):
+    return [job.config for job in Composer().jobs(parse_axes(words))]
+
+
+@pytest.mark.parametrize(
+    ("model", "scenario", "plain", "doubled", "plpd"),
+    [
+        ("resnet50_bn", "mild", 2.5e-4, 2.5e-4, 0.3),
+        ("resnet50_gn", "label_shift", 2.5e-4, 2.5e-4, 0.2),
+        ("resnet50_gn", "batch_size_1", 7.8125e-6, 1.5625e-5, 0.2),
+        ("vit_b_ln", "label_shift", 1e-3, 1e-3, 0.2),
+        ("vit_b_ln", "batch_size_1", 1.5625e-5, 3.125e-5, 0.2),
+    ],
+)
+def test_the_papers_rates_and_thresholds(model, scenario, plain, doubled, plpd):
+    found = configs(f"model={model}", f"scenario={scenario}", "method=tent,eata,sar,deyo,retta")
+    assert [config["lr"] for config in found] == [plain, plain, doubled, doubled, doubled]
+    tent, eata, sar, deyo, retta = (config["method"] for config in found)
+    assert tent["learner"]["frozen"] == eata["learner"]["frozen"] == []
+    top = ["layer4"] if "resnet" in model else ["blocks.9", "blocks.10", "blocks.11", "norm"]
+    assert (
+        sar["learner"]["frozen"] == deyo["learner"]["frozen"] == retta["learner"]["frozen"] == top
+    )
+    assert (eata["entropy_threshold"], eata["max_similarity"]) == (0.4, 0.05)
+    assert (eata["fisher_weight"], eata["fisher_samples"]) == (2000, 2000)
+    assert (sar["entropy_threshold"], sar["radius"]) == (0.4, 0.05)
+    assert sar["recovery_threshold"] * math.log(1000) == pytest.approx(0.2)
+    assert (deyo["entropy_threshold"], deyo["entropy_margin"], deyo["plpd_threshold"]) == (
+        0.5,
+        0.4,
+        plpd,
+    )
+    assert (retta["base"], retta["lambda2"], retta["lambda1"]) == (deyo, 1, None)
+
+
+def test_rates_by_batch_size_and_an_explicit_rate():
+    rates = [c["lr"] for c in configs("model=resnet50_gn,vit_b_ln", "batch_size=16,128")]
+    assert rates == [1.25e-4, 2.5e-4, 2.5e-4, 2e-3]
+    assert configs("scenario=batch_size_1", "lr=0.5")[0]["lr"] == 0.5
+
+
+def test_memos_optimizer_follows_the_model():
+    resnet, vit = configs("method=memo", "model=resnet50_bn,vit_b_ln")
+    found = [(c["lr"], *c["method"]["learner"]["optimizer"].values()) for c in (resnet, vit)]
+    assert found == [(2.5e-4, "torch.optim.SGD", True, 0), (1e-5, "torch.optim.AdamW", True, 0.01)]
+
+
+def test_a_base_is_the_method_of_its_name():
+    bases = [config["method"]["base"] for config in configs("base=eata,sar,deyo")]
+    assert bases == [config["method"] for config in configs("method=eata,sar,deyo")]
+
+
+@pytest.mark.parametrize(
+    ("model", "tag"),
+    [
+        ("resnet50_bn", "resnet50.tv_in1k"),
+        ("resnet50_gn", "resnet50_gn.a1h_in1k"),
+        ("vit_b_ln", "vit_base_patch16_224.augreg_in21k_ft_in1k"),
+    ],
+)
+def test_cfg_shows_the_papers_checkpoint_and_preprocessing(cli, model, tag):
+    shown = yaml.safe_load(cli(f"model={model} severity=3 --cfg job --resolve").out)
+    assert (shown["model"]["name"], shown["model"]["normalization"]) == (tag, "imagenet")
+    assert (shown["severity"], shown["model"]["input"]["resize"]) == (3, 256)
+
+
+def test_corruption_groups_and_severities_as_typed():
+    found = configs("corruption=all,weather,holdout,none,[snow,noise]")
+    assert [tuple(config["corruption"]) for config in found] == [
+        *(TEST_CORRUPTIONS, FAMILIES["Weather"], FAMILIES["Held out"]),
+        *(("none",), ("snow", *FAMILIES["Noise"])),
+    ]
+    for sweep in ("severity=1,3,5", "severity=range(1,6,2)"):
+        assert [config["severity"] for config in configs(sweep)] == [1, 3, 5]
+
+
+@pytest.mark.parametrize("path", ["~/dätä", "a=b (1)", "010", "it's"])
+def test_paths_need_no_quotes(path):
+    assert configs(f"output={path}")[0]["output"] == path
+
+
+def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
+    for name in ("imagenet-c", "imagenet"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("RETTA_DATA", str(tmp_path))
+    data = configs("data=imagenet_c")[0]["data"]
+    assert (data["root"], data["clean"]) == (
+        str(tmp_path / "imagenet-c"),
+        str(tmp_path / "imagenet"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("method=deyoo", "Did you mean 'deyo'?"),
+        ("corruption=gausian_noise", "Did you mean 'gaussian_noise'?"),
+        ("severity=6", "1, 2, 3, 4, 5"),
+        ("sevrity=3", "Did you mean 'severity'?"),
+        ("+sed=3", "Did you mean 'seed'?"),
+        ("estimator=eq15", "Did you mean 'method.estimator'?"),
+        ("method.estimator=eq51", "Did you mean 'eq15'?"),
+        ("+method.lamda2=1", "Did you mean 'method.lambda2'?"),
+        ("method.ssm=off", "true or false"),
+        ("method=tent base=sar", "Only ReTTA has a base"),
+        ("batch_size=0", "batch_size must be a whole number"),
+        ("lr=fast", "lr must be a number"),
+        ("samples=6000", "more than the 5,000"),
+        ("device=gpu", "Unknown device"),
+        ("precision=fp16", "Unknown precision"),
+        ("scenario=label_shift scenario.imbalance=0", "at least 1"),
+        ("data=imagenet_c", "data.root=PATH"),
+        ("data=imagenet_c data.root=nowhere", "There is no folder"),
+        ("model=timm", "Give a value for model.name"),
+        ("model.checkpoint=none.pt", "no file none.pt"),
+        ("seed=(", "Cannot read the setting"),
+        ("-cn tabel1", "Did you mean 'table1'?"),
+        ("--config-dir nowhere", "Check --config-dir"),
+        ("reprot", "Did you mean 'report'?"),
+        ("report nowhere", "There is no folder"),
+        ("corrupt a b --corruption fogg", "Did you mean 'fog'?"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_starts_nothing(cli, tmp_path, line, words):
+    (message,) = [row for row in cli(line, status=2).err.splitlines() if " adapts " not in row]
+    assert words in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_user_files_that_hydra_would_ignore_are_pointed_out(cli, tmp_path):
+    (tmp_path / "method").mkdir()
+    (tmp_path / "method" / "tent.yaml").write_text("name: mine")
+    (tmp_path / "method" / "mine.yml").write_text("name: mine")
+    with pytest.warns(UserWarning) as warned:
+        cli("--config-dir . --cfg job")
+    assert sorted("built-in" in str(w.message) for w in warned) == [False, True]
+
+
+def test_help_lists_the_groups_and_the_tools(cli):
+    assert all(word in cli("--help").out for word in ("label_shift", "resnet50_gn", "download"))

@@ -1,0 +1,273 @@
+"""Whole commands, from files on disk to records and the table."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import timm
+import torch
+
+from retta.contract import pocket_batches
+from retta.data.classes import imagenet_subset, wordnet_ids
+from retta.models.factories import from_pocket
+from tests.conftest import ROOT
+from tests.support import (
+    outcomes_in,
+    record_in,
+    records_in,
+    write_classes,
+    write_garments,
+    write_reviews,
+)
+
+FOLDER = "data=folder corruption=none method=deyo batch_size=8"
+
+
+def predictions_of(output):
+    return record_in(output)["hashes"]["predictions"]
+
+
+def test_a_run_leaves_a_record_a_trace_and_the_table(cli):
+    outcome = cli("corruption=fog severity=3 samples=30 batch_size=8 seed=4 output=out")
+    record = record_in("out")
+    named = [
+        record[key] for key in ("format", "method", "corruption", "severity", "seed", "samples")
+    ]
+    assert named == [1, "retta", "fog", 3, 4, 30]
+    assert record["generated"] and "Generated corruptions" in outcome.out
+    assert record["settings"]["method"]["base"]["name"] == "deyo"
+    trace = pd.read_csv(record["folder"] / "trace.csv")
+    assert trace["samples"].tolist() == [8, 8, 8, 6]
+    assert (trace["accuracy"] * trace["samples"]).sum() / 30 == pytest.approx(
+        record["accuracy"], 1e-4
+    )
+    assert trace.notna().all().all()
+    assert record["counts"]["backward"] == 3 * round((trace["kept_share"] * trace["samples"]).sum())
+    assert f"{record['accuracy']:.1f}" in outcome.out.partition("ReTTA (DeYO)")[2]
+
+
+@pytest.mark.parametrize("model", ["pocket_bn", "pocket_gn", "pocket_ln"])
+def test_source_accuracy_is_that_of_a_plain_loop(cli, model):
+    cli(f"method=source model={model} corruption=none scenario.order=listed samples=200 output=out")
+    rows = write_garments(Path("images"), 200)
+    with torch.no_grad():
+        logits = from_pocket(model).network.eval()(pocket_batches(1, 200, "none")[0])
+    right = sum(int(name) == guess for (_, name), guess in zip(rows, logits.argmax(1), strict=True))
+    assert record_in("out")["accuracy"] == pytest.approx(right.item() / 2)
+    assert right > 160
+
+
+def test_a_corruption_alone_equals_itself_within_a_list_and_is_not_run_twice(cli):
+    line = "method=eata method.fisher_samples=16 samples=32 batch_size=8 lr=0.05"
+    cli(f"{line} corruption=contrast output=alone")
+    cli(f"{line} corruption=[fog,contrast] output=listed")
+    assert outcomes_in("alone").items() < outcomes_in("listed").items()
+    again = cli(f"{line} corruption=[contrast,snow] output=listed workers=1 lr=5e-2 device=cpu")
+    assert again.err.count("scored") == 1
+
+
+def test_a_sweep_prints_one_table_of_all_its_rows(cli):
+    out = cli("-m method=source,tent severity=1,3 corruption=fog samples=8 output=out").out
+    assert out.count("Top-1 accuracy") == 1
+    assert (out.count("\nSource"), out.count("\nTent"), out.count("\nseverity")) == (2, 2, 2)
+
+
+def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli, tmp_path):
+    out = cli("-m method=tent,retta base=sar,deyo seed=0,1 corruption=noise dry_run=true").out
+    assert out.count("0/3 cells done") == 6
+    assert not list(tmp_path.iterdir())
+
+
+def test_lifelong_never_resets_and_flags_a_collapse(cli):
+    out = cli(
+        "method=tent scenario=lifelong corruption=[fog,snow] samples=256 lr=50 output=out"
+    ).out
+    records = records_in("out")
+    assert [(r["corruption"], r["after"]) for r in records] == [
+        *(("fog", None), ("none", "fog"), ("snow", None), ("none", "snow"))
+    ]
+    assert records[-1]["collapsed"] and records[-1]["counts"]["steps"] == 4
+    assert all(words in out for words in ("clean after", "collapsed to a few", "never reset"))
+
+
+def test_label_shift_is_no_collapse_and_batch_norm_there_is_warned_of(cli):
+    with pytest.warns(UserWarning, match="BatchNorm takes poor statistics"):
+        cli("method=source scenario=label_shift corruption=none samples=600 output=out")
+    assert not record_in("out")["collapsed"]
+
+
+class TestImageNet:
+    def test_corrupt_then_run_equals_corrupting_on_the_fly(self, cli, imagenet_model):
+        write_classes(Path("photos"))
+        cli("corrupt photos tree --corruption fog,noise --severity 2")
+        assert len(list(Path("tree").glob("*/2/n*/*.JPEG"))) == 4 * 6
+        line = (
+            f"{imagenet_model} model.input.size=224 model.input.resize=256 method=tent severity=2"
+        )
+        line += " model.input.interpolation=bilinear corruption=fog batch_size=4"
+        out = cli(f"{line} data=imagenet_c data.root=tree output=stored").out
+        cli(f"{line} data=folder data.root=photos output=live")
+        assert record_in("stored")["generated"] and "Generated corruptions" in out
+        stored, live = (next(iter(outcomes_in(name).values())) for name in ("stored", "live"))
+        assert stored[1:] == live[1:]
+        assert "empty output" in cli("corrupt photos tree --seed 1", status=2).err
+        next(Path("tree/fog").rglob("*.JPEG")).unlink()
+        assert "5 images, not 6" in cli(f"{line} data=imagenet_c data.root=tree", status=2).err
+
+    def test_the_data_is_checked_before_the_model_loads(self, cli):
+        write_classes(Path("tree/fog/5"))
+        line = "data=imagenet_c data.root=tree model.checkpoint=absent.pt corruption=weather"
+        assert "lacks snow/5" in cli(line, status=2).err
+
+    @pytest.mark.parametrize("model", ["resnet50_bn", "resnet50_gn", "vit_b_ln"])
+    def test_the_papers_architectures_on_the_released_layout(self, cli, model):
+        name = {"bn": "resnet50", "gn": "resnet50_gn", "ln": "vit_base_patch16_224"}[model[-2:]]
+        torch.save(timm.create_model(name).state_dict(), "random.pt")
+        write_classes(Path("tree/weather/fog/5"))
+        line = f"model={model} model.checkpoint=random.pt data=imagenet_c data.root=tree samples=1"
+        cli(
+            f"{line} corruption=fog data.partial=true base.entropy_threshold=2 base.plpd_threshold=-1"
+        )
+        assert record_in("results")["counts"]["updates"] == 1
+        Path("random.pt").unlink()
+
+    def test_eata_wants_clean_images_or_offers_eta(self, cli, imagenet_model):
+        write_classes(Path("tree/fog/5"))
+        line = f"{imagenet_model} data=imagenet_c data.root=tree data.partial=true corruption=fog"
+        assert "method=eta" in cli(f"{line} method=eata", status=2).err
+        write_classes(Path("val"))
+        cli(f"{line} method=eata data.clean=val method.fisher_samples=4 scenario=lifelong")
+        assert [record["samples"] for record in records_in("results")] == [6, 6]
+
+    def test_imagenet_r_is_scored_on_200_logits(self, cli, imagenet_model):
+        write_classes(
+            Path("imagenet-r"), [wordnet_ids()[i] for i in imagenet_subset("imagenet_r")[:3]]
+        )
+        cli(f"{imagenet_model} data=imagenet_r data.root=. data.partial=true method=aea output=out")
+        assert (
+            len(
+                pd.read_json(record_in("out")["folder"] / "logits.json", typ="series")[
+                    "mean_by_rank"
+                ]
+            )
+            == 200
+        )
+
+
+class TestOwnData:
+    NAMES = ("Ärmel", "b c", "d", "e", "f", "g", "h", "i", "j", "=k()")
+
+    def test_a_manifest_gives_the_result_of_class_folders(self, cli):
+        rows = write_garments(Path("images"), names=self.NAMES)
+        Path("classes.txt").write_text("\n".join(self.NAMES))
+        lines = ["Export;", ";", "label;path", *(f"{c};{p.replace('/', chr(92))}" for p, c in rows)]
+        Path("images/list.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
+        line = f"{FOLDER} data.classes=classes.txt save_predictions=true"
+        cli(f"{line} data.root=images output=folders")
+        cli(f"{line} data.root=images/list.csv output=manifest")
+        one, other = (record_in(n)["folder"] / "predictions.csv" for n in ("folders", "manifest"))
+        assert one.read_text() == other.read_text()
+        table = pd.read_csv(one)
+        accuracy = 100 * (table["label"] == table["prediction"]).mean()
+        assert 60 < accuracy == pytest.approx(record_in("folders")["accuracy"])
+        assert "'=k()" in set(table["class"]) and not table["path"].str.startswith("=").any()
+
+    def test_unlabelled_images_get_predictions_and_no_accuracy(self, cli):
+        write_garments(Path("images"), names=["."] * 10)
+        assert (
+            "Unlabelled" in cli(f"{FOLDER} data.root=images save_predictions=true output=out").out
+        )
+        assert record_in("out")["accuracy"] is None
+        assert len(pd.read_csv(record_in("out")["folder"] / "predictions.csv")) == 40
+
+    @pytest.mark.parametrize("workers", [0, 1])
+    def test_a_damaged_image_is_named_or_skipped_and_counted(self, cli, workers):
+        broken = Path("images") / write_garments(Path("images"))[7][0]
+        broken.write_bytes(broken.read_bytes()[:90])
+        line = f"{FOLDER} data.root=images workers={workers} output=out"
+        assert f"{broken} cannot be decoded" in cli(line, status=1).err
+        with pytest.warns(UserWarning, match=broken.name):
+            assert "1 damaged" in cli(f"{line} skip_damaged=true").out
+        assert (record_in("out")["samples"], record_in("out")["damaged"]) == (39, 1)
+
+    def test_moved_data_is_the_same_data_and_changed_data_is_refused(self, cli):
+        rows = write_garments(Path("images"))
+        cli(f"{FOLDER} data.root=images")
+        shutil.move("images", "moved")
+        assert "scored" not in cli(f"{FOLDER} data.root=moved").err
+        Path("moved", rows[0][0]).unlink()
+        assert "other data" in cli(f"{FOLDER} data.root=moved", status=2).err
+        assert "scored" in cli(f"{FOLDER} data.root=moved data.name=fewer").err
+
+    def test_adapted_weights_load_back(self, cli):
+        line = "model=pocket_gn corruption=contrast samples=320"
+        cli(f"{line} method=tent lr=0.01 save_weights=true output=adapted")
+        weights = record_in("adapted")["folder"] / "weights.safetensors"
+        cli(f"{line} method=source model.checkpoint={weights} output=reloaded")
+        cli(f"{line} method=source output=source")
+        assert predictions_of("reloaded") != predictions_of("source")
+        before, after = (
+            from_pocket("pocket_gn", path).network.state_dict() for path in (None, weights)
+        )
+        moved = {key for key in before if not before[key].equal(after[key])}
+        assert moved == set(record_in("adapted")["adapted"])
+
+
+class TestOwnCode:
+    def test_the_documented_method(self, cli):
+        line = "method=confident method.momentum=0.5 corruption=fog samples=128"
+        assert "Confident" in cli(line, "--config-dir", ROOT / "docs" / "example").out
+        assert record_in("results")["counts"]["updates"] == 2
+
+    def test_a_model_from_the_users_factory(self, cli):
+        Path("my_models.py").write_text(
+            "from torch import nn\n"
+            "def build(normed=True):\n"
+            "    norm = nn.LayerNorm(8) if normed else nn.Identity()\n"
+            "    return nn.Sequential(nn.Flatten(), nn.Linear(3072, 8), norm, nn.Linear(8, 2))\n"
+        )
+        write_classes(Path("images"), ["cat", "dog"])
+        line = f"{FOLDER} data.root=images model=custom model._target_=my_models.build model.input.size=32"
+        assert "random weights" in cli(line, status=2).err
+        for normed in (True, False):
+            torch.save(sys.modules["my_models"].build(normed).state_dict(), f"{normed}.pt")
+        assert "adapts 16 parameters in 1 layer" in cli(f"{line} model.checkpoint=True.pt").err
+        without_norms = f"{line} model.checkpoint=False.pt +model.normed=false"
+        assert "nothing to adapt" in cli(without_norms, status=2).err
+
+
+def test_training_a_pocket_model_is_reproducible(cli):
+    import gzip
+
+    for split in ("train", "t10k"):
+        images = torch.randint(256, (130 * 784,), dtype=torch.uint8).numpy().tobytes()
+        Path(f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + images))
+        Path(f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + b"\3" * 130))
+    for name in "ab":
+        assert "100.00%" in cli(f"train pocket_gn --data . --epochs 3 --output {name}").out
+    assert Path("a").read_bytes() == Path("b").read_bytes()
+    cli("model=pocket_gn model.checkpoint=a corruption=fog samples=4")
+
+
+def test_the_text_study_from_training_to_the_table(cli, text_model):
+    for name in ("books.json.gz", "Electronics.jsonl.gz"):
+        write_reviews(Path(name))
+    cli(
+        f"train distilbert --pretrained {text_model} --data books.json.gz --epochs 1 --output tuned"
+    )
+    line = "-cn appendix7 model.checkpoint=tuned data.root=. seed=0 samples=4 output=out"
+    out = cli(f"{line} method.entropy_threshold=2 base.entropy_threshold=2").out
+    assert all(
+        row in out for row in ("Filter + SSM", "Filter + TCC", "ReTTA (Filter)", "amazon_books")
+    )
+    assert [record["counts"]["updates"] for record in records_in("out/retta")] == [1, 1, 1]
+
+
+def test_reports_start_without_torch(cli):
+    cli("method=source corruption=fog samples=4")
+    code = "import sys; sys.modules['torch'] = None; from retta.cli import main; main()"
+    for tool in ("report", "status"):
+        subprocess.run([sys.executable, "-c", code, tool], check=True, capture_output=True)

@@ -1,0 +1,63 @@
+"""Every file in sweeps/: it names the paper's rows, and it runs."""
+
+import pandas as pd
+import pytest
+
+from retta.cli.composer import ROOT, Composer
+from retta.cli.words import parse_axes
+from retta.report import paper
+from tests.support import records_in
+
+IMAGE_SWEEPS = sorted({path.stem for path in ROOT.glob("sweeps/*.yaml")} - {"appendix7"})
+PUBLISHED = pd.concat(map(pd.read_csv, ROOT.glob("retta/report/published/*.csv")))
+CHECKPOINTS = {
+    "resnet50_bn": "resnet50.tv_in1k",
+    "resnet50_gn": "resnet50_gn.a1h_in1k",
+    "vit_b": "vit_base_patch16_224.augreg_in21k_ft_in1k",
+    "vit_b_augreg": "vit_base_patch16_224.augreg_in21k_ft_in1k",
+    "vit_b_augreg2": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+}
+
+
+@pytest.mark.parametrize("table", sorted(set(PUBLISHED["table"]) - {"appendix-7"}))
+def test_a_sweep_has_exactly_its_tables_rows(table):
+    composer = Composer(table.replace("main-", "table").replace("-", ""))
+    assert composer.compose([]).hydra.sweeper.params.seed == "0,1,2"
+    configs = [job.config for job in composer.jobs(parse_axes(["seed=0"]))]
+    rows = PUBLISHED[PUBLISHED["table"] == table].fillna({"data": "imagenet_c", "severity": 5})
+    assert {
+        (
+            c["data"]["name"],
+            c["model"]["name"],
+            c["scenario"]["name"],
+            c["severity"],
+            paper.row_name(c["method"]),
+        )
+        for c in configs
+    } == {
+        (
+            r.data,
+            CHECKPOINTS[r.model],
+            r.scenario.removesuffix("_clean_after"),
+            r.severity,
+            r.method,
+        )
+        for r in rows.itertuples()
+    }
+    estimators = [c["method"]["estimator"] for c in configs if c["method"].get("ssm")]
+    assert table == "main-5" or estimators.count("ssm") == estimators.count("eq15") > 0
+
+
+@pytest.mark.parametrize("name", IMAGE_SWEEPS)
+@pytest.mark.filterwarnings("ignore:BatchNorm takes")
+def test_a_sweep_runs_on_the_pocket_benchmark(cli, name):
+    jobs = Composer(name).jobs(parse_axes(["seed=0", "pocket=true"]))
+    methods = {job.config["method"]["name"] for job in jobs}
+    small = {"memo": "method.views=2", "tea": "method.steps=1", "eata": "method.fisher_samples=2"}
+    quick = [word for method, word in small.items() if method in methods]
+    quick += ["base.fisher_samples=2"] * any("base=eata" in job.overrides for job in jobs)
+    out = cli(f"-cn {name} pocket=true seed=0 corruption=fog samples=3 output=out", *quick).out
+    records = records_in("out")
+    assert {record["method"] for record in records} == methods
+    assert {record["settings"]["data"]["name"] for record in records} == {"pocket"}
+    assert out.count("Top-1 accuracy") == 1 and "published\n" not in out

@@ -1,0 +1,119 @@
+"""`retta download` against a server on the loopback interface."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from retta.data import download
+
+TREE = {f"fog/{severity}/n01440764/a.JPEG": b"%d" % severity for severity in range(1, 6)}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    state = SimpleNamespace(content=b"", requests=0, cut=False)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            state.requests += 1
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(state.content)))
+            self.end_headers()
+            self.wfile.write(state.content[: 50 if state.cut else None])
+
+        def log_message(self, *args):
+            pass
+
+    def publish(files, mode="w:gz", has_severities=True):
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode=mode) as archive:
+            for name, content in files.items():
+                member = tarfile.TarInfo(name)
+                if isinstance(content, str):
+                    member.type, member.linkname, content = tarfile.SYMTYPE, content, b""
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        state.content = buffer.getvalue()
+        checksum = f"md5:{hashlib.md5(state.content).hexdigest()}"
+        archive = download.Archive(f"{state.url}/weather.tar", checksum, len(state.content))
+        release = download.Release("Set", {"weather": archive}, has_severities)
+        monkeypatch.setattr(download, "RELEASES", {"imagenet_c": release})
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as http:
+        state.url, state.publish = f"http://127.0.0.1:{http.server_port}", publish
+        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+        yield state
+        http.shutdown()
+
+
+def files_in(folder):
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def test_only_the_asked_severities_are_unpacked_and_a_repeat_fetches_nothing(
+    cli, server, monkeypatch
+):
+    server.publish(TREE)
+    monkeypatch.setenv("RETTA_DATA", "data")
+    for _ in range(2):
+        cli("download imagenet_c --severity 3,5")
+    assert files_in("data/Set") == {k: v for k, v in TREE.items() if v in (b"3", b"5")}
+    assert server.requests == 1
+    cli(f"download imagenet_c --severity 1 5 --mirror {server.url}/mirror")
+    assert sorted(files_in("data/Set").values()) == [b"1", b"3", b"5"]
+    assert not list(Path("data").rglob("*.tar"))
+
+
+def test_a_plain_tar_with_its_own_top_folder(cli, server):
+    server.publish({"Set/n01/a b.jpg": b"x"}, "w", has_severities=False)
+    cli("download imagenet_c data")
+    assert files_in("data/Set") == {"n01/a b.jpg": b"x"}
+
+
+def test_an_interrupted_download_or_unpacking_is_finished_by_a_repeat(cli, server, monkeypatch):
+    server.publish(TREE)
+    server.cut = True
+    assert "Run this again" in cli("download imagenet_c data", status=2).err
+    server.cut = False
+    with monkeypatch.context() as patch:
+        patch.setattr(download, "_merge", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        cli("download imagenet_c data", status=130)
+    assert not Path("data/Set").exists()
+    cli("download imagenet_c data")
+    assert (list(files_in("data/Set").values()), server.requests) == ([b"5"], 2)
+
+
+def test_a_wrong_checksum_unpacks_nothing(cli, server):
+    server.publish(TREE)
+    server.content += b"\0"
+    assert "checksum" in cli("download imagenet_c data", status=2).err
+    assert not Path("data/Set").exists()
+
+
+@pytest.mark.parametrize("kind", ["parent", "absolute", "link"])
+def test_no_member_leaves_its_folder(cli, server, tmp_path, kind):
+    stray = {
+        "parent": {"fog/5/../../../../../../outside": b"x"},
+        "absolute": {str(tmp_path / "outside"): b"x"},
+        "link": {"fog/5/link": str(tmp_path), "fog/5/link/outside": b"x"},
+    }[kind]
+    server.publish(TREE | stray)
+    assert "leads out of its folder" in cli("download imagenet_c data", status=2).err
+    assert not list(tmp_path.rglob("outside"))
+    assert not Path("data/Set").exists()
+
+
+def test_free_space_is_checked_before_fetching(cli, server, monkeypatch):
+    server.publish(TREE)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10))
+    assert "free some space" in cli("download imagenet_c data", status=2).err
+    assert server.requests == 0

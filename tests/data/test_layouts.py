@@ -1,0 +1,158 @@
+"""Each data set as users have it on disk, and the labels that come of it."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import timm.data
+
+from retta.data.arrays import CifarC, Pocket
+from retta.data.classes import BUNDLED, imagenet_subset
+from retta.data.folder import Folder
+from retta.data.imagenet import ImageNet
+from retta.data.imagenet_c import ImageNetC
+from retta.data.images import Crop
+from retta.data.listing import FileLists
+from retta.data.samples import Needs
+from retta.errors import InputError
+from retta.models.pocket import WEIGHTS
+from tests.support import WNIDS, write_classes, write_image
+
+LABELS = [0, 0, 217, 217, 701, 701]
+
+
+def opened(data, classes=1000, corruption="none", severity=5):
+    data.check([corruption], severity)
+    return data.open(Needs(classes, Crop(32, 32)), corruption, severity, seed=0)
+
+
+@pytest.mark.parametrize("place", ["", "weather", "imagenet-c", "ImageNet-C/weather"])
+def test_imagenet_c_flat_or_nested(tmp_path, place):
+    write_classes(tmp_path / place / "fog" / "3")
+    samples = opened(ImageNetC(FileLists(), tmp_path, partial=True), 1000, "fog", 3)
+    assert samples.labels.tolist() == LABELS
+    assert (samples.partial, samples.generated) == (True, False)
+
+
+def test_imagenet_c_is_checked_whole(tmp_path):
+    write_classes(tmp_path / "fog" / "5")
+    with pytest.raises(InputError, match=r"lacks snow/5, frost/5\. It holds: fog"):
+        ImageNetC(FileLists(), tmp_path).check(["fog", "snow", "frost"], 5)
+    with pytest.raises(InputError, match="holds 6 images, not 50,000"):
+        ImageNetC(FileLists(), tmp_path).check(["fog"], 5)
+    write_image(tmp_path / "fog" / "5" / "backup" / "x.JPEG")
+    with pytest.raises(InputError, match="'backup'"):
+        ImageNetC(FileLists(), tmp_path, partial=True).check(["fog"], 5)
+
+
+def test_a_list_file_picks_a_subset_in_its_own_order(tmp_path):
+    write_classes(tmp_path / "fog" / "5")
+    (listed := tmp_path / "ids.txt").write_text("n03888257/2_1.JPEG\r\nn01440764/0_0.JPEG\r\n")
+    data = ImageNetC(FileLists(), tmp_path, list=listed)
+    assert opened(data, 1000, "fog").labels.tolist() == [701, 0]
+    listed.write_text("n03888257/gone.JPEG")
+    with pytest.raises(InputError, match=r"Line 1 .*gone"):
+        data.check(["fog"], 5)
+
+
+def flat_images(folder):
+    for number in (1, 2, 3):
+        write_image(folder / f"ILSVRC2012_val_{number:08d}.JPEG")
+
+
+def test_validation_set_in_class_folders(tmp_path):
+    write_classes(tmp_path / "val")
+    assert opened(ImageNet(FileLists(), tmp_path, images=6)).labels.tolist() == LABELS
+
+
+def test_validation_set_from_kaggle_joins_on_the_id(tmp_path):
+    flat_images(tmp_path / "ILSVRC/Data/CLS-LOC/val")
+    rows = [f"ILSVRC2012_val_{n:08d},{w} 1 2 3 4" for n, w in zip((3, 1, 2), WNIDS, strict=True)]
+    (tmp_path / "LOC_val_solution.csv").write_text("\n".join(["ImageId,PredictionString", *rows]))
+    assert opened(ImageNet(FileLists(), tmp_path, images=3)).labels.tolist() == [217, 701, 0]
+
+
+def test_validation_set_with_the_devkit_translates_its_ids(tmp_path):
+    flat_images(tmp_path / "val")
+    with pytest.raises(InputError, match="no labels"):
+        opened(ImageNet(FileLists(), tmp_path, images=3))
+    (devkit := tmp_path / "ILSVRC2012_devkit_t12/data").mkdir(parents=True)
+    synsets = [(n, wnid, "", "", 0) for n, wnid in zip((2, 3, 1), WNIDS, strict=True)]
+    fields = [(name, object) for name in ("ILSVRC2012_ID", "WNID", "words", "gloss", "children")]
+    scipy.io.savemat(
+        devkit / "meta.mat", {"synsets": np.array([*synsets, (4, "n0", "", "", 2)], fields)}
+    )
+    (devkit / "ILSVRC2012_validation_ground_truth.txt").write_text("1\n2\n3\n")
+    assert opened(ImageNet(FileLists(), tmp_path, images=3)).labels.tolist() == [701, 0, 217]
+
+
+def test_v2_folders_are_numbers_not_text(tmp_path):
+    write_classes(tmp_path, ["10", "2", "999"], each=1)
+    assert opened(ImageNet(FileLists(), tmp_path, images=3)).labels.tolist() == [10, 2, 999]
+
+
+@pytest.mark.parametrize("name", ["imagenet_r", "imagenet_a"])
+def test_the_200_classes_are_timms(tmp_path, name):
+    wnids = (Path(timm.data.__file__).parent / "_info" / f"{name}_synsets.txt").read_text().split()
+    all_wnids = timm.data.ImageNetInfo().label_names()
+    assert [all_wnids[index] for index in imagenet_subset(name)] == wnids
+    write_classes(tmp_path, [wnids[3], wnids[199]], each=1)
+    assert opened(ImageNet(FileLists(), tmp_path, 2, subset=name)).labels.tolist() == [3, 199]
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "labels"),
+    [
+        (WNIDS, 1000, [0, 217, 701]),
+        (WNIDS, 3, [0, 1, 2]),
+        (["007", "10", "2"], 11, [7, 10, 2]),
+        (["Hund", "Käfer", "big cat"], 3, [0, 1, 2]),
+    ],
+)
+def test_folder_labels(tmp_path, folders, classes, labels):
+    write_classes(tmp_path, folders, each=1)
+    assert opened(Folder(FileLists(), tmp_path), classes).labels.tolist() == labels
+
+
+def test_missing_classes_are_never_guessed(tmp_path):
+    root = write_classes(tmp_path / "root", ["cat", "Ka\u0308fer"], each=1)  # as macOS spells it
+    with pytest.raises(InputError, match=r"data\.classes=FILE"):
+        opened(Folder(FileLists(), root), 3)
+    (names := tmp_path / "classes.txt").write_text("\ufeffdog\r\ncat\r\nKäfer\r\n\r\n")
+    assert opened(Folder(FileLists(), root, classes=names), 3).labels.tolist() == [2, 1]
+    write_image(root / "loose.jpg")
+    with pytest.raises(InputError, match=r"'loose\.jpg' .* has no class"):
+        opened(Folder(FileLists(), root, classes=names), 3)
+
+
+@pytest.mark.parametrize("classes", [10, 100])
+def test_cifar_c_severities_are_consecutive_rows(tmp_path, classes):
+    (root := tmp_path / f"CIFAR-{classes}-C").mkdir()
+    np.save(root / "labels.npy", np.tile(np.uint8([classes - 1, 0]), 5))
+    np.save(root / "fog.npy", np.arange(10, dtype=np.uint8).repeat(3072).reshape(10, 32, 32, 3))
+    data = CifarC(FileLists(), tmp_path, classes)
+    samples = opened(data, classes, "fog", 4)
+    assert samples.labels.tolist() == [classes - 1, 0]
+    assert [samples.read(i).getpixel((0, 0))[0] for i in (0, 1)] == [6, 7]
+    with pytest.raises(InputError, match=r"snow\.npy"):
+        data.check(["snow"], 4)
+
+
+def test_the_fingerprint_follows_the_files_and_not_their_place(tmp_path):
+    def fingerprint(root):
+        return opened(Folder(FileLists(), root)).fingerprint
+
+    here = write_classes(tmp_path / "here")
+    there = shutil.copytree(here, tmp_path / "there")
+    assert fingerprint(here) == fingerprint(there)
+    write_image(there / "n01440764" / "0_0.JPEG", size=(40, 40))
+    assert fingerprint(here) != fingerprint(there)
+
+
+def test_the_pocket_benchmark_fits_in_six_megabytes():
+    assert sum(path.stat().st_size for path in (*BUNDLED.iterdir(), *WEIGHTS.iterdir())) < 6e6
+    test, clean = opened(Pocket(), 10), Pocket().source(Needs(10, Crop(32, 32)))
+    assert (len(test), len(clean)) == (5000, 2000)
+    assert test.labels[:5].tolist() == [9, 2, 1, 1, 6]  # Fashion-MNIST's test set begins so

@@ -1,0 +1,103 @@
+"""The contract suite over every method, and what the selective ones promise beyond it."""
+
+from functools import partial
+
+import pytest
+import torch
+
+import retta
+from retta.contract import Contract, pocket_batches
+from retta.models.factories import from_pocket
+
+BASES = {
+    "filter": retta.EntropyFilter,
+    "eta": partial(retta.ETA, max_similarity=0.8),
+    "eata": lambda learner, **options: retta.EATA(
+        learner, pocket_batches(2, corruption="none"), max_similarity=0.8, **options
+    ),
+    "sar": retta.SAR,
+    "deyo": retta.DeYO,
+}
+
+
+def on(base, **options):
+    return lambda learner: retta.ReTTA(BASES[base](learner), **options)
+
+
+METHODS = {
+    "source": retta.Source,
+    "norm": retta.Norm,
+    "tent": retta.Tent,
+    **BASES,
+    **{f"retta_{base}": on(base) for base in ("eata", "sar", "deyo", "filter")},
+    "retta_eq15": on("deyo", estimator="eq15", chunk=3),
+    "memo": partial(retta.MEMO, mean=[0.5] * 3, std=[0.5] * 3, views=2),
+    "tea": partial(retta.TEA, steps=2, buffer_size=12),
+    "aea": retta.AEA,
+}
+LEARNERS = {
+    "memo": {"adapt": "all", "optimizer": torch.optim.AdamW},
+    "tea": {"optimizer": torch.optim.Adam},
+}
+every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
+
+
+def learner_for(norm):
+    return retta.Learner(from_pocket(f"pocket_{norm}").network, lr=1e-2)
+
+
+class TestEveryMethod(Contract):
+    @pytest.fixture(autouse=True, params=METHODS)
+    def _choose(self, request):
+        self.name = request.param
+        self.adapts = self.name not in ("source", "norm", "memo")
+
+    def learner(self, model, frozen):
+        return retta.Learner(model, 1e-2, frozen, **LEARNERS.get(self.name, {}))
+
+    def method(self, learner):
+        return METHODS[self.name](learner)
+
+
+@every_norm
+@pytest.mark.parametrize("base", BASES)
+@pytest.mark.parametrize("with_retta", [False, True])
+def test_an_empty_selection_changes_nothing_and_is_counted(norm, base, with_retta):
+    learner, (first, second) = learner_for(norm), pocket_batches(2)
+    BASES[base](learner)(first)
+    before = learner.state_dict()
+    assert any("momentum" in key for key in before)
+    strict = BASES[base](learner, entropy_threshold=0)
+    (retta.ReTTA(strict) if with_retta else strict)(second)
+    changed = {
+        k for k, v in learner.state_dict().items() if k not in before or not v.equal(before[k])
+    }
+    assert changed == {"counts/steps", "counts/forward", "counts/skipped_empty"}
+    assert learner.counts["skipped_empty"] == 1
+
+
+@every_norm
+@pytest.mark.parametrize("base", BASES)
+def test_retta_with_both_terms_off_is_its_base(norm, base):
+    plain, off = BASES[base](learner_for(norm)), on(base, ssm=False, tcc=False)(learner_for(norm))
+    for batch in pocket_batches(3):
+        assert off(batch).equal(plain(batch))
+    assert off.learner.drift().equal(plain.learner.drift())
+    assert off.learner.drift().any()
+
+
+def test_the_contract_catches_state_kept_outside_the_learner():
+    class Leaky(retta.Method):
+        def __init__(self, learner):
+            self.learner, self.calls = learner, 0
+
+        def step(self, inputs):
+            self.calls += 1
+            return self.learner.predict(inputs) + self.calls
+
+    class Suite(Contract):
+        method = Leaky
+
+    for check in (Suite().test_reset_equals_fresh, Suite().test_save_and_load_equals_uninterrupted):
+        with pytest.raises(AssertionError):
+            check("gn")

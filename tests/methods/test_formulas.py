@@ -1,0 +1,228 @@
+"""One step of a method against its paper's formulas, written out again with stock autograd."""
+
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import retta
+from retta.contract import pocket_batches
+from retta.errors import InputError
+from retta.methods.augmentations import augmix
+from retta.methods.deyo import shuffle_patches
+from retta.models.factories import from_pocket
+from retta.score import reference
+
+RATE = 0.1
+
+
+def setup(norm="gn", **options):
+    """A learner, an untouched twin of its model with the same parameters, and a batch."""
+    model = from_pocket(f"pocket_{norm}").network.double().eval()
+    learner = retta.Learner(model, RATE, **options)
+    twin = copy.deepcopy(model)
+    return learner, twin, pocket_batches(1)[0].double()
+
+
+def adapted(model):
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def gradient(loss, model):
+    return torch.cat(
+        [g.flatten() for g in torch.autograd.grad(loss, adapted(model), retain_graph=True)]
+    )
+
+
+def descend(loss, model):
+    with torch.no_grad():
+        steps = torch.autograd.grad(loss, adapted(model))
+        for parameter, step in zip(adapted(model), steps, strict=True):
+            parameter -= RATE * step
+
+
+def shannon(logits):
+    return torch.distributions.Categorical(logits=logits).entropy()
+
+
+def fixed_directions(inputs, generator):
+    return torch.sin(100 * inputs + torch.arange(32))
+
+
+@pytest.mark.parametrize("norm", ["bn", "gn"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"chunk": 3},
+        {"tcc": False, "lambda1": 0.5},
+        {"ssm": False, "lambda2": 3.0},
+        {"lambda1": 1, "fade_below": 15},
+    ],
+    ids=str,
+)
+def test_retta(norm, options):
+    learner, twin, x = setup(norm)
+    z = twin(x)
+    threshold = shannon(z).quantile(0.7).item()
+    base = retta.EntropyFilter(learner, entropy_threshold=threshold / math.log(10))
+    retta.ReTTA(base, directions=fixed_directions, **options)(x)
+
+    kept = shannon(z) < threshold
+    g_h = gradient(shannon(z[kept]).mean(), twin)
+    g_tcc = gradient(-z[kept].log_softmax(1).amax(1).mean(), twin)
+    g_ssm = gradient(reference.score_matching(twin, x[kept], fixed_directions(x[kept], None)), twin)
+    alpha = ((g_ssm - g_h) @ g_ssm / (g_h - g_ssm).square().sum()).clamp(0, 1)
+    lambda1 = options.get("lambda1", ((1 - alpha) / alpha).clamp(0, 1))
+    lambda1 *= options.get("ssm", True) * (0.5 if "fade_below" in options else 1)  # (8-1)/(15-1)
+    lambda2 = options.get("lambda2", 1) * options.get("tcc", True)
+    torch.testing.assert_close(learner.drift(), -RATE * (g_h + lambda2 * g_tcc + lambda1 * g_ssm))
+
+
+def test_fading_leaves_no_score_matching_at_batch_size_1():
+    (faded, _, x), (without, _, _) = setup(), setup()
+    retta.ReTTA(retta.EntropyFilter(faded, 1), lambda1=1, fade_below=8)(x[:1])
+    retta.ReTTA(retta.EntropyFilter(without, 1), ssm=False)(x[:1])
+    assert faded.drift().any()
+    assert faded.drift().equal(without.drift())
+
+
+def test_retta_on_sar_takes_every_term_uphill():
+    learner, twin, x = setup("bn")
+    retta.ReTTA(
+        retta.SAR(learner, 1, recovery_threshold=0), directions=fixed_directions, lambda1=0.1
+    )(x)
+    uphill = gradient(shannon(twin(x)).mean(), twin)
+    here = nn.utils.parameters_to_vector(adapted(twin))
+    nn.utils.vector_to_parameters(here + 0.05 * uphill / uphill.norm(), adapted(twin))
+    z = twin(x)
+    loss = (shannon(z) - z.log_softmax(1).amax(1)).mean()
+    loss = loss + 0.1 * reference.score_matching(twin, x, fixed_directions(x, None))
+    torch.testing.assert_close(learner.drift(), -RATE * gradient(loss, twin))
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_sar_recovers_the_weights_and_on_request_everything(full):
+    learner, _, x = setup()
+    retta.SAR(learner, recovery_threshold=1, full_recovery=full)(x)
+    assert learner.counts["recoveries"] == 1
+    assert not learner.drift().any()
+    assert bool(learner.memory) == bool(learner.optimizer.state) == (not full)
+
+
+def test_retta_sees_the_same_patch_shuffles_as_deyo():
+    draws = []
+
+    def destroy(images, generator):
+        draws.append(torch.rand(1, generator=generator).item())
+        return images.flip(2)
+
+    for wrap in (retta.ReTTA, lambda base: base):
+        method = wrap(retta.DeYO(setup()[0], plpd_threshold=-1, destroy=destroy))
+        for batch in pocket_batches(2):
+            method(batch.double())
+    assert draws[:2] == draws[2:]
+    assert draws[0] != draws[1]
+
+
+def test_patches_are_permuted_whole_and_apart_for_each_image():
+    image = torch.arange(3 * 8 * 12.0).view(1, 3, 8, 12)
+    shuffled = shuffle_patches(image.expand(2, -1, -1, -1), torch.Generator().manual_seed(0))
+
+    def patches(x):
+        return sorted(F.unfold(x, (2, 3), stride=(2, 3)).T.tolist())
+
+    assert patches(shuffled[0]) == patches(shuffled[1]) == patches(image[0])
+    assert not shuffled[0].equal(shuffled[1])
+    assert shuffle_patches(torch.rand(1, 3, 30, 30), torch.Generator()).shape == (1, 3, 30, 30)
+
+
+def test_eata_without_clean_data_offers_eta():
+    with pytest.raises(InputError, match="use ETA"):
+        retta.EATA(setup()[0])
+
+
+def test_online_methods_predict_before_they_update():
+    slow, fast = (retta.Tent(retta.Learner(setup()[1].float(), lr)) for lr in (0, 0.1))
+    first, second = pocket_batches(2)
+    assert slow(first).equal(fast(first))
+    assert not slow(second).equal(fast(second))
+
+
+def test_aea():
+    learner, twin, x = setup()
+    retta.AEA(learner)(x)
+    z = twin(x)
+    energies = -z.logsumexp(1)
+    target = energies.detach().sort().values[:4].mean()
+    products = twin.fc.weight @ twin.fc.weight.T
+    cosine_terms = [
+        math.exp(p.max().item() - 0.99) * (1 - F.cosine_similarity(row, products[p.argmax()], 0))
+        for row, p in zip(z, z.softmax(1), strict=True)
+        if p.max() >= 0.99
+    ]
+    assert 0 < len(cosine_terms) < len(x)
+    loss = shannon(z).mean() + (1 + (energies - target).exp()).log().mean()
+    loss = loss + 25 * sum(cosine_terms) / len(cosine_terms)
+    torch.testing.assert_close(learner.drift(), -RATE * gradient(loss, twin))
+
+
+def test_tea():
+    learner, twin, x = setup("bn", optimizer=torch.optim.SGD)
+    start = torch.rand_like(x[0])
+    learner.memory["chain_0"] = start
+    logits = retta.TEA(learner, buffer_size=1, restart_share=0, steps=3, noise=0)(x)
+    samples = start.expand_as(x)
+    for _ in range(3):
+        samples = samples.detach().requires_grad_()
+        samples = samples + 0.1 * torch.autograd.grad(twin(samples).logsumexp(1).sum(), samples)[0]
+    descend(twin(samples.detach()).logsumexp(1).mean() - twin(x).logsumexp(1).mean(), twin)
+    torch.testing.assert_close(logits, twin(x))
+    torch.testing.assert_close(learner.memory["chain_0"], samples[-1])
+
+
+def test_teas_buffer_grows_only_as_it_is_drawn():
+    learner, _, x = setup()
+    retta.TEA(learner, steps=0)(x)
+    assert sum(chain.numel() for chain in learner.memory.values()) == x.numel()
+    assert all(0.9 < chain.abs().max() <= 1 for chain in learner.memory.values())
+
+
+class BlendedNorm(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        layer, constant = self.layer, x.detach()
+        mean = (16 * layer.running_mean + constant.mean((0, 2, 3))) / 17
+        var = (16 * layer.running_var + constant.var((0, 2, 3))) / 17
+        return F.batch_norm(x, mean, var, layer.weight, layer.bias)
+
+
+@pytest.mark.parametrize("norm", ["bn", "ln"])
+def test_memo(norm):
+    learner, twin, x = setup(norm, adapt="all", optimizer=torch.optim.SGD)
+    for module in list(twin.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, nn.BatchNorm2d):
+                setattr(module, name, BlendedNorm(child))
+    generator = setup(norm)[0].generator("views")
+    logits = retta.MEMO(learner, [0.5] * 3, [0.5] * 3, views=4)(x[:2])
+    for image, result in zip(x[:2], logits, strict=True):
+        model = copy.deepcopy(twin)
+        mean = model(2 * augmix(image / 2 + 0.5, 4, generator) - 1).softmax(1).mean(0)
+        descend(-(mean * mean.log()).sum(), model)
+        torch.testing.assert_close(result, model(image[None])[0])
+        assert not torch.allclose(result, twin(image[None])[0])
+
+
+def test_memos_views_are_varied_seeded_images():
+    image = pocket_batches(1)[0][0] / 2 + 0.5
+    views, again = (augmix(image, 16, torch.Generator().manual_seed(1)) for _ in range(2))
+    assert views.equal(again)
+    assert 0 <= views.min() <= views.max() <= 1 + 1e-6
+    assert len(views.flatten(1).unique(dim=0)) == 16

@@ -1,0 +1,194 @@
+import argparse
+from functools import partial
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+import transformers as hf
+from safetensors.torch import save_file
+from torch import nn
+
+import retta
+from retta.errors import InputError
+from retta.models import factories
+from retta.models.checkpoints import load_checkpoint, weights_hash
+from retta.models.classifier import load_classifier, top_layers
+from retta.score import reference
+
+
+def small(classes=2):
+    return nn.Sequential(
+        nn.Conv2d(3, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(4, classes),
+    )
+
+
+def prefixed(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+WRAPPINGS = {
+    "plain": lambda state: state,
+    "data_parallel": lambda state: prefixed("module.", state),
+    "compiled": lambda state: {"model": prefixed("_orig_mod.module.", state), "epoch": 3},
+    "lightning": lambda state: {
+        "state_dict": prefixed("model.", state) | {"loss.w": torch.ones(2)}
+    },
+    "timm": lambda state: {
+        "state_dict_ema": {key: value + 1 for key, value in state.items()},
+        "state_dict": state,
+        "args": argparse.Namespace(lr=0.1),
+        "metric": np.float64(0.9),
+        "optimizer": {"state": {0: {"momentum_buffer": torch.ones(2)}}},
+    },
+    "old_batch_norm": lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
+}
+
+
+@pytest.mark.parametrize("form", [*WRAPPINGS, "safetensors"])
+def test_checkpoints_as_people_save_them(tmp_path, form):
+    trained, loaded, path = small(), small(), tmp_path / "weights.bin"
+    if form == "safetensors":
+        save_file(trained.state_dict(), path)
+    else:
+        torch.save(WRAPPINGS[form](trained.state_dict()), path)
+    assert weights_hash(loaded) != weights_hash(trained)
+    load_checkpoint(loaded, path)
+    assert weights_hash(loaded) == weights_hash(trained)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (small(), "pickled torch.nn"),
+        (small(5).state_dict(), r"4.weight is \[5, 4\], not \[2, 4\]"),
+        (small()[:2].state_dict(), "lacks 4.weight"),
+        (small().state_dict() | {"5.weight": torch.ones(1)}, "has no 5.weight"),
+        ({"epoch": 1}, "holds no weights"),
+        (b"<html>", "Cannot read"),
+        (b"", "Cannot read"),
+    ],
+    ids=range(7),
+)
+def test_checkpoints_that_do_not_fit_are_refused(tmp_path, content, words):
+    path = tmp_path / "weights.pt"
+    path.write_bytes(content) if isinstance(content, bytes) else torch.save(content, path)
+    with pytest.raises(InputError, match=words):
+        load_checkpoint(small(), path)
+
+
+@pytest.mark.parametrize(
+    ("factory", "words"),
+    [
+        (partial(factories.from_timm, "resnet50.tv_in1kk"), "Did you mean 'resnet50.tv_in1k'"),
+        (partial(factories.from_timm, "resnet500"), "Did you mean 'resnet50'"),
+        (partial(factories.from_torchvision, "resnet50", "IMAGENET1K_V9"), "IMAGENET1K_V9"),
+        (small, "random weights"),
+    ],
+)
+def test_other_weights_are_never_substituted(factory, words):
+    with pytest.raises(InputError, match=words):
+        load_classifier(factory)
+
+
+def test_a_failed_download_says_how_to_supply_a_file(monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    with pytest.raises(InputError, match=r"no route.*model\.checkpoint=FILE"):
+        factories.from_timm("resnet50.tv_in1k")
+
+
+def test_torchvision_with_own_classes(tmp_path):
+    torch.save(torchvision.models.shufflenet_v2_x0_5(num_classes=3).state_dict(), tmp_path / "w")
+    factory = partial(factories.from_torchvision, "shufflenet_v2_x0_5", num_classes=3)
+    assert load_classifier(factory, tmp_path / "w").classes == 3
+
+
+def test_hugging_face_folder_with_its_own_preprocessing(tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = hf.ViTConfig(**sizes, intermediate_size=8, image_size=32, num_labels=4)
+    hf.ViTForImageClassification(config).save_pretrained(tmp_path / "whole")
+    hf.ViTImageProcessor(size=32, image_mean=[0.1] * 3).save_pretrained(tmp_path / "whole")
+    classifier = load_classifier(partial(factories.from_hub, str(tmp_path / "whole")))
+    assert (classifier.classes, classifier.input.size, classifier.input.mean) == (4, 32, [0.1] * 3)
+    hf.ViTModel(config).save_pretrained(tmp_path / "headless")
+    with pytest.raises(InputError, match="no trained weights for classifier"):
+        factories.from_hub(str(tmp_path / "headless"))
+
+
+@pytest.mark.parametrize(
+    ("normalization", "white"), [("native", [1, 1, 1]), ("imagenet", [2.249, 2.429, 2.640])]
+)
+def test_normalisation_is_one_switch(normalization, white):
+    classifier = load_classifier(partial(factories.from_pocket, "pocket_ln"), None, normalization)
+    image = torch.full((1, 32, 32, 3), 255, dtype=torch.uint8)
+    assert classifier.prepare(image)[0, :, 0, 0].tolist() == pytest.approx(white, abs=1e-3)
+
+
+def test_a_model_that_views_its_features_still_runs(tmp_path):
+    class Viewing(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).view(len(x), -1)
+
+    torch.save(Viewing(3, 2, 3).state_dict(), tmp_path / "w")
+    assert load_classifier(lambda: Viewing(3, 2, 3), tmp_path / "w", input={"size": 4}).classes == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "top"),
+    [
+        ("resnet50", ["layer4"]),
+        ("resnet152", ["layer4"]),
+        ("vit_base_patch16_224", ["blocks.9", "blocks.10", "blocks.11", "norm"]),
+        ("convnext_tiny", ["stages.3", "head"]),
+    ],
+)
+def test_top_layers_follow_from_the_structure(name, top):
+    with torch.device("meta"):
+        assert top_layers(timm.create_model(name)) == top
+
+
+def test_a_subset_of_classes_is_all_that_methods_see():
+    classifier = load_classifier(partial(factories.from_pocket, "pocket_gn"))
+    x = torch.randn(4, 3, 32, 32)
+    expected = classifier.network(x)[:, [1, 4, 7]]
+    classifier.keep_outputs([1, 4, 7])
+    torch.testing.assert_close(retta.AEA(retta.Learner(classifier.network))(x), expected)
+
+
+class TestText:
+    TEXTS = ("good", "not very good book")
+
+    @pytest.fixture
+    def classifier(self, text_model):
+        return load_classifier(factories.from_text_hub, text_model)
+
+    def test_entering_at_the_embeddings_gives_the_models_own_logits(self, classifier, text_model):
+        tokens = hf.AutoTokenizer.from_pretrained(text_model)(
+            self.TEXTS, padding=True, return_tensors="pt"
+        )
+        embedded = classifier.prepare(classifier.input.encode(self.TEXTS))
+        torch.testing.assert_close(
+            classifier.network(embedded), classifier.trained(**tokens).logits
+        )
+
+    def test_score_matching_is_exact_and_blind_to_padding(self, classifier):
+        network = classifier.network.double()
+        parameters = retta.Learner(network, frozen=classifier.fixed_layers).parameters
+        assert all("transformer" in name for name in parameters)
+        x = classifier.prepare(classifier.input.encode(self.TEXTS))
+        v = torch.randn_like(x)
+        losses = retta.score_matching(network, x, v)
+        torch.testing.assert_close(losses[:1], retta.score_matching(network, x[:1, :3], v[:1, :3]))
+        fast, slow = (
+            torch.autograd.grad(loss, list(parameters.values()))
+            for loss in (losses.mean(), reference.score_matching(network, x, v))
+        )
+        torch.testing.assert_close(fast, slow, rtol=1e-8, atol=1e-10)

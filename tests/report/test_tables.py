@@ -1,0 +1,176 @@
+import copy
+import io
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from retta.catalogue import TEST_CORRUPTIONS
+from retta.errors import InputError
+from retta.report import render
+from retta.report.accuracy import accuracy_table
+from retta.report.reading import find_records
+from retta.report.tables import ALEXNET_ERRORS, tables_of
+
+FORMAT_1 = Path(__file__).parent.parent / "released" / "format1"
+TEMPLATE = json.loads(next(FORMAT_1.glob("deyo/*/result.json")).read_text())
+PAPERS_INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
+PAPERS_INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+def record(accuracy, corruption="fog", seed=0, severity=5, method="deyo", changes=None):
+    """An invented result, under the protocol of the paper's Table 1 unless `changes` differ."""
+    made = copy.deepcopy(TEMPLATE)
+    own = {"corruption": corruption, "seed": seed, "severity": severity}
+    made |= own | {"accuracy": accuracy, "method": method, "generated": False, "overrides": []}
+    made |= {"stream_length": 50_000, "collapsed": False}
+    made["settings"] |= own | {"samples": None, "batch_size": 64, "data": {"name": "imagenet_c"}}
+    made["settings"]["method"] |= {"name": method, "title": method}
+    made["settings"]["model"] |= {"name": "resnet50.tv_in1k", "input": dict(PAPERS_INPUT)}
+    for path, value in (changes or {}).items():
+        *parents, key = path.split(".")
+        place = made
+        for parent in parents:
+            place = place[parent]
+        place[key] = value
+    return made
+
+
+def whole(accuracy, **options):
+    return [record(accuracy, name, **options) for name in TEST_CORRUPTIONS]
+
+
+def as_frame(table):
+    return pd.read_csv(io.StringIO(render.csv(table))).set_index("method")
+
+
+def test_mean_deviation_seeds_and_the_collapsed_one():
+    accuracies = enumerate([62.4, 0.21, 33.2, 33.6, 63.5])
+    table = accuracy_table([record(a, seed=s, changes={"collapsed": a < 1}) for s, a in accuracies])
+    row = as_frame(table).loc["deyo"]
+    assert (row["fog"], row["fog_sd"], row["seeds"]) == pytest.approx((38.58, 26.05, 5), abs=0.01)
+    assert "deyo on fog, seed 1" in render.terminal(table)
+
+
+def test_no_partial_average_passes_as_whole():
+    records = whole(40) + whole(50, seed=1)[:-1] + whole(30, method="tent")[1:]
+    frame = as_frame(table := accuracy_table(records))
+    assert frame.loc["deyo", ["fog", "average"]].tolist() == [45, 40]
+    assert frame.loc["deyo", "flags"] == "jpeg_compression‡ average‡"
+    assert frame.loc["tent", ["gaussian_noise", "average"]].isna().all()
+    assert "– missing" in render.terminal(table)
+    assert "Avg. of 14" in render.terminal(accuracy_table(whole(40)[1:]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"stream_length": 5000}, "5,000 samples"),
+        ({"settings.scenario.name": "lifelong"}, "lifelong"),
+        ({"settings.model.input.mean": [0.5] * 3}, "model.input.mean [0.5, 0.5, 0.5]"),
+        ({"settings.model.weights": "abcdef0123"}, "weights abcdef01"),
+        ({"hashes.inputs": "0012345e99"}, "files 0012345e"),
+        ({"settings.precision": "bf16"}, "precision bf16"),
+        ({"generated": True}, "generated corruptions"),
+        ({"settings.lr": 0.5}, "deyo lr=0.5"),
+        ({"settings.method.plpd_threshold": 0.9}, "deyo plpd_threshold=0.9"),
+    ],
+)
+def test_runs_that_differ_are_never_averaged_and_the_difference_is_named(changes, named):
+    text = render.terminal(accuracy_table([record(10), record(30, seed=1, changes=changes)]))
+    assert all(words in text for words in ("10.0", "30.0", named))
+    assert "20.0" not in text
+
+
+def test_a_copy_of_a_record_is_not_another_seed():
+    with pytest.warns(UserWarning, match="repeats"):
+        assert "seeds" not in as_frame(accuracy_table([record(10), record(10)]))
+
+
+def test_the_published_row_and_the_difference_and_the_best_in_bold():
+    table = accuracy_table(whole(50) + whole(45, method="tent"))
+    frame = as_frame(table)[["gaussian_noise", "average"]]
+    assert frame.loc["deyo: published"].tolist() == [35.6, 48.6]
+    assert frame.loc["deyo: difference"].tolist() == pytest.approx([14.4, 1.4])
+    assert render.markdown(table).count("**50.0**") == render.latex(table).count("textbf") == 16
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"generated": True},
+        {"partial": True},
+        {"settings.samples": 5000},
+        {"settings.batch_size": 32},
+        {"settings.model.name": "resnet50.a1_in1k"},
+        {"settings.model.own_checkpoint": True},
+        {"settings.model.input.std": [0.5] * 3},
+        {"overrides": ["lr=0.1"]},
+    ],
+    ids=str,
+)
+def test_no_published_row_beside_another_protocol(changes):
+    assert list(as_frame(accuracy_table(whole(50, changes=changes))).index) == ["deyo"]
+
+
+def test_mce_is_100_for_alexnet_and_needs_all_severities():
+    records = [
+        record(100 - 100 * error + 2 * (severity - 3), name, severity=severity)
+        for name, error in ALEXNET_ERRORS.items()
+        for severity in range(1, 6)
+    ]
+    assert ALEXNET_ERRORS["fog"] == 0.819324
+    assert as_frame(*tables_of(records, "mce")).loc["deyo", "mce"] == pytest.approx(100)
+    with pytest.raises(InputError, match="all five severities"):
+        tables_of(records[1:], "mce")
+
+
+HOSTILE = "=1|a_b & \\input{x} 5% $#^~ <b>\nß模"
+
+
+def test_users_words_stay_text():
+    table = accuracy_table([record(50, method=HOSTILE)])
+    assert list(as_frame(table).index) == ["'" + HOSTILE]
+    rows = [line for line in render.markdown(table).splitlines() if line.startswith("|")]
+    assert [line.replace("\\|", "").count("|") for line in rows] == [3, 3, 3]
+    assert "\\input" not in render.latex(table)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(tmp_path):
+    records = (
+        whole(50) + whole(51, seed=1)[1:] + whole(9, method=HOSTILE, changes={"collapsed": True})
+    )
+    body = render.document(tables_of([*records, record(1, severity=3)]), "latex")
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+
+
+def test_torn_records_are_left_out_and_later_formats_refused(tmp_path):
+    for name, text in (("a", json.dumps(record(1))), ("b", '{"format": 1, "acc')):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "result.json").write_text(text)
+    with pytest.warns(UserWarning, match="not a whole record"):
+        assert len(find_records(tmp_path)) == 1
+    (tmp_path / "b" / "result.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="Upgrade retta"):
+        find_records(tmp_path)
+
+
+def test_costs_and_figures_from_a_real_sweep(cli):
+    cli("-m method=source,tent,retta,memo method.views=2 corruption=fog samples=16 batch_size=8")
+    cli("report --table cost --format csv --output cost.csv --figures figures")
+    costs = pd.read_csv("cost.csv").set_index("method")[["online", "forward", "backward"]]
+    assert costs.loc[["Source", "Tent", "MEMO"]].values.tolist() == [
+        *(["no", 16, 0], ["yes", 16, 16], ["no", 48, 32])
+    ]
+    for name in ("energy_entropy", "top_logits", "lambda1", "stream"):
+        assert Path(f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert len(Image.open(f"figures/{name}.png").getcolors(2**24)) > 100

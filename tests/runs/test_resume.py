@@ -1,0 +1,136 @@
+"""A stopped run continues to exactly the result of one that was never stopped."""
+
+import os
+import signal
+from dataclasses import replace
+from functools import cache
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from retta.cli.builder import build_job
+from retta.cli.composer import Composer
+from retta.cli.words import parse_axes
+from retta.data.listing import FileLists
+from retta.errors import InputError
+from retta.runs.loggers import Logger
+from retta.runs.plan import plan
+from retta.runs.signals import Interrupted
+from retta.runs.worker import run_job
+from tests.support import QUICK, outcomes_in
+
+METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
+METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
+SCENARIOS = {
+    "mild": "batch_size=4 samples=14",
+    "label_shift": "batch_size=4 samples=14 model=pocket_gn",
+    "batch_size_1": "samples=4 model=pocket_ln",
+    "lifelong": "batch_size=4 samples=7",
+}
+
+
+@cache
+def job_for(line):
+    words = f"corruption=impulse_noise lr=0.01 save_predictions=true {line}".split()
+    (composed,) = Composer().jobs(parse_axes(words))
+    return build_job(composed, FileLists())
+
+
+class Stopper(Logger):
+    """Counts steps, and sends this process a signal during one of them."""
+
+    def __init__(self, at=None, number=signal.SIGUSR2):
+        self.steps, self.at, self.number = 0, at, number
+
+    def step(self, stage, row):
+        self.steps += 1
+        if self.steps == self.at:
+            os.kill(os.getpid(), self.number)
+
+
+def run(job, output, logger=None, **changes):
+    job, logger = replace(job, output=output, **changes), logger or Stopper()
+    assert not run_job(job, plan(job), logger)
+    return logger.steps
+
+
+def stopped(job, output, at, number=signal.SIGUSR2, **changes):
+    with pytest.raises((Interrupted, KeyboardInterrupt)):
+        run(job, output, Stopper(at, number), **changes)
+    return next(output.rglob("checkpoint.safetensors"))
+
+
+def assert_same_results(one, other):
+    assert outcomes_in(one) == outcomes_in(other) != {}
+    for path in one.rglob("predictions.csv"):
+        assert path.read_bytes() == (other / path.relative_to(one)).read_bytes()
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_in_every_scenario(tmp_path, method, scenario):
+    job = job_for(
+        f"method={method} {QUICK.get(method, '')} scenario={scenario} {SCENARIOS[scenario]}"
+    )
+    assert run(job, tmp_path / "whole") == 4
+    stopped(job, tmp_path / "parts", at=1)
+    stopped(job, tmp_path / "parts", at=2)
+    assert run(job, tmp_path / "parts") == 1
+    assert_same_results(tmp_path / "whole", tmp_path / "parts")
+    assert not list(tmp_path.rglob("checkpoint*"))
+
+
+@pytest.fixture
+def job():
+    return job_for("method=deyo batch_size=8 samples=48")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2])
+def test_each_stop_signal_saves_first(job, tmp_path, number):
+    handler = signal.getsignal(number)
+    stopped(job, tmp_path, 4, number)
+    assert signal.getsignal(number) == handler
+    assert run(job, tmp_path) == 2
+
+
+def test_workers_change_nothing(job, tmp_path):
+    run(job, tmp_path / "none", workers=0)
+    stopped(job, tmp_path / "two", 2, workers=2)
+    run(job, tmp_path / "two", workers=2)
+    assert_same_results(tmp_path / "none", tmp_path / "two")
+
+
+DAMAGE = {
+    "cut checkpoint": (lambda path: os.truncate(path, 100), 3),
+    "zeroed block": (lambda path: path.write_bytes(path.read_bytes()[:-900] + bytes(900)), 3),
+    "torn last row": (lambda path: os.truncate(path.with_name("trace.csv"), 9999), 2),
+    "lost trace": (lambda path: path.with_name("trace.csv").unlink(), 6),
+    "both lost": (lambda path: [p.write_bytes(b"") for p in path.parent.glob("checkpoint*")], 6),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_costs_steps_but_never_changes_the_result(job, tmp_path, kind):
+    damage, steps_left = DAMAGE[kind]
+    run(job, tmp_path / "whole")
+    damage(stopped(job, tmp_path / "torn", 4, checkpoint_seconds=0))
+    assert run(job, tmp_path / "torn") == steps_left
+    assert_same_results(tmp_path / "whole", tmp_path / "torn")
+
+
+def test_a_checkpoint_of_other_settings_is_refused(job, tmp_path):
+    ours, theirs = (stopped(job, tmp_path / str(seed), 2, seed=seed) for seed in (0, 1))
+    ours.write_bytes(theirs.read_bytes())
+    with pytest.raises(InputError, match="other data or settings"):
+        run(job, tmp_path / "0")
+
+
+def test_a_checkpoint_from_a_later_release_is_refused(job, tmp_path):
+    path = stopped(job, tmp_path, 2)
+    with safe_open(path, "pt") as file:
+        header = file.metadata()
+    assert header["format"] == "1"
+    save_file({k: v.clone() for k, v in load_file(path).items()}, path, header | {"format": "99"})
+    with pytest.raises(InputError, match="Upgrade retta"):
+        run(job, tmp_path)

@@ -1,0 +1,55 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from retta.runs.scores import Scores
+
+
+def summary_of(logits, labels, batch=7):
+    scores = Scores(logits.shape[1], len(labels))
+    for part in zip(logits.split(batch), labels.split(batch), strict=True):
+        scores.add(*part)
+    return scores.summary()
+
+
+def test_scores_weigh_each_sample_alike():
+    logits, labels = 3 * torch.randn(100, 10, dtype=torch.float64), torch.randint(10, (100,))
+    confidence, predicted = logits.softmax(1).max(1)
+    right = (predicted == labels).double()
+    bins = [(confidence > b / 15) & (confidence <= (b + 1) / 15) for b in range(15)]
+    error = sum(m.sum() * abs(right[m].mean() - confidence[m].mean()) for m in bins if m.any())
+    better = (logits > logits.gather(1, labels[:, None])).sum(1)
+    summary = summary_of(logits, labels)
+    assert summary["accuracy"] == pytest.approx(right.sum().item())
+    assert summary["top5_accuracy"] == (better < 5).sum().item()
+    assert summary["calibration_error"] == pytest.approx(error.item())
+
+
+def test_non_finite_predictions_are_wrong():
+    summary = summary_of(torch.tensor([[math.nan, 0], [1, 0]]), torch.tensor([0, 0]))
+    assert (summary["accuracy"], summary["top5_accuracy"], summary["non_finite"]) == (50, 50, 1)
+
+
+@pytest.mark.parametrize("classes", [2, 10, 1000])
+@pytest.mark.parametrize("stream", ["shuffled", "label_shift", "unlabelled"])
+def test_collapse_is_told_from_label_shift(classes, stream):
+    truth = torch.arange(2000) * classes // 2000
+    truth = truth if stream == "label_shift" else truth[torch.randperm(2000)]
+    labels = torch.full([2000], -1) if stream == "unlabelled" else truth
+    narrowed = truth.where(torch.arange(2000) < 1200, 0)
+    assert not summary_of(F.one_hot(truth, classes).float(), labels, 64)["collapsed"]
+    # With two classes in order, the stream ends on one class either way.
+    can_tell = (classes, stream) != (2, "label_shift")
+    assert summary_of(F.one_hot(narrowed, classes).float(), labels, 64)["collapsed"] == can_tell
+
+
+def test_the_state_does_not_grow_with_the_stream():
+    sizes = []
+    for length in (600, 6000):
+        scores = Scores(10, length)
+        for _ in range(length // 100):
+            scores.add(torch.randn(100, 10), torch.zeros(100, dtype=torch.long))
+        sizes.append(sum(value.nbytes for value in scores.sums.values()))
+    assert sizes[0] == sizes[1]

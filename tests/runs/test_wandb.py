@@ -1,0 +1,64 @@
+import subprocess
+import sys
+from unittest.mock import MagicMock
+
+import pytest
+
+from tests.support import record_in, records_in, require_command
+
+LINE = "method=retta corruption=fog batch_size=4 samples=8 output=out"
+
+
+@pytest.fixture
+def wandb(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", fake := MagicMock())
+    return fake
+
+
+def test_it_is_not_imported_unless_asked_for(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)  # any import would fail, and warn
+    with pytest.warns() as warned:
+        cli(f"{LINE} seed=1")
+        quiet = len(warned)
+        cli(f"{LINE} logger=wandb")
+    assert ["wandb" in str(w.message) for w in warned].index(True) >= quiet
+
+
+def test_one_run_per_job_in_one_group_that_a_restart_continues(cli, wandb):
+    cli(f"-m {LINE} logger=wandb seed=0,1")
+    (records_in("out")[1]["folder"] / "result.json").unlink()
+    cli(f"-m {LINE} logger=wandb seed=0,1")
+    first, second, again = (call.kwargs for call in wandb.init.call_args_list)
+    assert first["id"] != second["id"] == again["id"]
+    assert first["group"] == second["group"] == again["group"]
+    assert (again["resume"], again["config"]["seed"]) == ("allow", 1)
+    run = wandb.init.return_value
+    assert run.finish.call_count == 3
+    assert {"fog/step", "fog/lambda1", "fog/accuracy"} <= run.log.call_args_list[0].args[0].keys()
+    assert wandb.Table.call_args.kwargs["data"][0][2] == records_in("out")[1]["accuracy"]
+
+
+@pytest.mark.parametrize("where", ["init", "log", "finish"])
+def test_a_logging_failure_never_costs_a_result(cli, wandb, where):
+    getattr(wandb if where == "init" else wandb.init.return_value, where).side_effect = OSError(
+        "down"
+    )
+    with pytest.warns(UserWarning, match="wandb has stopped: down"):
+        cli(f"{LINE} logger=wandb")
+    assert record_in("out")["samples"] == 8
+
+
+def test_the_real_client_offline_without_a_network(tmp_path, monkeypatch):
+    isolated = ["unshare", "--net", "--map-root-user"]
+    require_command(*isolated, "true", reason="needs a network namespace")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
+    words = f"{LINE} logger=wandb logger.mode=offline logger.system_stats=false".split()
+    done = subprocess.run(
+        [*isolated, sys.executable, "-m", "retta", *words],
+        **{"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 300, "check": True},
+    )
+    assert "has stopped" not in done.stderr
+    (log,) = tmp_path.glob("out/wandb/offline-run-*/*.wandb")
+    assert all(word in log.read_bytes() for word in (b"fog/lambda1", b"pocket_bn", b"results"))

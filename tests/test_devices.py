@@ -1,0 +1,110 @@
+"""Other devices and precisions. Meta tensors stand in for a GPU where there is none."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import retta
+from retta.contract import pocket_batches
+from retta.models.factories import from_pocket
+from retta.models.inputs import Normalise
+from tests.methods.test_contract import METHODS
+from tests.support import outcomes_in, record_in
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
+aten = torch.ops.aten
+
+
+class PretendDevice(TorchDispatchMode):
+    """Fails on an operation that mixes devices, and counts and answers each read by the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.reads = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = {k: None if k == "generator" else v for k, v in (kwargs or {}).items()}
+        tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+        assert len({t.device for t in tensors if t.ndim}) <= 1, f"{func} mixes devices"
+        if tensors and tensors[0].is_meta:
+            if func is aten.nonzero.default:
+                self.reads += 1
+                return torch.empty(len(args[0]), 1, dtype=torch.long, device="meta")
+            if func is aten._local_scalar_dense.default:
+                self.reads += 1
+                return True if args[0].dtype == torch.bool else 1
+            if func is aten._to_copy.default and kwargs.get("device") == torch.device("cpu"):
+                self.reads += 1
+                return torch.zeros(args[0].shape, dtype=args[0].dtype)
+        return func(*args, **kwargs)
+
+
+def on_meta(name, norm, monkeypatch):
+    real = torch.Generator
+    monkeypatch.setattr(torch, "Generator", lambda device="cpu": real())
+    learner = retta.Learner(from_pocket(f"pocket_{norm}").network.to("meta"))
+    if "eata" not in name:
+        return METHODS[name](learner)
+    base = retta.EATA(learner, fisher=learner.drift())
+    return retta.ReTTA(base) if "retta" in name else base
+
+
+# Selections, the check for a finite gradient, and SAR's test for a collapse.
+HOST_READS = {"source": 0, "tent": 1, "aea": 1, "eata": 2, "deyo": 3, "sar": 4}
+HOST_READS |= {"retta_eata": 2, "retta_deyo": 3, "retta_sar": 4, "retta_eq15": 3, "tea": 3}
+
+
+@every_norm
+@pytest.mark.parametrize("name", [*HOST_READS, "memo"])
+def test_a_step_stays_on_its_device_and_seldom_waits_for_it(name, norm, monkeypatch):
+    method, prepare = on_meta(name, norm, monkeypatch), Normalise([0.5] * 3, [0.5] * 3).to("meta")
+    images = torch.zeros(2, 32, 32, 3, dtype=torch.uint8, device="meta")
+    with PretendDevice():
+        method(prepare(images))  # the second step also uses what the first remembered
+    with PretendDevice() as device:
+        assert method(prepare(images)).is_meta
+    assert device.reads == HOST_READS.get(name, 2 * len(images))
+
+
+def drift_after_a_step(name, norm, device, dtype=torch.float32, precision="fp32"):
+    network = from_pocket(f"pocket_{norm}").network.to(device, dtype)
+    learner = retta.Learner(network, 1e-2, precision=precision)
+    base = retta.EntropyFilter(learner, 1)
+    directions = lambda x, generator: torch.sin(torch.arange(x.numel())).view(x.shape).to(x)  # noqa: E731
+    method = retta.ReTTA(base, name, directions, lambda1=1e-3) if name != "entropy" else base
+    logits = method(pocket_batches(1, 16)[0].to(device, dtype))
+    assert logits.dtype == dtype
+    return learner.drift().cpu()
+
+
+@every_norm
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_lower_precision_keeps_the_direction_of_the_update(norm, device, precision):
+    exact = drift_after_a_step("ssm", norm, device)
+    rough = drift_after_a_step("ssm", norm, device, precision=precision)
+    assert torch.cosine_similarity(exact, rough, 0) > 0.9
+    assert precision == "tf32" or not exact.equal(rough)
+
+
+@needs_cuda
+@every_norm
+@pytest.mark.parametrize("name", ["entropy", "ssm", "eq15", "ssm_vr"])
+def test_cuda_agrees_with_the_cpu(name, norm):
+    on_cpu, on_cuda = (drift_after_a_step(name, norm, d, torch.float64) for d in ("cpu", "cuda"))
+    torch.testing.assert_close(on_cuda, on_cpu, rtol=1e-8, atol=1e-10)
+
+
+@needs_cuda
+def test_every_method_runs_on_cuda_from_the_command_line(cli):
+    methods = "method=source,tent,eata,sar,deyo,retta,memo,tea,aea method.views=2"
+    cli(f"-m {methods} device=cuda workers=2 corruption=fog samples=70 output=out")
+    assert len(outcomes_in("out")) == 9
+    assert record_in("out/retta")["hardware"] == torch.cuda.get_device_name()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_asking_for_cuda_without_it_is_an_error(cli):
+    assert "use device=cpu" in cli("device=cuda", status=2).err

@@ -1,0 +1,89 @@
+"""The package as users get it, and the commands and code that the README gives them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+
+from retta.contract import pocket_batches
+from tests.conftest import ROOT
+from tests.support import record_in, write_classes
+
+README = (ROOT / "README.md").read_text()
+
+
+def test_the_wheel_runs_from_any_folder(tmp_path):
+    source, site, empty = (tmp_path / name for name in ("source", "site", "empty"))
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "results", "build", "*.egg-info")
+    )
+    install = [
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        site,
+        source,
+    ]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    for folder, home in (("retta", "retta"), ("conf", "retta/conf"), ("sweeps", "retta/sweeps")):
+        files = (p for p in (source / folder).rglob("*.*") if "__pycache__" not in p.parts)
+        assert all((site / home / p.relative_to(source / folder)).exists() for p in files)
+    shutil.rmtree(source)
+    empty.mkdir()
+
+    def python(*words):
+        options = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
+        return subprocess.check_output([sys.executable, *words], **options)
+
+    assert python("-c", "from retta.cli.composer import ROOT; print(ROOT)").startswith(str(site))
+    words = [
+        "-cn",
+        "table1",
+        "pocket=true",
+        "method=retta",
+        "seed=0",
+        "corruption=fog",
+        "samples=4",
+    ]
+    assert "ReTTA (DeYO, eq15)" in python(site / "bin" / "retta", *words)
+
+
+def test_run_py_takes_the_same_words(tmp_path):
+    command = [sys.executable, ROOT / "run.py", "severity=2", "--cfg", "job"]
+    assert "severity: 2" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_the_readmes_library_example():
+    (code,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    names = {
+        "model": timm.create_model("test_resnet", num_classes=10),
+        "images": pocket_batches(1)[0],
+    }
+    exec(code, names)
+    assert names["logits"].shape == (8, 10)
+
+
+@pytest.mark.parametrize("command", re.findall(r"^retta (.*?)(?: +#.*)?$", README, re.MULTILINE))
+def test_the_readmes_commands(cli, command):
+    """Each as written, on six images and with random weights in place of a download."""
+    write_classes(Path("DIR/fog/5") if "imagenet_c" in command else Path("DIR"))
+    if command.startswith("report"):
+        cli("method=source corruption=fog samples=2")
+        assert "Source" in cli(command).out
+        return
+    small = "samples=2 seed=0 corruption=fog output=out" + " data.partial=true" * (
+        "imagenet_c" in command
+    )
+    if "pocket=true" not in command:
+        torch.save(timm.create_model("resnet50").state_dict(), "random.pt")
+        small += " model.checkpoint=random.pt"
+    assert "Top-1 accuracy" in cli(f"{command} {small}").out
+    assert "-cn" in command or record_in("out")["samples"] == 2
