@@ -90,7 +90,7 @@ def _measure(setting: Setting, name: str) -> Figures:
         if name == "gradient_error":
             return gradient_error(setting)
         if name in GROUPS["run"]:
-            return time_run(setting, setting.repeats * (10 if name == "run_10x" else 1))
+            return time_run(setting, max(1, setting.repeats) * (10 if name == "run_10x" else 1))
         return time_step(setting, name)
     except (RuntimeError, MemoryError, FloatingPointError) as error:
         is_memory = hardware.is_out_of_memory(error)

@@ -70,12 +70,13 @@ def time_step(setting: Setting, name: str) -> dict[str, Any]:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    peak, seconds = hardware.peak_memory(device), median(times[1:])
+    times = times[1:] or times
+    peak, seconds = hardware.peak_memory(device), median(times)
     if learner.counts["skipped_non_finite"]:
         raise FloatingPointError("a gradient was not finite, so the steps were not whole")
     return {
         "seconds": seconds,
-        "all_seconds": times[1:],
+        "all_seconds": times,
         "images_per_second": setting.batch_size / seconds,
         "peak_bytes": peak,
         "step_bytes": peak - at_rest,

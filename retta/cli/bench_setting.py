@@ -15,7 +15,7 @@ _CONFIGURED = ("resnet50_bn", "resnet50_gn", "vit_b_ln", "pocket_bn", "pocket_gn
 
 def bench_setting(arguments: Namespace) -> Setting:
     require_count("--batch-size", arguments.batch_size)
-    require_count("--repeats", arguments.repeats)
+    require_count("--repeats", arguments.repeats, 0)
     require_range("--kept", arguments.kept, 0, 1)
     require_choice("precision", arguments.precision, PRECISIONS)
     architecture, top_layers = arguments.model.partition(".")[0], None

@@ -64,7 +64,7 @@ class Composer:
             keys = self._keys_for(choices)
             known.update(keys)
             kept = {key: value for key, value in choices.items() if self._fits(key, keys)}
-            fitting[tuple(sorted(kept.items()))] = kept
+            fitting[tuple(sorted(spelled(kept)))] = kept
         for key in typed:
             if not self._fits(key, list(known)):
                 raise _unknown_key(key.lstrip("+~"), known)

@@ -180,7 +180,9 @@ def bench(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
     parser.add_argument("--precision", default="fp32", help="fp32, tf32 or bf16")
     parser.add_argument("--kept", type=float, default=0.5, help="share that the filters keep")
-    parser.add_argument("--repeats", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="timed steps after the warm-up; 0 times that"
+    )
     parser.add_argument(
         "--only", nargs="+", help="score, steps, plain, run, precision, or contenders"
     )

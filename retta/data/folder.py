@@ -69,6 +69,7 @@ class Folder(DataSet):
     @cached_property
     def _contents(self) -> tuple[Listing, Sequence[str]]:
         """The files, and the name of each one's class."""
+        listing: Listing
         if self.manifest:
             entries = read_manifest(self.manifest)
             listing, found = locate(self.root, entries, self.manifest), [e.label for e in entries]

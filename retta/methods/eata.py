@@ -75,7 +75,7 @@ class EATA(ETA):
     fisher_weight: float = 2000.0
     fisher: Tensor | None = field(default=None, repr=False)
 
-    def __post_init__(self, source_batches: Iterable[Tensor] | None) -> None:  # type: ignore[override]
+    def __post_init__(self, source_batches: Iterable[Tensor] | None) -> None:
         super().__post_init__()
         require_range("fisher_weight", self.fisher_weight, 0)
         if self.fisher is None:

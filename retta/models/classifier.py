@@ -42,7 +42,7 @@ class Classifier:
         """Drop the other classes at the head, so that every loss and threshold sees only these."""
         expected = _probe(self.network, self.prepare, self.input)[:, outputs]
         layers = (m for m in self.network.modules() if isinstance(m, nn.Linear))
-        heads = [layer for layer in layers if layer.out_features == self.classes]
+        heads: list[nn.Module] = [layer for layer in layers if layer.out_features == self.classes]
         for module in heads or [self.network]:
             module.register_forward_hook(partial(_columns, torch.tensor(outputs)))
         require(
@@ -75,10 +75,10 @@ def load_classifier(
     images = replace(own_input, **changes)  # type: ignore[arg-type]
     normalise = Normalise(images.mean, images.std)
     try:  # channels last is faster, but a model that calls `view` on its features cannot take it
-        logits = _probe(network.to(memory_format=torch.channels_last), normalise, images)  # type: ignore
+        logits = _probe(network.to(memory_format=torch.channels_last), normalise, images)
     except (InputError, RuntimeError):
         normalise.layout = torch.contiguous_format
-        logits = _probe(network.to(memory_format=torch.contiguous_format), normalise, images)  # type: ignore
+        logits = _probe(network.to(memory_format=torch.contiguous_format), normalise, images)
     return Classifier(network, images, normalise, network, logits.shape[1], identity)
 
 

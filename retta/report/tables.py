@@ -55,7 +55,7 @@ def cost_table(records: Sequence[Record]) -> Table:
 
 
 def mce_table(records: Sequence[Record]) -> Table:
-    by_protocol = defaultdict(list)
+    by_protocol = defaultdict[str, list[Record]](list)
     for group in grouped(records)[1]:
         protocol = json.dumps(group.protocol | {"severity": None})
         by_protocol[protocol] += [r for r in group.records if r["corruption"] in TEST_CORRUPTIONS]

@@ -125,7 +125,7 @@ def _episode(
     job: Job, classifier: Classifier, source: Samples | None, stages: Sequence[Stage]
 ) -> Episode:
     corruptions = [stage.corruption for stage in stages if stage.corruption != CLEAN]
-    settings = dict(job.settings) | {
+    settings: dict[str, Any] = dict(job.settings) | {
         "model": job.settings["model"]
         | {"weights": classifier.weights_hash, "input": classifier.input_settings()},
         "severity": job.severity if corruptions else None,

@@ -48,8 +48,9 @@ class Progress:
 
 
 def journals_of(job: Job) -> dict[str, tuple[str, ...]]:
-    predictions = {records.PREDICTIONS: PREDICTION_COLUMNS} if job.save_predictions else {}
-    return {records.TRACE: TRACE_COLUMNS} | predictions
+    if job.save_predictions:
+        return {records.TRACE: TRACE_COLUMNS, records.PREDICTIONS: PREDICTION_COLUMNS}
+    return {records.TRACE: TRACE_COLUMNS}
 
 
 class Tally:

@@ -119,7 +119,7 @@ def _apply(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if any(jet.recorded for jet in inputs) and not torch.is_grad_enabled():
             raise UnsupportedOperation(name, "it runs under no_grad or in an autograd.Function")
         for jet in inputs:
-            if torch._C._is_alias_of(output.streams[0], jet.streams[0]):
+            if output.streams[0].untyped_storage() is jet.streams[0].untyped_storage():
                 output.views, output.writes_seen = jet.views, jet.writes_seen
     return result
 

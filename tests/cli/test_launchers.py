@@ -104,9 +104,17 @@ def mock_slurm(tmp_path, monkeypatch):
     return run_queued
 
 
+def submit(line, *words, status=0):
+    """In a process of its own, since submitit's watcher would outlive the mock."""
+    command = [sys.executable, "-m", "retta", *f"{SWEEP} launcher=slurm {line}".split(), *words]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stderr
+    return done.stderr
+
+
 def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm):
-    line = f"{SWEEP} method=tent corruption=fog launcher=slurm launcher.partition=gpu-long"
-    cli(f"{line} launcher.minutes=90 launcher.gpus=0 launcher.wait=false", "output=my runs; $x")
+    options = "launcher.partition=gpu-long launcher.minutes=90 launcher.gpus=0 launcher.wait=false"
+    submit(f"method=tent corruption=fog {options}", "output=my runs; $x")
     assert "1 waiting" in cli("status", "my runs; $x").out
     script = Path("script").read_text()
     assert all(word in script for word in ("--partition=gpu-long", "--time=90", "--requeue"))
@@ -116,13 +124,11 @@ def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm
 
 
 def test_an_array_that_vanishes_is_reported(cli, mock_slurm):
-    line = f"{SWEEP} method=tent seed=0,1,2 launcher=slurm launcher.array_width=2 output=out"
-    assert "6 of 6 failed" in cli(line, status=1).err
-    assert all(
-        word in Path("script").read_text() for word in ("--array=0-2%2", "--gpus-per-node=1")
-    )
+    assert "6 of 6 failed" in submit("method=tent seed=0,1,2 launcher.array_width=2", status=1)
+    script = Path("script").read_text()
+    assert all(word in script for word in ("--array=0-2%2", "--gpus-per-node=1"))
 
 
 def test_sbatchs_refusal_is_passed_on(cli, mock_slurm):
     Path("bin/sbatch").write_text("#!/bin/sh\necho 'invalid partition' >&2; exit 1")
-    assert "invalid partition" in cli(f"{SWEEP} launcher=slurm", status=1).err
+    assert "invalid partition" in submit("", status=1)

@@ -128,9 +128,8 @@ class TestImageNet:
         torch.save(timm.create_model(name).state_dict(), "random.pt")
         write_classes(Path("tree/weather/fog/5"))
         line = f"model={model} model.checkpoint=random.pt data=imagenet_c data.root=tree samples=1"
-        cli(
-            f"{line} corruption=fog data.partial=true base.entropy_threshold=2 base.plpd_threshold=-1"
-        )
+        keep_all = "base.entropy_threshold=2 base.plpd_threshold=-1"
+        cli(f"{line} corruption=fog data.partial=true {keep_all}")
         assert record_in("results")["counts"]["updates"] == 1
         Path("random.pt").unlink()
 
@@ -230,7 +229,8 @@ class TestOwnCode:
             "    return nn.Sequential(nn.Flatten(), nn.Linear(3072, 8), norm, nn.Linear(8, 2))\n"
         )
         write_classes(Path("images"), ["cat", "dog"])
-        line = f"{FOLDER} data.root=images model=custom model._target_=my_models.build model.input.size=32"
+        line = f"{FOLDER} data.root=images model=custom model._target_=my_models.build"
+        line += " model.input.size=32"
         assert "random weights" in cli(line, status=2).err
         for normed in (True, False):
             torch.save(sys.modules["my_models"].build(normed).state_dict(), f"{normed}.pt")
