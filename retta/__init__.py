@@ -8,18 +8,24 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from retta.learner import Learner as Learner
     from retta.methods.aea import AEA as AEA
+    from retta.methods.cotta import CoTTA as CoTTA
     from retta.methods.deyo import DeYO as DeYO
     from retta.methods.eata import EATA as EATA
     from retta.methods.eata import ETA as ETA
+    from retta.methods.lame import LAME as LAME
     from retta.methods.memo import MEMO as MEMO
     from retta.methods.method import Method as Method
+    from retta.methods.rdumb import RDumb as RDumb
     from retta.methods.retta import ReTTA as ReTTA
+    from retta.methods.roid import ROID as ROID
     from retta.methods.sar import SAR as SAR
+    from retta.methods.spa import SPA as SPA
     from retta.methods.tea import TEA as TEA
     from retta.methods.tent import EntropyFilter as EntropyFilter
     from retta.methods.tent import Tent as Tent
     from retta.methods.unadapted import Norm as Norm
     from retta.methods.unadapted import Source as Source
+    from retta.methods.zerosiam import ZeroSiam as ZeroSiam
     from retta.score.estimators import score_matching as score_matching
     from retta.theory import entropy_at_energy as entropy_at_energy
 
@@ -39,6 +45,12 @@ _HOMES = {
     "MEMO": "methods.memo",
     "TEA": "methods.tea",
     "AEA": "methods.aea",
+    "CoTTA": "methods.cotta",
+    "LAME": "methods.lame",
+    "RDumb": "methods.rdumb",
+    "ROID": "methods.roid",
+    "SPA": "methods.spa",
+    "ZeroSiam": "methods.zerosiam",
     "score_matching": "score.estimators",
     "entropy_at_energy": "theory",
 }

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 
 import torch
@@ -47,7 +47,7 @@ class Learner:
     ) -> None:
         require_range("lr", lr, 0)
         require_choice("precision", precision, PRECISIONS)
-        self.model, self.seed, self.precision = model, seed, precision
+        self.model, self.lr, self.seed, self.precision = model, lr, seed, precision
         self.parameters = _adapted_parameters(model, adapt, frozen)
         model.requires_grad_(False)
         for parameter in self.parameters.values():
@@ -63,6 +63,13 @@ class Learner:
         self.notes: dict[str, Tensor | float] = {}  # about the latest step, for the trace
         self._generators: dict[str, torch.Generator] = {}
         self._finite: Tensor | bool = True
+
+    def add_parameter(self, name: str, initial: Tensor, **options: object) -> None:
+        """Adapt a tensor of the method's own too, with these options for the optimizer."""
+        require(name not in self.parameters, "Another method has this learner. Make a new one.")
+        self._source[name] = initial.detach().clone()
+        self.parameters[name] = initial.detach().clone().requires_grad_()
+        self.optimizer.add_param_group({"params": [self.parameters[name]], **options})
 
     # What a method does in one step
 
@@ -120,19 +127,35 @@ class Learner:
         self.counts["updates"] += 1
         return True
 
-    @contextmanager
-    def displaced(self, offset: Tensor) -> Iterator[None]:
-        """Move the adapted parameters by `offset` within the block."""
-        here = _flat(self.parameters.values()).detach()
-        self._assign(here + offset)
-        try:
-            yield
-        finally:
-            self._assign(here)
+    # The adapted parameters as one vector
+
+    def weights(self) -> Tensor:
+        return _flat(self.parameters.values()).detach()
+
+    def source_weights(self) -> Tensor:
+        return _flat(self._source.values())
 
     def drift(self) -> Tensor:
         """θ − θ₀."""
-        return _flat(self.parameters.values()).detach() - _flat(self._source.values())
+        return self.weights() - self.source_weights()
+
+    @torch.no_grad()
+    def assign(self, weights: Tensor) -> None:
+        for parameter, part in self._paired(weights):
+            parameter.copy_(part)
+
+    @contextmanager
+    def holding(self, weights: Tensor) -> Iterator[None]:
+        """Use these weights within the block."""
+        here = self.weights()
+        self.assign(weights)
+        try:
+            yield
+        finally:
+            self.assign(here)
+
+    def displaced(self, offset: Tensor) -> AbstractContextManager[None]:
+        return self.holding(self.weights() + offset)
 
     @torch.no_grad()
     def restore_weights(self) -> None:
@@ -141,11 +164,16 @@ class Learner:
 
     # The state
 
-    def reset(self) -> None:
-        """Return to the state just after construction."""
+    def forget(self) -> None:
+        """Drop all that was learned, but keep the place in the stream."""
         self.restore_weights()
         self.optimizer.state.clear()
-        self.memory, self.counts, self.notes = {}, Counter(), {}
+        self.memory = {}
+
+    def reset(self) -> None:
+        """Return to the state just after construction."""
+        self.forget()
+        self.counts, self.notes = Counter(), {}
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of everything that has changed, as plain tensors."""
@@ -184,11 +212,6 @@ class Learner:
         parameters = self.parameters.values()
         parts = vector.split([parameter.numel() for parameter in parameters])
         return ((p, part.view(p.shape)) for p, part in zip(parameters, parts, strict=True))
-
-    @torch.no_grad()
-    def _assign(self, vector: Tensor) -> None:
-        for parameter, part in self._paired(vector):
-            parameter.copy_(part)
 
 
 def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> dict[str, Tensor]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -18,6 +19,19 @@ def entropy(logits: Tensor) -> Tensor:
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
 
 
+def come(logits: Tensor) -> Tensor:
+    """COME's entropy: of the K classes and one more, of logit ln K, that means "unknown".
+
+    No gradient passes along z itself, so the logits cannot gain certainty just by growing.
+    """
+    length = logits.norm(dim=1, keepdim=True).detach()
+    opinion = F.pad(F.normalize(logits) * length, (0, 1), value=max_entropy(logits)).softmax(1)
+    return torch.special.entr(opinion + 1e-7).sum(1)
+
+
+ENTROPIES = {"shannon": entropy, "come": come}
+
+
 def max_entropy(logits: Tensor) -> float:
     """ln K. Entropy thresholds are given as fractions of it."""
     return math.log(logits.shape[1])
@@ -30,7 +44,24 @@ def energy(logits: Tensor) -> Tensor:
 
 def tcc(logits: Tensor) -> Tensor:
     """Targeted class convergence, −ln p[argmax p] (ReTTA, Eq. 16)."""
-    return torch.nn.functional.cross_entropy(logits, logits.argmax(1), reduction="none")
+    return F.cross_entropy(logits, logits.argmax(1), reduction="none")
+
+
+def divergence(first: Tensor, second: Tensor) -> Tensor:
+    """KL(p‖q), from the logits of each."""
+    return (first.softmax(1) * (first.log_softmax(1) - second.log_softmax(1))).sum(1)
+
+
+def symmetric_cross_entropy(first: Tensor, second: Tensor) -> Tensor:
+    """−½Σ p ln q − ½Σ q ln p, from the logits of each."""
+    both = first.softmax(1) * second.log_softmax(1) + second.softmax(1) * first.log_softmax(1)
+    return -0.5 * both.sum(1)
+
+
+def length_ratio(g_entropy: Tensor, g_ssm: Tensor) -> Tensor:
+    """The λ₁ that makes λ₁·g_SSM as long as g_H."""
+    length = g_ssm.double().norm()
+    return torch.where(length > 0, g_entropy.double().norm() / length, 0.0)
 
 
 def balance(g_entropy: Tensor, g_ssm: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ QUICK = {
     "memo": "method.views=2",
     "tea": "method.steps=2 method.buffer_size=20",
     "eata": "method.fisher_samples=16",
+    "rdumb": "method.period=2",
+    "roid": "method.window=2",
 }
 
 

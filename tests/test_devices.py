@@ -54,6 +54,7 @@ def on_meta(name, norm, monkeypatch):
 # Selections, the check for a finite gradient, and SAR's test for a collapse.
 HOST_READS = {"source": 0, "tent": 1, "aea": 1, "eata": 2, "deyo": 3, "sar": 4}
 HOST_READS |= {"retta_eata": 2, "retta_deyo": 3, "retta_sar": 4, "retta_eq15": 3, "tea": 3}
+HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2, "lame": 1}
 
 
 @every_norm
@@ -99,9 +100,10 @@ def test_cuda_agrees_with_the_cpu(name, norm):
 
 @needs_cuda
 def test_every_method_runs_on_cuda_from_the_command_line(cli):
-    methods = "method=source,tent,eata,sar,deyo,retta,memo,tea,aea method.views=2"
+    methods = "method=source,tent,eata,sar,deyo,retta,memo,tea,aea"
+    methods += ",lame,cotta,rdumb,roid,spa,zerosiam method.views=2"
     cli(f"-m {methods} device=cuda workers=2 corruption=fog samples=70 output=out")
-    assert len(outcomes_in("out")) == 9
+    assert len(outcomes_in("out")) == 15
     assert record_in("out/retta")["hardware"] == torch.cuda.get_device_name()
 
 

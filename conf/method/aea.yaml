@@ -2,6 +2,7 @@ name: aea
 title: AEA
 _target_: retta.AEA
 # Ours: AEA's CIFAR defaults under the shared optimizer and rate; none is published for ImageNet.
+default_lr: ${oc.select:model.tuned.aea.lr,${model.lr}}
 learner:
   frozen: []
 energy_weight: 1.0

@@ -1,9 +1,10 @@
 name: deyo
 title: DeYO
 _target_: retta.DeYO
-default_lr: ${doubled_at_batch_1:${model.lr},${batch_size}}
+default_lr: ${doubled_at_batch_1:${oc.select:model.tuned.deyo.lr,${model.lr}},${batch_size}}
 learner:
   frozen: ${model.top_layers}
+entropy: shannon  # or come
 entropy_threshold: 0.5  # of ln K
 entropy_margin: 0.4  # of ln K
 plpd_threshold: ${oc.select:model.tuned.plpd_threshold,${choose:${scenario.wild},0.2,0.3}}

@@ -1,7 +1,9 @@
 name: eta
 title: ETA
 _target_: retta.ETA
+default_lr: ${oc.select:model.tuned.${.name}.lr,${model.lr}}
 learner:
   frozen: []
+entropy: shannon  # or come
 entropy_threshold: 0.4  # of ln K
 max_similarity: ${oc.select:model.tuned.max_similarity,0.05}

@@ -1,12 +1,12 @@
 name: memo
 title: MEMO
 _target_: retta.MEMO
-default_lr: ${oc.select:model.tuned.memo_lr,2.5e-4}
+default_lr: ${oc.select:model.tuned.memo.lr,2.5e-4}
 learner:
   adapt: all
   optimizer:  # without momentum
-    _target_: ${oc.select:model.tuned.memo_optimizer,torch.optim.SGD}
+    _target_: ${oc.select:model.tuned.memo.optimizer,torch.optim.SGD}
     _partial_: true
-    weight_decay: ${oc.select:model.tuned.memo_weight_decay,0}
+    weight_decay: ${oc.select:model.tuned.memo.weight_decay,0}
 views: 64
 prior_strength: 16

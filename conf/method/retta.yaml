@@ -8,7 +8,9 @@ estimator: ssm  # or eq15, ssm_vr, sm, cd
 directions: gaussian  # or rademacher, sphere
 ssm: true
 tcc: true
-lambda1: null  # null: the balance of Eq. 18
+balance: paper  # Eq. 18; or match_norm
+ssm_fraction: 0.3  # for match_norm: the length of λ₁·g_SSM over that of g_H
+lambda1: null  # a number replaces the balance
 lambda2: 1.0
 fade_below: null  # fade SSM out in batches smaller than this
 chunk: null  # inputs per score-matching pass; null suits the device

@@ -1,7 +1,7 @@
 name: tea
 title: TEA
 _target_: retta.TEA
-default_lr: ${oc.select:model.tuned.tea_lr,1e-3}  # ours: TEA's CIFAR-10 rate; none is published for ImageNet
+default_lr: ${oc.select:model.tuned.tea.lr,1e-3}  # ours: TEA's CIFAR-10 rate; none is published for ImageNet
 learner:
   optimizer: {_target_: torch.optim.Adam, _partial_: true}
 buffer_size: 10000

@@ -6,3 +6,5 @@ input: {size: 224, resize: 256, interpolation: bilinear, mean: null, std: null}
 lr: ${capped_rate:2.5e-4,${batch_size},32}
 top_layers: [layer4]
 pocket: pocket_gn
+tuned:
+  cotta: {lr: 1e-4}  # as in SPA's code

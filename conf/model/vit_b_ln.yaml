@@ -8,6 +8,7 @@ lr: ${linear_rate:1e-3,${batch_size},64}
 top_layers: [blocks.9, blocks.10, blocks.11, norm]
 pocket: pocket_ln
 tuned:
-  memo_lr: 1e-5
-  memo_optimizer: torch.optim.AdamW
-  memo_weight_decay: 0.01
+  memo: {lr: 1e-5, optimizer: torch.optim.AdamW, weight_decay: 0.01}
+  cotta: {lr: 5e-3}  # as in SPA's code; papers give 1e-3 to 5e-2
+  zerosiam: {lr: "${linear_rate:5e-3,${batch_size},64}", projector_rate: 1}
+  spa: {lr: "${linear_rate:1e-2,${batch_size},64}", projector_rate: 5, mask_share: 0.2, noise_share: 0.4}

@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 name: lifelong
-lifelong: true
+schedule: lifelong

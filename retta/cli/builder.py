@@ -40,18 +40,19 @@ def build_job(composed: Composed, files: FileLists) -> Job:
     load = partial(_classifier, json.dumps(model, sort_keys=True))
     data = _data(json.dumps(_omit(config["data"], ["name"]), sort_keys=True), files)
     corruptions = list(config["corruption"])
-    data.check(corruptions, config["severity"])
+    scenario = bind(_omit(config["scenario"], ("name", "batch_size", "wild")), "scenario")()
+    for severity in scenario.severities(config["severity"]):
+        data.check(corruptions, severity)
     fisher_samples = method.get("base", method).get("fisher_samples")
     if fisher_samples is not None:
         require_count("fisher_samples", fisher_samples)
-    scenario = _omit(config["scenario"], ("name", "batch_size", "wild"))
     return Job(
         load_classifier=load,
         make_learner=partial(build_learner, config),
         make_method=lambda learner, **shared: build_method(method, load(), learner, **shared),
         fisher_samples=fisher_samples,
         data=data,
-        scenario=bind(scenario, "scenario")(),
+        scenario=scenario,
         corruptions=corruptions,
         settings=_deciding_settings(config),
         overrides=composed.overrides,

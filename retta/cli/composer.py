@@ -70,7 +70,7 @@ class Composer:
                 raise _unknown_key(key.lstrip("+~"), known)
         jobs = [self._job(choices) for choices in fitting.values()]
         require(
-            any("base" in job.config["method"] for job in jobs)
+            any(job.config["method"].get("base") == job.config["base"] for job in jobs)
             or not any(key.lstrip("+").partition(".")[0] == "base" for key in typed),
             "Only ReTTA has a base. Add method=retta, or put the setting under method.",
         )

@@ -30,18 +30,22 @@ def report(parser: argparse.ArgumentParser) -> Run:
     formats = ("terminal", "markdown", "csv", "latex")
     parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
     parser.add_argument("--table", choices=("accuracy", "cost", "mce"), help="only this one")
+    parser.add_argument("--against", metavar="ROW", help="paired differences from this row instead")
     parser.add_argument("--output", type=_path, help="write to this file instead of printing")
     parser.add_argument("--figures", type=_path, metavar="DIR", help="draw PNGs and PDFs here")
 
     def run(arguments: Arguments) -> None:
         from retta.report import render
+        from retta.report.paired import paired_table
         from retta.report.reading import find_records
         from retta.report.tables import tables_of
 
         records = find_records(arguments.folder)
         only = arguments.table or ("accuracy" if arguments.format == "csv" else None)
         bold = sys.stdout.isatty() and not arguments.output
-        text = render.document(tables_of(records, only), arguments.format, bold)
+        against = arguments.against
+        tables = [paired_table(records, against)] if against else tables_of(records, only)
+        text = render.document(tables, arguments.format, bold)
         if arguments.output:
             write_atomically(arguments.output, text.encode())
         else:

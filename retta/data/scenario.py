@@ -13,42 +13,89 @@ from retta.data.samples import UNLABELLED, Samples
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import derive_seed
 
+SCHEDULES = ("episodic", "continual", "lifelong", "mixed", "gradual")
+
 
 class Stage(NamedTuple):
-    """One pass over one corruption, which gives one result."""
+    """One corruption at one severity, which gives one result."""
 
     corruption: str
+    severity: int
     after: str | None = None  # for a clean pass, the corruption it follows
+
+    @property
+    def name(self) -> tuple[str, str | None]:
+        """What seeds it. Severities share their order, so that only the noise differs."""
+        return self.corruption, self.after
+
+    @property
+    def title(self) -> str:
+        return f"clean_after_{self.after}" if self.after else self.corruption
+
+
+# The stages whose inputs make one unbroken stream of batches. Most legs have a single stage.
+Leg = Sequence[Stage]
 
 
 @dataclass(frozen=True)
 class Scenario:
     """
     Args:
-        order: "shuffled", "label_shift", or "listed" for the order of a list or manifest.
+        order: of one stage's inputs: "shuffled", "label_shift", or "listed" as in a manifest.
         imbalance: under label shift, how much likelier the current class is than any other.
-        lifelong: never reset, and pass over the clean set after each corruption.
+        schedule: "episodic" resets before each corruption. The others never do: "continual"
+            takes the corruptions in turn, "lifelong" puts the clean set after each, "gradual"
+            takes each from severity 1 up and down again, and "mixed" interleaves them.
     """
 
     order: str = "shuffled"
     imbalance: float = 500_000
-    lifelong: bool = False
+    schedule: str = "episodic"
 
     def __post_init__(self) -> None:
         require_choice("scenario.order", self.order, ("shuffled", "label_shift", "listed"))
         require_range("scenario.imbalance", self.imbalance, 1)
+        require_choice("scenario.schedule", self.schedule, SCHEDULES)
 
-    def episodes(self, corruptions: Sequence[str]) -> list[list[Stage]]:
-        """The runs of stages between resets."""
-        if not self.lifelong:
-            return [[Stage(name)] for name in corruptions]
-        require(CLEAN not in corruptions, "A lifelong stream adds its own clean passes.")
-        return [[stage for name in corruptions for stage in (Stage(name), Stage(CLEAN, name))]]
+    def severities(self, severity: int) -> range:
+        return range(1 if self.schedule == "gradual" else severity, severity + 1)
 
-    def indices(
-        self, samples: Samples, stage: Stage, seed: int, length: int | None
+    def episodes(self, corruptions: Sequence[str], severity: int) -> list[list[Leg]]:
+        """The runs of legs between resets."""
+        require(
+            CLEAN not in corruptions or self.schedule not in ("lifelong", "gradual"),
+            f"A {self.schedule} stream needs corruptions. Leave out corruption=none.",
+        )
+        legs: list[Leg] = []
+        for name in corruptions:
+            legs.append([Stage(name, level) for level in self.severities(severity)])
+            if self.schedule == "lifelong":
+                legs.append([Stage(CLEAN, severity, after=name)])
+        if self.schedule == "mixed":
+            return [[[stage for leg in legs for stage in leg]]]
+        return [[leg] for leg in legs] if self.schedule == "episodic" else [legs]
+
+    def stream(
+        self, leg: Leg, sources: Sequence[Samples], seed: int, length: int | None
     ) -> NDArray[np.int64]:
-        """Which sample comes at each place of the stream. The method plays no part."""
+        """For each place of the stream, which stage and which of its samples, as two columns.
+
+        `length` is that of each visit to a stage. The method plays no part.
+        """
+        rngs = {s.name: np.random.default_rng(derive_seed(seed, "order", *s.name)) for s in leg}
+        visits = list(range(len(leg)))
+        if self.schedule == "gradual":
+            visits += reversed(visits[:-1])
+        drawn = ((i, self._indices(sources[i], length, rngs[leg[i].name])) for i in visits)
+        order = np.concatenate([np.stack([np.full_like(own, i), own], 1) for i, own in drawn])
+        if self.schedule == "mixed":  # each stage keeps its own order
+            turns = np.random.default_rng(derive_seed(seed, "mixing")).permutation(order[:, 0])
+            order[np.argsort(turns, kind="stable")] = order.copy()
+        return order
+
+    def _indices(
+        self, samples: Samples, length: int | None, rng: np.random.Generator
+    ) -> NDArray[np.int64]:
         full = 2 * len(samples) if self.order == "label_shift" else len(samples)
         length = full if length is None else length
         require_count("samples", length)
@@ -59,7 +106,6 @@ class Scenario:
         )
         if self.order == "listed":
             return np.arange(length)
-        rng = np.random.default_rng(derive_seed(seed, "order", *stage))
         by_name = np.array(sorted(range(len(samples)), key=samples.names.__getitem__))
         if self.order == "shuffled":
             return rng.permutation(by_name)[:length]

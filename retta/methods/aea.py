@@ -6,11 +6,12 @@ from functools import cached_property
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from retta.errors import require, require_range
+from retta.errors import require_range
 from retta.learner import Learner
 from retta.losses import energy, entropy
+from retta.methods.head import feature_identity, head_of, predict_with_features
 from retta.methods.method import Method
 
 
@@ -29,10 +30,10 @@ class AEA(Method):
 
     def __post_init__(self) -> None:
         require_range("confidence_threshold", self.confidence_threshold, 0, 1)
-        require(self._heads, "AEA needs a model that ends in a torch.nn.Linear layer.")
+        head_of(self.learner)
 
     def step(self, inputs: Tensor) -> Tensor:
-        logits = self.learner.predict(inputs)
+        logits, _ = predict_with_features(self.learner, inputs)
         loss = (
             entropy(logits).mean()
             + self.energy_weight * self._energy_alignment(logits)
@@ -47,25 +48,16 @@ class AEA(Method):
         return F.softplus(energies - lower_half.mean()).mean()
 
     def _logit_cosine(self, logits: Tensor) -> Tensor:
-        require(
-            len(self._class_products) == logits.shape[1],
-            "AEA needs the model's last torch.nn.Linear layer to give its logits.",
-        )
         confidence, predicted = logits.detach().softmax(1).max(1)
         confident = confidence >= self.confidence_threshold
         weights = confident * (confidence - self.confidence_threshold).exp()
         distance = 1 - F.cosine_similarity(logits, self._class_products[predicted])
         return (weights * distance).sum() / confident.sum().clamp(min=1)
 
-    @property
-    def _heads(self) -> list[nn.Linear]:
-        return [layer for layer in self.learner.model.modules() if isinstance(layer, nn.Linear)]
-
     @cached_property
     @torch.no_grad()
     def _class_products(self) -> Tensor:
         """W·Wᵀ. W is read by calling the head, which may be cut to a subset of the classes."""
-        head = self._heads[-1]
-        axes = torch.eye(head.in_features, dtype=head.weight.dtype, device=head.weight.device)
+        head, axes = head_of(self.learner), feature_identity(self.learner)
         transposed = head(axes) - head(0 * axes[:1])
         return transposed.T @ transposed

@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from retta.errors import require, require_range
-from retta.learner import Learner
-from retta.losses import entropy, max_entropy
+from retta.losses import max_entropy
 from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
 
 
@@ -46,13 +45,13 @@ class DeYO(SelectiveMethod):
         entropy_margin: Ent₀, as a fraction of ln K.
     """
 
-    learner: Learner
     plpd_threshold: float = 0.2
     destroy: Callable[[Tensor, torch.Generator], Tensor] = shuffle_patches
     entropy_threshold: float = 0.5
     entropy_margin: float = 0.4
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_range("plpd_threshold", self.plpd_threshold, -float("inf"))
         require_range("entropy_threshold", self.entropy_threshold, 0)
         require_range("entropy_margin", self.entropy_margin, 0)
@@ -60,7 +59,7 @@ class DeYO(SelectiveMethod):
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
         logits = learner.predict(inputs)
-        h = entropy(logits.detach())
+        h = self.entropy_of(logits.detach())
         confident = learner.select(h < self.entropy_threshold * max_entropy(logits))
         if len(confident) == 0:
             return logits
@@ -73,5 +72,6 @@ class DeYO(SelectiveMethod):
             return logits
         kept = confident[by_shape]
         weights = (self.entropy_margin * max_entropy(logits) - h[kept]).exp() + plpd[by_shape].exp()
-        learner.descend(objective(learner, Selection(inputs[kept], logits[kept], weights)))
+        selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of)
+        learner.descend(objective(learner, selection))
         return logits

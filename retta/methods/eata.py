@@ -10,7 +10,7 @@ from torch import Tensor
 
 from retta.errors import require, require_range
 from retta.learner import Learner
-from retta.losses import entropy, max_entropy, tcc
+from retta.losses import max_entropy, tcc
 from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
 
 
@@ -25,25 +25,25 @@ class ETA(SelectiveMethod):
             cosine of a confident prediction with a uniform mean does.
     """
 
-    learner: Learner
     _: KW_ONLY
     entropy_threshold: float = 0.4
     max_similarity: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_range("entropy_threshold", self.entropy_threshold, 0)
         require_range("max_similarity", self.max_similarity or 0, 0)
 
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
         logits = learner.predict(inputs)
-        h, p = entropy(logits.detach()), logits.detach().softmax(1)
+        h, p = self.entropy_of(logits.detach()), logits.detach().softmax(1)
         margin = self.entropy_threshold * max_entropy(logits)
         mean_p = learner.memory.get("mean_probabilities")
         kept = learner.select((h < margin) & self._is_new(p, mean_p))
         if len(kept) == 0:
             return logits
-        selection = Selection(inputs[kept], logits[kept], (margin - h[kept]).exp())
+        selection = Selection(inputs[kept], logits[kept], (margin - h[kept]).exp(), self.entropy_of)
         if learner.descend(objective(learner, selection) + self.regulariser_gradient()):
             batch_p = p[kept].mean(0)
             mean_p = batch_p if mean_p is None else 0.9 * mean_p + 0.1 * batch_p

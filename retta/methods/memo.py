@@ -1,38 +1,32 @@
 """Zhang et al., MEMO: Test Time Robustness via Adaptation and Augmentation, NeurIPS 2022."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from retta import norms
-from retta.errors import require, require_count, require_range
-from retta.learner import Learner
-from retta.methods.augmentations import augmix
-from retta.methods.method import Method
+from retta.errors import require_count, require_range
+from retta.methods.augmentations import Augmenting, augmix
 
 
 @dataclass(frozen=True)
-class MEMO(Method):
+class MEMO(Augmenting):
     """For each image alone: step on the entropy of its views' mean prediction, predict, and undo.
 
     The paper adapts every parameter: `Learner(model, adapt="all", optimizer=torch.optim.SGD)`.
 
     Args:
-        mean, std: the input's normalisation, since views are made from the pixels.
         prior_strength: the weight of BatchNorm's stored statistics against the views'.
     """
 
-    learner: Learner
-    mean: Sequence[float] = (0.485, 0.456, 0.406)
-    std: Sequence[float] = (0.229, 0.224, 0.225)
     views: int = 64
     prior_strength: float = 16.0
 
     def __post_init__(self) -> None:
-        require(self.mean is not None, "MEMO augments images, so it needs an image model.")
+        super().__post_init__()
         require_count("views", self.views)
         require_range("prior_strength", self.prior_strength, 0)
 
@@ -41,9 +35,8 @@ class MEMO(Method):
 
     def _episode(self, image: Tensor) -> Tensor:
         learner, statistics = self.learner, norms.blended(self.prior_strength)
-        mean, std = (image.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
-        views = augmix(image[0] * std + mean, self.views, learner.generator("views"))
-        logits = learner.predict((views - mean) / std, statistics)
+        views = self.augmented(image[0], partial(augmix, count=self.views))
+        logits = learner.predict(views, statistics)
         learner.descend(learner.gradient(marginal_entropy(logits), self.views))
         with torch.no_grad():
             adapted = learner.predict(image, statistics)

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch import Tensor
 
+from retta.errors import require_choice
 from retta.learner import Learner
-from retta.losses import entropy
+from retta.losses import ENTROPIES
 
 
 class Method(ABC):
@@ -25,12 +27,28 @@ class Method(ABC):
         """Predict and adapt."""
 
 
+@dataclass(frozen=True)
+class EntropyMethod(Method):
+    """A method that lowers an entropy H, which is "shannon" or "come" wherever it appears."""
+
+    learner: Learner
+    entropy: str = field(default="shannon", kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_choice("entropy", self.entropy, ENTROPIES)
+
+    @property
+    def entropy_of(self) -> Callable[[Tensor], Tensor]:
+        return ENTROPIES[self.entropy]
+
+
 class Selection(NamedTuple):
     """The inputs that a method trusts, their logits with the graph attached, and their weights."""
 
     inputs: Tensor
     logits: Tensor
     weights: Tensor
+    entropy_of: Callable[[Tensor], Tensor]
 
 
 Objective = Callable[[Learner, Selection], Tensor]
@@ -38,11 +56,11 @@ Objective = Callable[[Learner, Selection], Tensor]
 
 def weighted_entropy(learner: Learner, selection: Selection) -> Tensor:
     """The gradient of the mean of β·H."""
-    loss = (selection.weights * entropy(selection.logits)).mean()
+    loss = (selection.weights * selection.entropy_of(selection.logits)).mean()
     return learner.gradient(loss, len(selection.inputs))
 
 
-class SelectiveMethod(Method):
+class SelectiveMethod(EntropyMethod):
     """A method that picks and weights inputs, and hands them to an objective for a gradient."""
 
     @abstractmethod

@@ -27,7 +27,9 @@ class ReTTA(Method):
         estimator: "ssm", "eq15", "ssm_vr", "sm" or "cd".
         directions: "gaussian", "rademacher", "sphere", or a function of inputs and a generator.
         ssm, tcc: whether each term is used.
-        lambda1: a fixed λ₁, in place of the balance of Eq. 18.
+        balance: how λ₁ is set. "paper" is Eq. 18; "match_norm" makes λ₁·g_SSM `ssm_fraction`
+            times as long as g_H.
+        lambda1: a fixed λ₁, in place of a balance.
         lambda2: λ₂.
         fade_below: in batches smaller than this, λ₁ shrinks linearly, to 0 at one input.
         chunk: inputs per score-matching pass, which bounds memory. Models with batch statistics
@@ -49,6 +51,8 @@ class ReTTA(Method):
     lambda2: float = 1.0
     fade_below: int | None = None
     chunk: int | None = None
+    balance: str = "paper"
+    ssm_fraction: float = 0.3
 
     def __post_init__(self) -> None:
         require(
@@ -58,6 +62,12 @@ class ReTTA(Method):
         require_choice("estimator", self.estimator, ESTIMATORS)
         if not callable(self.directions):
             require_choice("kind of directions", self.directions, DIRECTIONS)
+        require_choice("balance", self.balance, ("paper", "match_norm"))
+        require(
+            self.balance == "paper" or self.lambda1 is None,
+            "balance=match_norm and lambda1 both set λ₁. Give only one of them.",
+        )
+        require_range("ssm_fraction", self.ssm_fraction, 0)
         require_range("lambda1", self.lambda1 or 0, 0)
         require_range("lambda2", self.lambda2, 0)
         require_count("fade_below", 2 if self.fade_below is None else self.fade_below, 2)
@@ -74,8 +84,7 @@ class ReTTA(Method):
             if not self.ssm or fade == 0:
                 return learner.gradient(self._fit(selection).mean(), len(selection.inputs))
             g_entropy, g_fit, g_ssm = self._gradients(selection)
-            balance = losses.balance(g_entropy, g_ssm) if self.lambda1 is None else self.lambda1
-            lambda1 = fade * balance
+            lambda1 = fade * self._lambda1(g_entropy, g_ssm)
             learner.notes |= {
                 "lambda1": lambda1,
                 "entropy_gradient_norm": g_entropy.norm(),
@@ -85,14 +94,19 @@ class ReTTA(Method):
 
         return self.base.step(inputs, objective)
 
+    def _lambda1(self, g_entropy: Tensor, g_ssm: Tensor) -> Tensor | float:
+        if self.balance == "match_norm":
+            return self.ssm_fraction * losses.length_ratio(g_entropy, g_ssm)
+        return losses.balance(g_entropy, g_ssm) if self.lambda1 is None else self.lambda1
+
     def _fit(self, selection: Selection) -> Tensor:
         """βH + λ₂·TCC."""
-        loss = selection.weights * losses.entropy(selection.logits)
+        loss = selection.weights * selection.entropy_of(selection.logits)
         return loss + self.lambda2 * losses.tcc(selection.logits) if self.tcc else loss
 
     def _gradients(self, selection: Selection) -> Tensor:
         """The means of ∇H, ∇(βH + λ₂·TCC) and the estimator's gradient, as three rows."""
-        learner, (inputs, _, weights) = self.learner, selection
+        learner, (inputs, _, weights, entropy_of) = self.learner, selection
         draw = DIRECTIONS[self.directions] if isinstance(self.directions, str) else self.directions
         generator = learner.generator("directions")
         v = draw(inputs, generator)
@@ -100,7 +114,7 @@ class ReTTA(Method):
 
         def add_first_order(part: Selection, keep_graph: bool) -> None:
             count = len(part.inputs)
-            sums[0] += learner.gradient(losses.entropy(part.logits).sum(), count, keep_graph=True)
+            sums[0] += learner.gradient(entropy_of(part.logits).sum(), count, keep_graph=True)
             sums[1] += learner.gradient(self._fit(part).sum(), count, keep_graph)
 
         # With batch statistics the base's logits depend on the inputs it dropped, so they need
@@ -112,7 +126,7 @@ class ReTTA(Method):
             terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)
             for number, (loss, logits) in enumerate(terms):
                 if number == 0 and not learner.couples_inputs:
-                    add_first_order(Selection(x, logits, beta), keep_graph=True)
+                    add_first_order(Selection(x, logits, beta, entropy_of), keep_graph=True)
                 sums[2] += learner.gradient(loss, len(x))
             if self.estimator == "sm" and not trace_is_exact(x):
                 learner.counts["estimated_traces"] += len(x)

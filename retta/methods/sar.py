@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from retta.errors import require_range
-from retta.learner import Learner
-from retta.losses import entropy, max_entropy
+from retta.losses import max_entropy
 from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
 
 
@@ -24,13 +23,13 @@ class SAR(SelectiveMethod):
         full_recovery: whether a recovery also clears the momentum and that running mean.
     """
 
-    learner: Learner
     entropy_threshold: float = 0.4
     radius: float = 0.05
     recovery_threshold: float = 0.2 / math.log(1000)
     full_recovery: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("entropy_threshold", "radius", "recovery_threshold"):
             require_range(name, getattr(self, name), 0)
 
@@ -38,20 +37,21 @@ class SAR(SelectiveMethod):
         learner = self.learner
         logits = learner.predict(inputs)
         margin = self.entropy_threshold * max_entropy(logits)
-        reliable = learner.select(entropy(logits.detach()) < margin)
+        reliable = learner.select(self.entropy_of(logits.detach()) < margin)
         if len(reliable) == 0:
             return logits
-        uphill = learner.gradient(entropy(logits[reliable]).mean(), len(reliable))
+        uphill = learner.gradient(self.entropy_of(logits[reliable]).mean(), len(reliable))
         with learner.displaced(self.radius * uphill / (uphill.norm() + 1e-12)):
             if learner.couples_inputs:
                 second = learner.predict(inputs)[reliable]
             else:  # the same logits, for less work
                 second = learner.predict(inputs[reliable])
-            h = entropy(second.detach())
+            h = self.entropy_of(second.detach())
             kept = learner.select(h < margin)
             if len(kept) == 0:
                 return logits
-            selection = Selection(inputs[reliable[kept]], second[kept], torch.ones_like(h[kept]))
+            weights = torch.ones_like(h[kept])
+            selection = Selection(inputs[reliable[kept]], second[kept], weights, self.entropy_of)
             gradient = objective(learner, selection)
         if learner.descend(gradient):
             self._recover_if_collapsed(h[kept].mean(), max_entropy(logits))
@@ -65,5 +65,4 @@ class SAR(SelectiveMethod):
             learner.counts["recoveries"] += 1
             learner.restore_weights()
             if self.full_recovery:
-                learner.optimizer.state.clear()
-                del learner.memory["mean_entropy"]
+                learner.forget()

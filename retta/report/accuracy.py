@@ -49,6 +49,11 @@ def summarised(values: pd.Series) -> Cell:
     return Cell(float(values.mean()) if count else None, float(values.std()) if count > 1 else None)
 
 
+def notes_on_data(records: Sequence[Record]) -> list[str]:
+    note = "Generated corruptions, frost from synthetic textures: not the released benchmark."
+    return [note] if any(record["generated"] for record in records) else []
+
+
 def _rows(group: Group, keys: Sequence[str], averaged: Sequence[str]) -> list[Row]:
     rows = []
     for is_clean_pass in (False, True):
@@ -107,10 +112,7 @@ def _notes(table: Table, groups: Sequence[Group]) -> list[str]:
         notes.append(
             "The sections differ in protocol as captioned, and are never averaged together."
         )
-    if any(record["generated"] for record in records):
-        notes.append(
-            "Generated corruptions, frost from synthetic textures: not the released benchmark."
-        )
+    notes += notes_on_data(records)
     if any(record["accuracy"] is None for record in records):
         notes.append(
             "Unlabelled data has no accuracy. save_predictions=true keeps its predictions."
@@ -125,8 +127,9 @@ def _notes(table: Table, groups: Sequence[Group]) -> list[str]:
         notes.append(f"{damaged} damaged image(s) were skipped.")
     if non_finite := sum(record["non_finite"] for record in records):
         notes.append(f"{non_finite} prediction(s) were not finite, and count as wrong.")
-    if any(record["settings"]["scenario"].get("lifelong") for record in records):
-        notes.append("Lifelong runs are never reset; all others are reset before each corruption.")
+    schedules = {record["settings"]["scenario"].get("schedule") for record in records}
+    if unbroken := sorted(schedules - {None, "episodic"}):
+        notes.append(f"There is no reset between corruptions in {' and '.join(unbroken)} runs.")
     if any(record["method"] in ("tea", "aea") for record in records):
         notes.append("TEA and AEA publish no settings for ImageNet; these are ours.")
     if any(record["settings"]["data"]["name"] == "amazon_electronics" for record in records):

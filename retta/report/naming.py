@@ -8,18 +8,8 @@ from retta.hashing import without_nulls
 from retta.records import Record
 
 _ORDER = (
-    "source",
-    "norm",
-    "memo",
-    "tent",
-    "filter",
-    "eta",
-    "eata",
-    "sar",
-    "deyo",
-    "tea",
-    "aea",
-    "retta",
+    *("source", "norm", "memo", "tent", "filter", "eta", "eata", "sar", "deyo", "tea", "aea"),
+    *("lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "retta"),
 )
 _ALWAYS_SAID = ("model", "data", "generated", "partial", "scenario", "severity", "samples", "batch")
 _FLAGS = {"generated": "generated corruptions", "partial": "partial data"}
@@ -30,16 +20,17 @@ _FOLLOWS = {
     "data.": "data",
     "scenario.": "scenario",
     "stream": "scenario",
+    "peak severity": "scenario",
 }
 
 
 def title(method: Mapping[str, Any]) -> str:
     name = str(method.get("title", method["name"]))
-    if "base" not in method:
-        return name
+    if "estimator" not in method or "base" not in method:
+        return name + " + COME" * (method.get("entropy") == "come")
     base = title(method["base"])
     ssm, tcc = method.get("ssm", True), method.get("tcc", True)
-    usual = {"estimator": "ssm", "directions": "gaussian"}
+    usual = {"estimator": "ssm", "directions": "gaussian", "balance": "paper"}
     details = [str(method[k]) for k in usual if ssm and method.get(k, usual[k]) != usual[k]]
     if ssm and tcc:
         return f"{name} ({', '.join([base, *details])})"
@@ -87,6 +78,7 @@ def protocol_of(record: Record) -> dict[str, Any]:
         "batch": settings["batch_size"],
         "precision": settings["precision"],
         "stream": settings.get("stream"),
+        "peak severity": settings.get("peak_severity"),
         "weights": model.pop("weights")[:8],
         **dict(sorted(_flat({"model": model, "data": data, "scenario": scenario}).items())),
     }

@@ -18,11 +18,11 @@ _MODELS = {
     "vit_base_patch16_224.augreg_in21k_ft_in1k": ["vit_b_augreg", "vit_b"],
     "vit_base_patch16_224.augreg2_in21k_ft_in1k": ["vit_b_augreg2"],
 }
-_STREAMS = {  # batch size, order and imbalance
-    "mild": (64, "shuffled", None),
-    "lifelong": (64, "shuffled", None),
-    "label_shift": (64, "label_shift", 500_000),
-    "batch_size_1": (1, "shuffled", None),
+_STREAMS = {  # batch size, order, imbalance and schedule
+    "mild": (64, "shuffled", None, None),
+    "lifelong": (64, "shuffled", None, "lifelong"),
+    "label_shift": (64, "label_shift", 500_000, None),
+    "batch_size_1": (1, "shuffled", None, None),
 }
 _INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
 _INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -61,7 +61,7 @@ def text_study() -> str:
 def _is_papers_protocol(record: Record) -> bool:
     settings = record["settings"]
     model, scenario = settings["model"], settings["scenario"]
-    stream = settings["batch_size"], scenario["order"], scenario.get("imbalance")
+    stream = settings["batch_size"], *map(scenario.get, ("order", "imbalance", "schedule"))
     keys = (override.partition("=")[0].lstrip("+") for override in record["overrides"])
     tuned = [key for key in keys if key == "lr" or key.startswith(("method.", "base.", "model.t"))]
     whole = (None, 100_000 if scenario["order"] == "label_shift" else 50_000)

@@ -51,7 +51,7 @@ def cost_table(records: Sequence[Record]) -> Table:
         f"Timed on: {'; '.join(sorted({record['hardware'] for record in records}))}.",
     ]
     columns = [Column(key, head) for key, head in heads.items()]
-    return Table(f"Mean cost of one stream: {shared}", columns, sections, notes)
+    return Table(f"Mean cost of one cell: {shared}", columns, sections, notes)
 
 
 def mce_table(records: Sequence[Record]) -> Table:
@@ -91,9 +91,9 @@ def _costs(records: Sequence[Record]) -> list[Cell]:
     return [
         Cell("yes" if needs_source else "no"),
         Cell("yes" if is_online else "no"),
-        mean(lambda record: record["counts"]["forward"], ",.0f"),
-        mean(lambda record: record["counts"]["backward"], ",.0f"),
-        mean(lambda record: record["seconds"], ".1f"),
-        mean(lambda record: record["samples"] / record["seconds"], ",.1f"),
+        mean(lambda record: record["share"] * record["counts"]["forward"], ",.0f"),
+        mean(lambda record: record["share"] * record["counts"]["backward"], ",.0f"),
+        mean(lambda record: record["share"] * record["seconds"], ".1f"),
+        mean(lambda record: record["samples"] / record["share"] / record["seconds"], ",.1f"),
         Cell(max(record["peak_memory_bytes"] for record in records) / 2**30, style=".2f"),
     ]

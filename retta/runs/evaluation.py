@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 from torch import Tensor
@@ -16,12 +15,12 @@ from retta.hashing import derive_seed
 from retta.models.checkpoints import weights_file
 from retta.runs import checkpoints, hardware
 from retta.runs.fisher import shared_fisher
-from retta.runs.job import Job, needs_of
+from retta.runs.job import Job
 from retta.runs.loggers import Logger
-from retta.runs.plan import Episode
+from retta.runs.plan import Episode, open_stream
+from retta.runs.results import write_result
 from retta.runs.signals import Signals
-from retta.runs.stream import Stream
-from retta.runs.tally import Progress, Tally, journals_of
+from retta.runs.tally import LegTally, Progress, journals_of
 
 
 class Evaluation:
@@ -41,33 +40,31 @@ class Evaluation:
 
     def run(self, episode: Episode) -> None:
         self.learner.reset()
-        self.learner.seed = derive_seed(self.job.seed, "method", *episode.cells[0].stage)
+        self.learner.seed = derive_seed(self.job.seed, "method", *episode.cells[0].stage.name)
         progress, sums = self._resume(episode)
-        while progress.cell < len(episode.cells):
+        while progress.leg < len(episode.legs):
             tally = self._tally(episode, progress)
-            if sums:
-                tally.scores.load(sums)
+            for number, own in enumerate(tally.cells if sums else ()):
+                own.scores.load(_section(sums, f"{number}/"))
             self._stream(episode, tally)
             self._finish(episode, tally)
-            progress, sums = (
-                Progress(progress.cell + 1, counts_at_start={**self.learner.counts}),
-                {},
-            )
+            progress, sums = Progress(progress.leg + 1, counts_at_start={**self.learner.counts}), {}
         checkpoints.discard(episode.folder)
 
-    def _stream(self, episode: Episode, tally: Tally) -> None:
+    def _stream(self, episode: Episode, tally: LegTally) -> None:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step
-        title = f"{self.job.settings['method']['name']} {tally.cell.stage.corruption}"
+        names = {own.cell.stage.corruption for own in tally.cells}
+        title = f"{self.job.settings['method']['name']} {'mixed' if len(names) > 1 else min(names)}"
         saved_at = time.monotonic()
         with tqdm(desc=title, total=len(stream), initial=start, leave=False, disable=None) as bar:
             for batch in stream.batches(start, device, self.job.workers):
                 logits = None
                 if batch.inputs is not None:
                     inputs = self.classifier.prepare(batch.inputs.to(device, non_blocking=True))
-                    logits = self.method(inputs)
-                if row := tally.add(batch, logits):
-                    self.logger.step(tally.cell.stage, row)
-                if (accuracy := tally.scores.percent("top1")) is not None:
+                    logits = self.method(inputs).cpu()
+                for stage, row in tally.add(batch, logits):
+                    self.logger.step(stage, row)
+                if (accuracy := tally.accuracy()) is not None:
                     bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
                 bar.update()
                 stopping = bool(self.signals.pending)
@@ -77,41 +74,44 @@ class Evaluation:
                 if stopping:
                     self.signals.deliver()
 
-    def _tally(self, episode: Episode, progress: Progress) -> Tally:
-        job, cell, classifier = self.job, episode.cells[progress.cell], self.classifier
-        samples = job.data.open(needs_of(classifier), cell.stage.corruption, job.severity, job.seed)
-        order = job.scenario.indices(samples, cell.stage, job.seed, job.samples)
-        stream = Stream(samples, order, job.batch_size, classifier.input.encode, job.skip_damaged)
-        classes = len(job.data.outputs or range(classifier.classes))
-        (cell.folder / records.RESULT).unlink(missing_ok=True)  # its journals are about to change
-        return Tally(job, cell, stream, self.learner, classes, progress)
+    def _tally(self, episode: Episode, progress: Progress) -> LegTally:
+        job, cells = self.job, episode.legs[progress.leg]
+        stream = open_stream(job, self.classifier, [cell.stage for cell in cells])
+        classes = len(job.data.outputs or range(self.classifier.classes))
+        for cell in cells:
+            (cell.folder / records.RESULT).unlink(missing_ok=True)  # its journals will change
+        return LegTally(job, cells, stream, self.learner, classes, progress)
 
-    def _finish(self, episode: Episode, tally: Tally) -> None:
-        accuracy = tally.scores.percent("top1")
+    def _finish(self, episode: Episode, tally: LegTally) -> None:
+        accuracy = tally.accuracy()
         outcome = "has no labels to score" if accuracy is None else f"scored {accuracy:.2f}%"
         try:
-            if self.job.save_weights:
-                weights = weights_file(self.classifier.trained)
-                write_atomically(tally.cell.folder / records.WEIGHTS, weights)
-            tally.finish()
+            tally.flush()
+            for own in tally.cells:
+                if self.job.save_weights:
+                    weights = weights_file(self.classifier.trained)
+                    write_atomically(own.cell.folder / records.WEIGHTS, weights)
+                write_result(self.job, tally, own)
         except OSError as error:
             raise OSError(f"It {outcome}, but could not be saved: {first_line(error)}") from error
-        part = f" ({tally.cell.folder.name})" * (len(episode.cells) > 1)
+        part = f" ({tally.cells[0].cell.stage.title})" * (len(episode.legs) > 1)
         self.logger.say(f"{episode.title}{part} {outcome} in {tally.progress.seconds:.1f} s")
 
-    def _save(self, episode: Episode, tally: Tally) -> None:
+    def _save(self, episode: Episode, tally: LegTally) -> None:
         tally.flush()
-        parts = {"learner": self.learner.state_dict(), "scores": tally.scores.sums}
+        parts = {f"scores/{number}": own.scores.sums for number, own in enumerate(tally.cells)}
+        parts["learner"] = self.learner.state_dict()
         state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
-        checkpoints.save(episode.folder, episode.identity, asdict(tally.progress), state)
+        checkpoints.save(episode.folder, episode.identity, tally.progress.as_facts(), state)
 
     def _resume(self, episode: Episode) -> tuple[Progress, Mapping[str, Tensor]]:
         """Load the latest checkpoint whose earlier results and journals are all still there."""
         for facts, state in checkpoints.intact(episode.folder):
-            progress = Progress(**facts)
-            folder, sizes = episode.cells[progress.cell].folder, progress.journal_sizes
-            if all(cell.record() for cell in episode.cells[: progress.cell]) and all(
-                name in sizes and _size(folder / name) >= sizes[name]
+            progress = Progress.from_facts(facts)
+            earlier = (cell for leg in episode.legs[: progress.leg] for cell in leg)
+            if all(cell.record() for cell in earlier) and all(
+                name in own.journal_sizes and _size(cell.folder / name) >= own.journal_sizes[name]
+                for cell, own in zip(episode.legs[progress.leg], progress.cells, strict=True)
                 for name in journals_of(self.job)
             ):
                 self.learner.load_state_dict(_section(state, "learner/"))

@@ -50,7 +50,8 @@ def shared_fisher(job: Job, classifier: Classifier, learner: Learner, signals: S
     def batches() -> Iterator[Tensor]:
         # The choice ignores the run's seed, so that all seeds share the term.
         chosen = np.random.default_rng(0).permutation(len(source))[: job.fisher_samples]
-        stream = Stream(source, chosen, job.batch_size, classifier.input.encode, job.skip_damaged)
+        order = np.stack([np.zeros_like(chosen), chosen], 1)
+        stream = Stream([source], order, job.batch_size, classifier.input.encode, job.skip_damaged)
         for batch in stream.batches(0, learner.device, job.workers):
             signals.deliver()
             if batch.inputs is not None:

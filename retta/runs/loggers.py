@@ -32,12 +32,8 @@ class WandbLogger(Logger):
     """One Weights & Biases run per job. A job that is started again continues its run."""
 
     _COLUMNS = (
-        "corruption",
-        "after",
-        "accuracy",
-        "top5_accuracy",
-        "calibration_error",
-        "collapsed",
+        *("corruption", "after", "accuracy", "top5_accuracy"),
+        *("calibration_error", "collapsed", "severity"),
     )
 
     def __init__(
@@ -74,7 +70,7 @@ class WandbLogger(Logger):
     def step(self, stage: Stage, row: Mapping[str, Any]) -> None:
         if self._run is None:
             return
-        name = f"clean_after_{stage.after}" if stage.after else stage.corruption
+        name = stage.title
         with self._harmless():
             if name not in self._stages:  # a step of our own, since a resumed job repeats some
                 self._run.define_metric(f"{name}/*", step_metric=f"{name}/step")

@@ -14,7 +14,7 @@ import torch
 from retta import records
 from retta.catalogue import CLEAN
 from retta.data.samples import Samples
-from retta.data.scenario import Stage
+from retta.data.scenario import Leg, Stage
 from retta.errors import InputError, require
 from retta.hashing import digest, without_nulls
 from retta.models.classifier import Classifier
@@ -22,6 +22,7 @@ from retta.runs import checkpoints
 from retta.runs.claims import claim, lock_of, note_status
 from retta.runs.fisher import source_samples
 from retta.runs.job import Job, needs_of
+from retta.runs.stream import Stream
 
 _LEAST_FREE_BYTES = 2**20
 
@@ -50,7 +51,11 @@ class Episode:
 
     folder: Path
     title: str
-    cells: Sequence[Cell]
+    legs: Sequence[Sequence[Cell]]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for leg in self.legs for cell in leg]
 
     @property
     def identity(self) -> str:
@@ -63,11 +68,18 @@ class Episode:
 def plan(job: Job) -> list[Episode]:
     classifier = job.load_classifier()
     source = source_samples(job, classifier)
-    stages = job.scenario.episodes(job.corruptions)
-    episodes = [_episode(job, classifier, source, run) for run in stages]
+    runs = job.scenario.episodes(job.corruptions, job.severity)
+    episodes = [_episode(job, classifier, source, legs) for legs in runs]
     for episode in episodes:
         require_same_data(episode)
     return episodes
+
+
+def open_stream(job: Job, classifier: Classifier, leg: Leg) -> Stream:
+    needs = needs_of(classifier)
+    sources = [job.data.open(needs, stage.corruption, stage.severity, job.seed) for stage in leg]
+    order = job.scenario.stream(leg, sources, job.seed, job.samples)
+    return Stream(sources, order, job.batch_size, classifier.input.encode, job.skip_damaged)
 
 
 def rehearse(job: Job) -> str:
@@ -82,8 +94,9 @@ def rehearse(job: Job) -> str:
             "The papers run these scenarios on GroupNorm and LayerNorm models.",
             stacklevel=2,
         )
-    layers = list(dict.fromkeys(name.rpartition(".")[0] for name in learner.parameters))
-    count = sum(parameter.numel() for parameter in learner.parameters.values())
+    adapted = {name: p for name, p in learner.model.named_parameters() if p.requires_grad}
+    layers = list(dict.fromkeys(name.rpartition(".")[0] for name in adapted))
+    count = sum(parameter.numel() for parameter in adapted.values())
     if not layers:
         return "adapts no parameters"
     return f"adapts {count:,} parameters in {len(layers)} layers, {layers[0]} to {layers[-1]}"
@@ -122,37 +135,38 @@ def require_same_data(episode: Episode) -> None:
 
 
 def _episode(
-    job: Job, classifier: Classifier, source: Samples | None, stages: Sequence[Stage]
+    job: Job, classifier: Classifier, source: Samples | None, legs: Sequence[Leg]
 ) -> Episode:
-    corruptions = [stage.corruption for stage in stages if stage.corruption != CLEAN]
-    settings: dict[str, Any] = dict(job.settings) | {
-        "model": job.settings["model"]
-        | {"weights": classifier.weights_hash, "input": classifier.input_settings()},
-        "severity": job.severity if corruptions else None,
+    stages = [stage for leg in legs for stage in leg]
+    sources = [samples for leg in legs for samples in open_stream(job, classifier, leg).sources]
+    settings = [_settings(job, classifier, stages, stage) for stage in stages]
+    name = stages[0].corruption if len(stages) == 1 else "stream"
+    title = f"{name}{f'-{job.severity}' if settings[0]['severity'] else ''}-seed{job.seed}"
+    method = re.sub(r"[^\w.+-]", "_", str(job.settings["method"]["name"]))
+    folder = job.output / method / f"{title}-{digest(list(map(without_nulls, settings)))[:10]}"
+    needed = [records.PREDICTIONS] * job.save_predictions + [records.WEIGHTS] * job.save_weights
+    generated, partial = any(s.generated for s in sources), any(s.partial for s in sources)
+
+    def cell(stage: Stage) -> Cell:
+        i = stages.index(stage)
+        own = folder / f"{i:02d}-{stage.corruption}" if len(stages) > 1 else folder
+        files = sources[i].fingerprint
+        files = digest([files, source.fingerprint]) if source else files
+        return Cell(own, stage, settings[i], files, needed, generated, partial)
+
+    return Episode(folder, f"{method} {title}", [list(map(cell, leg)) for leg in legs])
+
+
+def _settings(
+    job: Job, classifier: Classifier, stages: Sequence[Stage], stage: Stage
+) -> dict[str, Any]:
+    """All that decides the result of `stage`, among the others of its episode."""
+    corruptions = list(dict.fromkeys(each.corruption for each in stages if not each.after))
+    loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
+    return {**job.settings, **stage._asdict()} | {
+        "model": job.settings["model"] | loaded,
+        "severity": None if corruptions == [CLEAN] else stage.severity,
         "seed": job.seed,
         "stream": corruptions if len(stages) > 1 else None,
+        "peak_severity": job.severity if job.scenario.schedule == "gradual" else None,
     }
-    name = stages[0].corruption if len(stages) == 1 else "stream"
-    title = f"{name}{f'-{job.severity}' if corruptions else ''}-seed{job.seed}"
-    needed = [records.PREDICTIONS] * job.save_predictions + [records.WEIGHTS] * job.save_weights
-    opened, generated, partial = [], False, False
-    for stage in stages:
-        samples = job.data.open(needs_of(classifier), stage.corruption, job.severity, job.seed)
-        job.scenario.indices(samples, stage, job.seed, job.samples)  # refuses a bad length
-        files = digest([samples.fingerprint, source.fingerprint]) if source else samples.fingerprint
-        generated, partial = generated or samples.generated, partial or samples.partial
-        opened.append((stage, settings | stage._asdict(), files))
-    method = re.sub(r"[^\w.+-]", "_", str(settings["method"]["name"]))
-    mark = digest([without_nulls(own) for _, own, _ in opened])[:10]
-    folder = job.output / method / f"{title}-{mark}"
-    cells = [
-        Cell(
-            folder / (f"{i:02d}-{cell[0].corruption}" * (len(stages) > 1)),
-            *cell,
-            needed,
-            generated,
-            partial,
-        )
-        for i, cell in enumerate(opened)
-    ]
-    return Episode(folder, f"{method} {title}", cells)

@@ -21,14 +21,15 @@ _BYTES_PER_INPUT = 3 * 224 * 224
 
 class Batch(NamedTuple):
     inputs: Tensor | None  # encoded; None if every input was damaged
-    indices: list[int]
-    damaged: list[str]  # as messages: a worker's exception would arrive wrapped in a traceback
+    sources: Tensor  # for each input, which of the stream's sources it is from
+    indices: Tensor  # and its place there
+    damaged: list[tuple[int, str]]  # as messages: a worker's exception would gain a traceback
 
 
 @dataclass(frozen=True, eq=False)
 class Stream(Dataset[Batch]):
-    samples: Samples
-    order: NDArray[np.int64]
+    sources: Sequence[Samples]
+    order: NDArray[np.int64]  # rows of a source and an index into it
     batch_size: int
     encode: Callable[[Sequence[Any]], Tensor]
     skip_damaged: bool = False
@@ -37,14 +38,19 @@ class Stream(Dataset[Batch]):
         return math.ceil(len(self.order) / self.batch_size)
 
     def __getitem__(self, step: int) -> Batch:
-        read, indices, damaged = [], [], []
-        for index in self.order[step * self.batch_size : (step + 1) * self.batch_size].tolist():
+        read, places, damaged = [], [], []
+        start = step * self.batch_size
+        for source, index in self.order[start : start + self.batch_size].tolist():
             try:
-                read.append(self.samples.read(index))
-                indices.append(index)
+                read.append(self.sources[source].read(index))
+                places.append((source, index))
             except DamagedImage as error:
-                damaged.append(str(error))
-        return Batch(self.encode(read) if read else None, indices, damaged)
+                damaged.append((source, str(error)))
+        sources, indices = torch.tensor(places).view(-1, 2).unbind(1)
+        return Batch(self.encode(read) if read else None, sources.clone(), indices.clone(), damaged)
+
+    def count(self, source: int) -> int:
+        return int((self.order[:, 0] == source).sum())
 
     def batches(self, start: int, device: torch.device, workers: int | None) -> Iterator[Batch]:
         loader = DataLoader(
@@ -57,5 +63,5 @@ class Stream(Dataset[Batch]):
         )
         for batch in loader:
             if batch.damaged and not self.skip_damaged:
-                raise DamagedImage(f"{batch.damaged[0]} Replace it, or set skip_damaged=true.")
+                raise DamagedImage(f"{batch.damaged[0][1]} Replace it, or set skip_damaged=true.")
             yield batch

@@ -1,22 +1,18 @@
-"""What a cell has seen so far, and the files it leaves."""
+"""What a leg of an episode, and each of its cells, has seen so far."""
 
-import platform
 import time
 import warnings
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from importlib.metadata import version
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import retta
 from retta import records
-from retta.catalogue import CLEAN
-from retta.data.samples import UNLABELLED
-from retta.files import spreadsheet_text, write_json
+from retta.data.samples import UNLABELLED, Samples
+from retta.data.scenario import Stage
+from retta.files import spreadsheet_text
 from retta.learner import Learner
 from retta.runs import hardware
 from retta.runs.job import Job
@@ -32,19 +28,33 @@ TRACE_COLUMNS = (
 PREDICTION_COLUMNS = ("path", "label", "prediction", "class", "confidence")
 _MOST_NAMED = 100  # damaged images that a record names; it counts all
 
+TraceRow = dict[str, Any]
+
+
+@dataclass
+class CellProgress:
+    damaged: int = 0
+    damaged_named: list[str] = field(default_factory=list)
+    journal_sizes: dict[str, int] = field(default_factory=dict)
+
 
 @dataclass
 class Progress:
     """The part of a checkpoint that is not tensors."""
 
-    cell: int = 0
+    leg: int = 0
     step: int = 0
     seconds: float = 0.0
     peak_memory: int = 0
-    damaged: int = 0
-    damaged_named: list[str] = field(default_factory=list)
     counts_at_start: dict[str, int] = field(default_factory=dict)
-    journal_sizes: dict[str, int] = field(default_factory=dict)
+    cells: list[CellProgress] = field(default_factory=list)
+
+    def as_facts(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_facts(facts: dict[str, Any]) -> "Progress":
+        return Progress(**facts | {"cells": [CellProgress(**own) for own in facts["cells"]]})
 
 
 def journals_of(job: Job) -> dict[str, tuple[str, ...]]:
@@ -53,48 +63,34 @@ def journals_of(job: Job) -> dict[str, tuple[str, ...]]:
     return {records.TRACE: TRACE_COLUMNS}
 
 
-class Tally:
+class CellTally:
+    """One cell's scores and journals."""
+
     def __init__(
-        self,
-        job: Job,
-        cell: Cell,
-        stream: Stream,
-        learner: Learner,
-        classes: int,
-        progress: Progress,
+        self, job: Job, cell: Cell, samples: Samples, scores: Scores, progress: CellProgress
     ) -> None:
-        self.job, self.cell, self.stream = job, cell, stream
-        self.learner, self.progress = learner, progress
-        self.scores = Scores(classes, len(stream.order))
+        self.cell, self.samples, self.scores, self.progress = cell, samples, scores, progress
         self._journals = {
             name: Journal(cell.folder / name, columns, progress.journal_sizes.get(name, 0))
             for name, columns in journals_of(job).items()
         }
-        hardware.reset_peak_memory(learner.device)
-        self._clock = time.perf_counter()
 
-    def add(self, batch: Batch, logits: Tensor | None) -> Mapping[str, Any] | None:
-        """Take in one step, and return its row of the trace."""
-        progress, samples = self.progress, self.stream.samples
-        progress.step += 1
-        progress.damaged += len(batch.damaged)
-        progress.damaged_named = (progress.damaged_named + batch.damaged)[:_MOST_NAMED]
-        for message in batch.damaged:
-            warnings.warn(f"Skipped: {message}", stacklevel=2)
-        if logits is None:
-            return None
-        labels = torch.from_numpy(samples.labels[batch.indices])
-        predicted, confidence, row = self.scores.add(logits.cpu(), labels)
-        notes = {name: float(value) for name, value in self.learner.notes.items()}
-        kept = notes.pop("kept", len(labels) if self.learner.parameters else 0)
-        row |= notes | {"step": progress.step, "kept_share": kept / len(labels)}
+    def skip(self, message: str) -> None:
+        self.progress.damaged += 1
+        self.progress.damaged_named = [*self.progress.damaged_named, message][:_MOST_NAMED]
+        warnings.warn(f"Skipped: {message}", stacklevel=2)
+
+    def add(self, indices: list[int], logits: Tensor, of_step: Mapping[str, float]) -> TraceRow:
+        labels = torch.from_numpy(self.samples.labels[indices])
+        predicted, confidence, row = self.scores.add(logits, labels)
+        row |= of_step
         self._journals[records.TRACE].add([map(row.get, TRACE_COLUMNS)])
-        if self.job.save_predictions:
-            names = dict(enumerate(samples.class_names))
-            columns = batch.indices, labels.tolist(), predicted.tolist(), confidence.tolist()
+        if records.PREDICTIONS in self._journals:
+            names = dict(enumerate(self.samples.class_names))
+            columns = indices, labels.tolist(), predicted.tolist(), confidence.tolist()
             self._journals[records.PREDICTIONS].add(
                 (
-                    spreadsheet_text(samples.names[index]),
+                    spreadsheet_text(self.samples.names[index]),
                     None if label == UNLABELLED else label,
                     guess,
                     spreadsheet_text(names.get(guess, "")),
@@ -105,56 +101,57 @@ class Tally:
         return row
 
     def flush(self) -> None:
+        self.progress.journal_sizes = {name: log.flush() for name, log in self._journals.items()}
+
+
+class LegTally:
+    """Deals each step's predictions out to the cells whose inputs they are."""
+
+    def __init__(
+        self,
+        job: Job,
+        cells: Sequence[Cell],
+        stream: Stream,
+        learner: Learner,
+        classes: int,
+        progress: Progress,
+    ) -> None:
+        self.stream, self.learner, self.progress = stream, learner, progress
+        progress.cells = progress.cells or [CellProgress() for _ in cells]
+        self.cells = [
+            CellTally(job, cell, stream.sources[i], Scores(classes, stream.count(i)), own)
+            for i, (cell, own) in enumerate(zip(cells, progress.cells, strict=True))
+        ]
+        hardware.reset_peak_memory(learner.device)
+        self._clock = time.perf_counter()
+
+    def add(self, batch: Batch, logits: Tensor | None) -> list[tuple[Stage, TraceRow]]:
+        """Take in one step, and return its row in the trace of each cell that it touched."""
+        self.progress.step += 1
+        for source, message in batch.damaged:
+            self.cells[source].skip(message)
+        if logits is None:
+            return []
+        of_step = {name: float(value) for name, value in self.learner.notes.items()}
+        kept = of_step.pop("kept", len(logits) if self.learner.parameters else 0)
+        of_step |= {"step": self.progress.step, "kept_share": kept / len(logits)}
+        rows = []
+        for source in batch.sources.unique().tolist():
+            cell, own = self.cells[source], batch.sources == source
+            row = cell.add(batch.indices[own].tolist(), logits[own], of_step)
+            rows.append((cell.cell.stage, row))
+        return rows
+
+    def accuracy(self) -> float | None:
+        right, labelled = (
+            sum(float(own.scores.sums[name]) for own in self.cells) for name in ("top1", "labelled")
+        )
+        return 100 * right / labelled if labelled else None
+
+    def flush(self) -> None:
         """Bring the journals and `progress` up to date."""
         progress, now = self.progress, time.perf_counter()
         progress.seconds, self._clock = progress.seconds + now - self._clock, now
         progress.peak_memory = max(progress.peak_memory, hardware.peak_memory(self.learner.device))
-        progress.journal_sizes = {name: log.flush() for name, log in self._journals.items()}
-
-    def finish(self) -> None:
-        """The record goes last: a cell that has one is complete."""
-        self.flush()
-        write_json(self.cell.folder / records.LOGITS, self.scores.logits_summary(), indent=None)
-        record = self._record()
-        write_json(self.cell.folder / records.RESULT, record)
-        chance = 100 / len(self.scores.sums["sorted_logits"])
-        is_easy = self.cell.stage.corruption == CLEAN and not self.job.data.outputs
-        at_chance = record["accuracy"] is not None and record["accuracy"] < 1.1 * chance
-        if is_easy and at_chance and record["samples"] >= 100:
-            warnings.warn(
-                "Accuracy on clean data is at chance. "
-                "Check the weights, the normalisation and the order of the classes.",
-                stacklevel=2,
-            )
-
-    def _record(self) -> records.Record:
-        settings, progress, samples = self.cell.settings, self.progress, self.stream.samples
-        counts = self.learner.counts - Counter(progress.counts_at_start)
-        usual = ("steps", "updates", "forward", "backward", "skipped_empty", "skipped_non_finite")
-        packages = ("torch", "torchvision", "timm", "numpy", "pillow")
-        return {
-            "format": records.FORMAT,
-            "method": settings["method"]["name"],
-            **{key: settings[key] for key in ("corruption", "after", "severity", "seed")},
-            **self.scores.summary(),
-            "stream_length": len(self.stream.order),
-            "generated": self.cell.generated,
-            "partial": self.cell.partial,
-            "damaged": progress.damaged,
-            "damaged_named": progress.damaged_named,
-            "counts": dict.fromkeys(usual, 0) | counts,
-            "seconds": progress.seconds,
-            "peak_memory_bytes": progress.peak_memory,
-            "hardware": hardware.describe(self.learner.device),
-            "adapted": list(self.learner.parameters),
-            "settings": settings,
-            "overrides": list(self.job.overrides),
-            "hashes": {
-                "weights": settings["model"]["weights"],
-                "files": self.cell.files_hash,
-                "inputs": samples.fingerprint,
-                "predictions": self.scores.predictions_hash(),
-            },
-            "versions": {"retta": retta.__version__, "python": platform.python_version()}
-            | {package: version(package) for package in packages},
-        }
+        for own in self.cells:
+            own.flush()

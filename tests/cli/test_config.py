@@ -57,6 +57,23 @@ def test_memos_optimizer_follows_the_model():
     assert found == [(2.5e-4, "torch.optim.SGD", True, 0), (1e-5, "torch.optim.AdamW", True, 0.01)]
 
 
+@pytest.mark.parametrize(
+    ("line", "norm_rate", "projector_rate"),
+    [
+        ("method=zerosiam model=resnet50_gn", 2.5e-3, 2.5e-2),
+        ("method=zerosiam model=resnet50_gn scenario=batch_size_1", 1.5625e-4, 1.5625e-3),
+        ("method=zerosiam model=vit_b_ln", 5e-3, 5e-3),
+        ("method=zerosiam model=vit_b_ln scenario=batch_size_1", 1.5625e-4, 1.5625e-4),
+        ("method=spa model=resnet50_gn", 2.5e-3, 2.5e-2),
+        ("method=spa model=vit_b_ln", 0.01, 0.05),
+    ],
+)
+def test_the_published_rates_of_methods_with_a_projector(line, norm_rate, projector_rate):
+    (config,) = configs(*line.split())
+    rates = config["lr"], config["lr"] * config["method"]["projector_rate"]
+    assert rates == pytest.approx((norm_rate, projector_rate))
+
+
 def test_a_base_is_the_method_of_its_name():
     bases = [config["method"]["base"] for config in configs("base=eata,sar,deyo")]
     assert bases == [config["method"] for config in configs("method=eata,sar,deyo")]
@@ -115,6 +132,10 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("+method.lamda2=1", "Did you mean 'method.lambda2'?"),
         ("method.ssm=off", "true or false"),
         ("method=tent base=sar", "Only ReTTA has a base"),
+        ("method=rdumb base=sar", "Only ReTTA has a base"),
+        ("method=tent method.entropy=cone", "Did you mean 'come'?"),
+        ("method.balance=match_norm method.lambda1=1", "only one of them"),
+        ("scenario=gradual corruption=none", "Leave out corruption=none"),
         ("batch_size=0", "batch_size must be a whole number"),
         ("lr=fast", "lr must be a number"),
         ("samples=6000", "more than the 5,000"),

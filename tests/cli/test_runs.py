@@ -81,6 +81,37 @@ def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_mixed_stream_is_scored_per_corruption(cli):
+    line = "method=source model=pocket_ln corruption=[fog,snow] samples=50 save_predictions=true"
+    cli(f"{line} scenario=mixed output=mixed")
+    cli(f"{line} output=apart")
+    for mixed, apart in zip(records_in("mixed"), records_in("apart"), strict=True):
+        tables = [pd.read_csv(r["folder"] / "predictions.csv") for r in (mixed, apart)]
+        pd.testing.assert_frame_equal(*tables, atol=1e-4)
+        assert (mixed["accuracy"], mixed["share"]) == (apart["accuracy"], 0.5)
+        assert (mixed["counts"]["steps"], apart["counts"]["steps"]) == (2, 1)
+
+
+def test_a_continual_stream_carries_its_model_to_the_next_corruption(cli):
+    cli("-m method=tent scenario=mild,continual corruption=[fog,snow] samples=128 lr=0.1")
+    traces = {
+        (r["settings"]["scenario"]["name"], r["corruption"]): (
+            r["folder"] / "trace.csv"
+        ).read_text()
+        for r in records_in("results")
+    }
+    assert len(traces) == 4
+    assert traces["mild", "fog"] == traces["continual", "fog"]
+    assert traces["mild", "snow"] != traces["continual", "snow"]
+
+
+def test_a_gradual_stream_is_scored_per_severity(cli):
+    cli("method=source scenario=gradual corruption=fog severity=3 samples=100")
+    found = records_in("results")
+    assert [(r["severity"], r["samples"]) for r in found] == [(1, 200), (2, 200), (3, 100)]
+    assert found[0]["accuracy"] > found[2]["accuracy"] + 20
+
+
 def test_lifelong_never_resets_and_flags_a_collapse(cli):
     out = cli(
         "method=tent scenario=lifelong corruption=[fog,snow] samples=256 lr=50 output=out"

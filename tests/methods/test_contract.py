@@ -24,6 +24,7 @@ def on(base, **options):
     return lambda learner: retta.ReTTA(BASES[base](learner), **options)
 
 
+PIXELS = {"mean": [0.5] * 3, "std": [0.5] * 3}
 METHODS = {
     "source": retta.Source,
     "norm": retta.Norm,
@@ -31,13 +32,22 @@ METHODS = {
     **BASES,
     **{f"retta_{base}": on(base) for base in ("eata", "sar", "deyo", "filter")},
     "retta_eq15": on("deyo", estimator="eq15", chunk=3),
-    "memo": partial(retta.MEMO, mean=[0.5] * 3, std=[0.5] * 3, views=2),
+    "memo": partial(retta.MEMO, **PIXELS, views=2),
     "tea": partial(retta.TEA, steps=2, buffer_size=12),
     "aea": retta.AEA,
+    "lame": retta.LAME,
+    "cotta": partial(retta.CoTTA, **PIXELS, confidence_threshold=0.85, views=2),
+    "rdumb": lambda learner: retta.RDumb(BASES["eta"](learner), period=3),
+    "roid": partial(retta.ROID, **PIXELS, window=2),
+    "spa": retta.SPA,
+    "zerosiam": retta.ZeroSiam,
+    "tent_come": partial(retta.Tent, entropy="come"),
+    **{f"{base}_come": partial(BASES[base], entropy="come") for base in ("eata", "sar", "deyo")},
 }
 LEARNERS = {
     "memo": {"adapt": "all", "optimizer": torch.optim.AdamW},
     "tea": {"optimizer": torch.optim.Adam},
+    "cotta": {"adapt": "all"},
 }
 every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 
@@ -50,7 +60,7 @@ class TestEveryMethod(Contract):
     @pytest.fixture(autouse=True, params=METHODS)
     def _choose(self, request):
         self.name = request.param
-        self.adapts = self.name not in ("source", "norm", "memo")
+        self.adapts = self.name not in ("source", "norm", "memo", "lame")
 
     def learner(self, model, frozen):
         return retta.Learner(model, 1e-2, frozen, **LEARNERS.get(self.name, {}))

@@ -13,39 +13,8 @@ from retta.contract import pocket_batches
 from retta.errors import InputError
 from retta.methods.augmentations import augmix
 from retta.methods.deyo import shuffle_patches
-from retta.models.factories import from_pocket
 from retta.score import reference
-
-RATE = 0.1
-
-
-def setup(norm="gn", **options):
-    """A learner, an untouched twin of its model with the same parameters, and a batch."""
-    model = from_pocket(f"pocket_{norm}").network.double().eval()
-    learner = retta.Learner(model, RATE, **options)
-    twin = copy.deepcopy(model)
-    return learner, twin, pocket_batches(1)[0].double()
-
-
-def adapted(model):
-    return [parameter for parameter in model.parameters() if parameter.requires_grad]
-
-
-def gradient(loss, model):
-    return torch.cat(
-        [g.flatten() for g in torch.autograd.grad(loss, adapted(model), retain_graph=True)]
-    )
-
-
-def descend(loss, model):
-    with torch.no_grad():
-        steps = torch.autograd.grad(loss, adapted(model))
-        for parameter, step in zip(adapted(model), steps, strict=True):
-            parameter -= RATE * step
-
-
-def shannon(logits):
-    return torch.distributions.Categorical(logits=logits).entropy()
+from tests.methods.twins import RATE, adapted, descend, gradient, setup, shannon
 
 
 def fixed_directions(inputs, generator):
@@ -61,6 +30,7 @@ def fixed_directions(inputs, generator):
         {"tcc": False, "lambda1": 0.5},
         {"ssm": False, "lambda2": 3.0},
         {"lambda1": 1, "fade_below": 15},
+        {"balance": "match_norm", "ssm_fraction": 0.25},
     ],
     ids=str,
 )
@@ -77,6 +47,8 @@ def test_retta(norm, options):
     g_ssm = gradient(reference.score_matching(twin, x[kept], fixed_directions(x[kept], None)), twin)
     alpha = ((g_ssm - g_h) @ g_ssm / (g_h - g_ssm).square().sum()).clamp(0, 1)
     lambda1 = options.get("lambda1", ((1 - alpha) / alpha).clamp(0, 1))
+    if "balance" in options:
+        lambda1 = 0.25 * g_h.norm() / g_ssm.norm()
     lambda1 *= options.get("ssm", True) * (0.5 if "fade_below" in options else 1)  # (8-1)/(15-1)
     lambda2 = options.get("lambda2", 1) * options.get("tcc", True)
     torch.testing.assert_close(learner.drift(), -RATE * (g_h + lambda2 * g_tcc + lambda1 * g_ssm))

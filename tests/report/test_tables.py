@@ -8,11 +8,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import stats
 
 from retta.catalogue import TEST_CORRUPTIONS
 from retta.errors import InputError
 from retta.report import render
 from retta.report.accuracy import accuracy_table
+from retta.report.paired import paired_table
 from retta.report.reading import find_records
 from retta.report.tables import ALEXNET_ERRORS, tables_of
 
@@ -115,6 +117,20 @@ def test_the_published_row_and_the_difference_and_the_best_in_bold():
 )
 def test_no_published_row_beside_another_protocol(changes):
     assert list(as_frame(accuracy_table(whole(50, changes=changes))).index) == ["deyo"]
+
+
+def test_paired_differences_agree_with_scipys_paired_test():
+    ours, theirs = [41.0, 52.5, 63.0], [40.0, 50.0, 60.0]
+    records = whole(99, seed=3, method="tent")  # it has no partner
+    for seed, pair in enumerate(zip(ours, theirs, strict=True)):
+        records += whole(pair[0], seed=seed, method="tent") + whole(pair[1], seed=seed)
+    records += whole(10, seed=4) + whole(90, seed=4, method="tent")[1:]  # nor is this one whole
+    row = as_frame(paired_table(records, "DEYO")).loc["tent"]
+    interval = stats.ttest_rel(ours, theirs).confidence_interval()
+    assert row[["difference", "low", "high"]].tolist() == pytest.approx([6.5 / 3, *interval])
+    assert (row["better"], row["seeds"]) == ("45 of 45", 3)
+    with pytest.raises(InputError, match="Did you mean 'deyo'"):
+        paired_table(records, "dejo")
 
 
 def test_mce_is_100_for_alexnet_and_needs_all_severities():

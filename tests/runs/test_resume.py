@@ -21,12 +21,16 @@ from retta.runs.worker import run_job
 from tests.support import QUICK, outcomes_in
 
 METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
+METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
 METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
 SCENARIOS = {
     "mild": "batch_size=4 samples=14",
     "label_shift": "batch_size=4 samples=14 model=pocket_gn",
     "batch_size_1": "samples=4 model=pocket_ln",
     "lifelong": "batch_size=4 samples=7",
+    "continual": "batch_size=4 samples=7 corruption=[fog,snow]",
+    "mixed": "batch_size=4 samples=7 corruption=[fog,snow]",
+    "gradual": "batch_size=4 samples=5 severity=2",
 }
 
 
