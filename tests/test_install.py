@@ -13,7 +13,7 @@ import torch
 
 from retta.contract import pocket_batches
 from tests.conftest import ROOT
-from tests.support import record_in, write_classes
+from tests.support import records_in, write_classes
 
 README = (ROOT / "README.md").read_text()
 
@@ -74,16 +74,16 @@ def test_the_readmes_library_example():
 @pytest.mark.parametrize("command", re.findall(r"^retta (.*?)(?: +#.*)?$", README, re.MULTILINE))
 def test_the_readmes_commands(cli, command):
     """Each as written, on six images and with random weights in place of a download."""
-    write_classes(Path("DIR/fog/5") if "imagenet_c" in command else Path("DIR"))
+    for folder in ("DIR/fog/3", "DIR/fog/5") if "imagenet_c" in command else ("DIR",):
+        write_classes(Path(folder))
     if command.startswith("report"):
         cli("method=source corruption=fog samples=2")
         assert "Source" in cli(command).out
         return
-    small = "samples=2 seed=0 corruption=fog output=out" + " data.partial=true" * (
-        "imagenet_c" in command
-    )
+    small = "samples=2 seed=0 output=out" + " corruption=fog" * ("corruption" not in command)
+    small += " data.partial=true" * ("imagenet_c" in command)
     if "pocket=true" not in command:
         torch.save(timm.create_model("resnet50").state_dict(), "random.pt")
         small += " model.checkpoint=random.pt"
     assert "Top-1 accuracy" in cli(f"{command} {small}").out
-    assert "-cn" in command or record_in("out")["samples"] == 2
+    assert {record["samples"] for record in records_in("out")} == {2}

@@ -85,7 +85,8 @@ def summary(figures: Figures) -> str:
 
 def _measure(setting: Setting, name: str) -> Figures:
     warnings.simplefilter("ignore")
-    hardware.keep_freed_memory()  # for every contender alike
+    if name not in GROUPS["plain"]:  # the runner's tuning is no part of a plain loop
+        hardware.keep_freed_memory()
     try:
         if name == "gradient_error":
             return gradient_error(setting)
