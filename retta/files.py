@@ -35,6 +35,11 @@ def read_json(path: Path) -> Any:
         return None
 
 
+def size_of(path: Path) -> int:
+    """In bytes, or -1 if there is no such file."""
+    return path.stat().st_size if path.exists() else -1
+
+
 def spreadsheet_text(text: str) -> str:
     """Keep a spreadsheet from running a CSV cell as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
-from retta.errors import InputError, require, require_choice, require_range
+from retta.errors import InputError, first_line, require, require_choice, require_range
 from retta.hashing import derive_seed
 from retta.losses import logits_of
 from retta.norms import NORM_LAYERS, Statistics, batch_norms, evaluating, from_batch
@@ -57,7 +57,10 @@ class Learner:
         self.couples_inputs = bool(batch_norms(model))
         self.device = next(model.parameters(), torch.empty(0)).device
         self._source = {name: p.detach().clone() for name, p in self.parameters.items()}
-        self.optimizer = optimizer([{"params": list(self.parameters.values())}], lr=lr)
+        try:
+            self.optimizer = optimizer([{"params": list(self.parameters.values())}], lr=lr)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{first_line(error)}. Check the optimizer's settings.") from error
         self.memory: dict[str, Tensor] = {}  # a method's running averages and buffers
         self.counts: Counter[str] = Counter()  # steps, passes and skipped updates so far
         self.notes: dict[str, Tensor | float] = {}  # about the latest step, for the trace

@@ -7,8 +7,8 @@ output: results/runs/appendix7
 rows:
   - method=source data=amazon_books
   - method=source,tent,filter
-  - method=retta base=filter method.lambda1=1 method.ssm=false
-  - method=retta base=filter method.lambda1=1 method.tcc=false,true
+  - method=retta method.ssm=false
+  - method=retta method.tcc=false,true
 
 hydra:
   sweeper:

@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - override /base@_global_.base: filter
   - override /model@_global_.model: distilbert
   - override /corruption@_global_.corruption: none
 

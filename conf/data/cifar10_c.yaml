@@ -1,3 +1,7 @@
+defaults:
+  - _self_
+  - override /model@_global_.model: custom
+
 name: cifar10_c
 _target_: retta.data.arrays.CifarC
 root: ${in_data_root:CIFAR-10-C}

@@ -10,7 +10,7 @@ ssm: true
 tcc: true
 balance: paper  # Eq. 18; or match_norm
 ssm_fraction: 0.3  # for match_norm: the length of λ₁·g_SSM over that of g_H
-lambda1: null  # a number replaces the balance
+lambda1: ${oc.select:model.tuned.lambda1,null}  # a number replaces the balance
 lambda2: 1.0
 fade_below: null  # fade SSM out in batches smaller than this
 chunk: null  # inputs per score-matching pass; null suits the device

@@ -4,4 +4,5 @@ max_tokens: 128
 lr: ${linear_rate:1e-3,${batch_size},64}  # ours: the paper gives none for text, so this is ViT's
 top_layers: []
 tuned:
+  lambda1: 1  # appendix D
   max_similarity: null

@@ -18,6 +18,7 @@ from retta.hashing import digest
 from retta.learner import Learner
 from retta.methods.method import Method
 from retta.models.classifier import Classifier, load_classifier, top_layers
+from retta.models.text import TextInput
 from retta.precision import PRECISIONS
 from retta.runs.hardware import check_device_name
 from retta.runs.job import Job
@@ -64,14 +65,13 @@ def build_job(composed: Composed, files: FileLists) -> Job:
 
 
 def build_learner(config: Config, classifier: Classifier) -> Learner:
-    options = dict(config["method"].get("learner") or {})
+    options = config["method"].get("learner") or {}
+    require(isinstance(options, dict), "Set method.learner by its keys, such as `adapt`.")
     frozen = options.get("frozen") or []
+    require(isinstance(frozen, str | list), "Give the frozen layers as names, such as [layer4].")
     frozen = top_layers(classifier.network) if frozen == "auto" else frozen
-    options["frozen"] = [
-        *([frozen] if isinstance(frozen, str) else frozen),
-        *classifier.fixed_layers,
-    ]
-    make = bind({"_target_": "retta.Learner"} | options, "method.learner")
+    frozen = [*([frozen] if isinstance(frozen, str) else frozen), *classifier.fixed_layers]
+    make = bind({"_target_": "retta.Learner"} | options | {"frozen": frozen}, "method.learner")
     return make(classifier.network, config["lr"], precision=config["precision"])
 
 
@@ -86,6 +86,11 @@ def build_method(
     require_arguments(make, where, first)
     method = make(first)
     require(isinstance(method, Method), f"{where}._target_ must be a subclass of retta.Method.")
+    require(
+        not (method.needs_images and isinstance(classifier.input, TextInput)),
+        f"This {where}, {node.get('name')}, needs an image model. For text use method=tent, or "
+        "ReTTA with base=filter and a score-matching estimator.",
+    )
     return method
 
 
@@ -97,7 +102,7 @@ def build_logger(config: Config, group: str) -> Logger:
 def _classifier(node_as_json: str) -> Classifier:
     node = json.loads(node_as_json)
     checkpoint = Path(node["checkpoint"]).expanduser() if node.get("checkpoint") else None
-    factory = bind(_omit(node, _FOR_LOADING), "model", checkpoint=checkpoint)
+    factory = bind(_omit(node, _FOR_LOADING), "model")
     require_arguments(factory, "model")
     return load_classifier(
         factory, checkpoint, node.get("normalization", "native"), node.get("input")
@@ -121,7 +126,8 @@ def _deciding_settings(config: Config) -> Config:
         data["list"] = digest([entry.path for entry in read_manifest(as_path(subset))])[:8]
 
     def method(node: Config) -> Config:
-        own = _omit(node, ("default_lr", "chunk"))
+        draws_by_chunk = node.get("estimator") in ("sm", "cd")
+        own = _omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
         return own | {"base": method(own["base"])} if "base" in own else own
 
     return _canonical(

@@ -67,13 +67,9 @@ class Composer:
             fitting[tuple(sorted(spelled(kept)))] = kept
         for key in typed:
             if not self._fits(key, list(known)):
-                raise _unknown_key(key.lstrip("+~"), known)
+                raise _unknown_key(key.lstrip("+"), known)
         jobs = [self._job(choices) for choices in fitting.values()]
-        require(
-            any(job.config["method"].get("base") == job.config["base"] for job in jobs)
-            or not any(key.lstrip("+").partition(".")[0] == "base" for key in typed),
-            "Only ReTTA has a base. Add method=retta, or put the setting under method.",
-        )
+        _check_bases(jobs, [key.lstrip("+") for key in typed])
         return jobs
 
     def show(self, arguments: argparse.Namespace, overrides: list[str]) -> None:
@@ -121,7 +117,7 @@ class Composer:
         return self._keys[chosen]
 
     def _fits(self, key: str, keys: list[str]) -> bool:
-        bare = key.lstrip("+~")
+        bare = key.lstrip("+")
         is_addition = key.startswith("+") and "." in bare and bare.partition(".")[0] in keys
         return bare in keys or is_addition or bool(self._options(bare))
 
@@ -149,7 +145,22 @@ def _explained() -> Iterator[None]:
         message = first_line(error).rpartition("InputError raised while resolving interpolation: ")
         key = getattr(error, "full_key", None)
         missing = "Missing mandatory value" in message[2]
-        raise InputError(f"Give a value for {key}." if missing else f"{message[2]}.") from error
+        remedy = f"Give a value for {key}" + ", or choose a model" * (key == "model._target_")
+        raise InputError(f"{remedy if missing else message[2]}.") from error
+
+
+def _check_bases(jobs: list[Composed], typed: list[str]) -> None:
+    bases = [c["base"] for _, c, _ in jobs if c["method"].get("base") == c["base"]]
+    require(
+        bases or not any(key.partition(".")[0] == "base" for key in typed),
+        "Only ReTTA has a base. Add method=retta, or put the setting under method.",
+    )
+    for name in sorted({name for base in bases for name in base} - {"name", "title", "learner"}):
+        if f"method.{name}" in typed and f"base.{name}" not in typed:
+            warnings.warn(
+                f"method.{name} does not reach ReTTA's base. To set that too, add base.{name}.",
+                stacklevel=2,
+            )
 
 
 def _dotted(node: Any, prefix: str = "") -> Iterator[str]:

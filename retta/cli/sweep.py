@@ -64,6 +64,8 @@ def _run(composer: Composer, jobs: Sequence[Composed]) -> int:
         _list(planned)
         return 0
     unfinished = [each for each in planned if not all(e.is_finished() for e in each.episodes)]
+    if done := sum(len(e.cells) for each in planned for e in each.episodes if e.is_finished()):
+        print(f"{done} cell(s) are finished already, and are not run again.", file=sys.stderr)
     prepare_output(unfinished, files)
     failures = launch(composer, unfinished, group_name(composer, planned)) if unfinished else {}
     return 0 if failures is None else _conclude(planned, failures)

@@ -21,7 +21,8 @@ _PATH_KEYS = {
 def parse_axes(words: Iterable[str]) -> Axes:
     axes, parser = Axes(), OverridesParser.create()
     for word in words:
-        require("=" in word or word.startswith("~"), f"'{word}' is no setting. Write key=value.")
+        require(not word.startswith("~"), f"'{word}' would remove a setting. Write key=null.")
+        require("=" in word, f"'{word}' is no setting. Write key=value.")
         try:
             override = parser.parse_override(_with_path_quoted(word))
             if override.is_sweep_override():

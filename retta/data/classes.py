@@ -10,6 +10,7 @@ from retta.data.tables import read_lines
 from retta.errors import InputError, require, some_of, unknown
 
 BUNDLED = Path(__file__).parent / "bundled"
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
 
 @cache
@@ -35,6 +36,10 @@ def read_class_list(path: Path) -> list[str]:
 def infer_classes(found: Sequence[str], count: int) -> list[str]:
     """The names of all of a model's `count` classes, where those found in the data settle them."""
     names = sorted(set(map(_canonical, found)))
+    require(
+        not {name.lower() for name in names} <= _SPLITS,
+        f"These look like splits, not classes: {some_of(names)}. Give one of them as data.root.",
+    )
     if count == 1000 and any(re.fullmatch(r"n\d{8}", name) for name in names):
         return wordnet_ids()
     if 2 * sum(map(str.isdecimal, names)) > len(names):

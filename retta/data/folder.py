@@ -71,7 +71,7 @@ class Folder(DataSet):
         """The files, and the name of each one's class."""
         listing: Listing
         if self.manifest:
-            entries = read_manifest(self.manifest)
+            entries = read_manifest(self.manifest, self.root)
             listing, found = locate(self.root, entries, self.manifest), [e.label for e in entries]
         else:
             listing = images_in(self.files, self.root, self.list)
@@ -80,9 +80,9 @@ class Folder(DataSet):
 
 
 def images_in(files: FileLists, folder: Path, list_file: Path | None) -> Listing:
-    return (
-        locate(folder, read_manifest(list_file), list_file) if list_file else files.images(folder)
-    )
+    if list_file:
+        return locate(folder, read_manifest(list_file, folder), list_file)
+    return files.images(folder)
 
 
 def top_folders(listing: Listing) -> list[str]:

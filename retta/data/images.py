@@ -1,6 +1,7 @@
 """The one image decoder, and cutting images to a model's size."""
 
 import io
+import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,28 @@ MAX_PIXELS = 64_000_000
 MAX_ASPECT_RATIO = 200
 IMAGENET_C_QUALITY = 85
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-SUFFIXES = frozenset(
-    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
-) | {".ppm", ".pgm"}
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm"),
+    *(".avif", ".heic", ".heif"),  # not decoded, but named rather than passed over
+)
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
 class DamagedImage(InputError):
     """A file that should be an image cannot be used as one."""
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def starts_like_an_image(path: Path) -> bool:
+    if not os.path.isfile(path):  # noqa: PTH113 (it also takes names too long for the file system)
+        return False
+    with path.open("rb") as file:
+        start = file.read(12)
+    return start.startswith(_SIGNATURES) or start[8:] == b"WEBP"
 
 
 def read_image(path: Path) -> Image.Image:
@@ -36,7 +52,7 @@ def read_image(path: Path) -> Image.Image:
             f"{path} is past the limits of {MAX_PIXELS:,} pixels and {MAX_ASPECT_RATIO}:1 in shape."
         ) from None
     except UnidentifiedImageError:
-        raise DamagedImage(f"{path} is not an image in a known format.") from None
+        raise DamagedImage(f"{path} is not an image in a known format, such as PNG.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise DamagedImage(f"{path} cannot be decoded: {first_line(error)}.") from error
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from retta.data.images import SUFFIXES, Crop, read_image
+from retta.data.images import Crop, has_image_suffix, read_image, starts_like_an_image
 from retta.data.samples import Samples
 from retta.errors import InputError, first_line, require
 from retta.files import read_json, write_json
@@ -17,7 +17,6 @@ from retta.hashing import digest
 Listing = Mapping[str, int]  # the size of each file, by its path under the folder, sorted
 _JUNK = {"__MACOSX", "@eaDir", "lost+found", "__pycache__", "$RECYCLE.BIN", "#recycle"}
 _JUNK |= {"System Volume Information"}
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
 class FileLists:
@@ -77,16 +76,6 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tup
             continue
         if entry.is_dir():
             yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
-        elif _is_image(entry):
+        elif has_image_suffix(entry.name) or starts_like_an_image(Path(entry)):
             # A dangling link stays in the list, to be reported by name like any damaged image.
             yield prefix + entry.name, entry.stat().st_size if entry.is_file() else 0
-
-
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    if "." + entry.name.rpartition(".")[2].lower() in SUFFIXES:
-        return entry.is_file() or entry.is_symlink()
-    if not entry.is_file():
-        return False
-    with Path(entry).open("rb") as file:
-        start = file.read(12)
-    return start.startswith(_SIGNATURES) or start[8:] == b"WEBP"

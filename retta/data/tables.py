@@ -9,23 +9,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from retta.data.images import SUFFIXES
+from retta.data.images import has_image_suffix, starts_like_an_image
 from retta.errors import InputError, first_line, require
 
 MAX_LINE_CHARACTERS = 100_000
 _PREAMBLE_LINES = 50  # titles and blank rows may fill this many lines above the table
 _PATH_HEADS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img")
 _LABEL_HEADS = (
-    "label",
-    "labels",
-    "class",
-    "classname",
-    "target",
-    "category",
-    "wnid",
-    "classid",
-    "y",
+    *("label", "labels", "class", "classname", "target", "category", "wnid", "classid", "y"),
 )
+_NUMBERING_HEADS = ("id", "imageid", "index", "idx", "no", "nr", "row", "unnamed0")
 
 
 class Entry(NamedTuple):
@@ -57,11 +50,11 @@ def read_lines(path: Path) -> Iterator[str]:
         raise InputError(f"Cannot read {path}: {first_line(error)}. Check the file.") from error
 
 
-def read_manifest(path: Path) -> list[Entry]:
-    """Paths and labels, found by their column heads, or else the first two columns."""
+def read_manifest(path: Path, root: Path | None = None) -> list[Entry]:
+    """Paths under `root` and labels, found by their column heads or else by their content."""
     lines = read_lines(path)
     opening = list(islice(lines, _PREAMBLE_LINES))
-    layout = _find_layout(path, opening)
+    layout = _find_layout(path, root or path.parent, opening)
     rows = csv.reader(
         chain(opening[layout.start :], lines), delimiter=layout.delimiter, skipinitialspace=True
     )
@@ -111,7 +104,10 @@ class _Layout(NamedTuple):
     label_column: int  # -1 if there is none
 
 
-def _find_layout(path: Path, opening: list[str]) -> _Layout:
+def _find_layout(path: Path, root: Path, opening: list[str]) -> _Layout:
+    def names_an_image(cell: str) -> bool:
+        return has_image_suffix(cell) or starts_like_an_image(root / cell.replace("\\", "/"))
+
     for number, line in enumerate(opening):
         splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
         for delimiter, row in sorted(splits.items(), key=lambda item: -len(item[1])):
@@ -121,10 +117,12 @@ def _find_layout(path: Path, opening: list[str]) -> _Layout:
             labels = [heads[head] for head in _LABEL_HEADS if head in heads]
             start = number + 1
             if not paths:
-                paths = [i for i, cell in cells.items() if Path(cell).suffix.lower() in SUFFIXES]
+                paths = [i for i, cell in cells.items() if names_an_image(cell)]
                 labels, start = [], number
             if paths:
-                others = labels[:1] or [i for i in cells if i != paths[0]]
+                numbering = [heads[head] for head in _NUMBERING_HEADS if head in heads]
+                taken = [paths[0], *numbering] if start > number else paths[:1]
+                others = labels[:1] or [i for i in cells if i not in taken]
                 require(
                     len(others) <= 1,
                     f"It is unclear which column of {path} holds the label. Head it 'label', "

@@ -29,6 +29,8 @@ class AEA(Method):
     confidence_threshold: float = 0.99
 
     def __post_init__(self) -> None:
+        require_range("energy_weight", self.energy_weight, 0)
+        require_range("cosine_weight", self.cosine_weight, 0)
         require_range("confidence_threshold", self.confidence_threshold, 0, 1)
         head_of(self.learner)
 

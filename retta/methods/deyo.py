@@ -56,6 +56,10 @@ class DeYO(SelectiveMethod):
         require_range("entropy_threshold", self.entropy_threshold, 0)
         require_range("entropy_margin", self.entropy_margin, 0)
 
+    @property
+    def needs_images(self) -> bool:
+        return self.destroy is shuffle_patches
+
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
         logits = learner.predict(inputs)

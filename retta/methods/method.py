@@ -17,6 +17,11 @@ class Method(ABC):
 
     learner: Learner
 
+    @property
+    def needs_images(self) -> bool:
+        """Whether it moves or perturbs pixels, which embeddings of padded text cannot bear."""
+        return False
+
     def __call__(self, inputs: Tensor) -> Tensor:
         with self.learner.stepping():
             usable = inputs.clone() if inputs.is_inference() else inputs.detach()

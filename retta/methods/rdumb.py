@@ -24,6 +24,10 @@ class RDumb(Method):
     def learner(self) -> Learner:  # type: ignore[override]
         return self.base.learner
 
+    @property
+    def needs_images(self) -> bool:
+        return self.base.needs_images
+
     def step(self, inputs: Tensor) -> Tensor:
         steps = self.learner.counts["steps"]
         if steps and steps % self.period == 0:

@@ -77,6 +77,10 @@ class ReTTA(Method):
     def learner(self) -> Learner:  # type: ignore[override]
         return self.base.learner
 
+    @property
+    def needs_images(self) -> bool:
+        return self.base.needs_images or self.estimator == "cd"
+
     def step(self, inputs: Tensor) -> Tensor:
         fade = min(1, (len(inputs) - 1) / (self.fade_below - 1)) if self.fade_below else 1
 

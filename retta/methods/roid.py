@@ -65,6 +65,7 @@ class ROID(Augmenting):
             memory["window"] = torch.cat([memory.get("window", single[:0]), single]).contiguous()
             if len(memory["window"]) >= self.window:
                 self._adapt(memory.pop("window"))
+                self.learner.notes["kept"] /= self.window
         return logits
 
 

@@ -35,6 +35,12 @@ class TEA(Method):
         require_count("buffer_size", self.buffer_size)
         require_count("steps", self.steps, 0)
         require_range("restart_share", self.restart_share, 0, 1)
+        require_range("step_size", self.step_size, 0)
+        require_range("noise", self.noise, 0)
+
+    @property
+    def needs_images(self) -> bool:
+        return True
 
     def step(self, inputs: Tensor) -> Tensor:
         learner, generator = self.learner, self.learner.generator("chains")

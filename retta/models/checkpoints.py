@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from retta.errors import InputError, first_line, require
 
+State = Mapping[str, Tensor]
+
 # Where training scripts keep the weights, the likeliest first.
 _HOLDERS = ("state_dict", "model", "model_state_dict", "net", "network", "weights", "module")
 # Inert values that they keep beside them.
@@ -36,7 +38,7 @@ _HARMLESS: list[Any] = [
 def load_checkpoint(model: nn.Module, path: Path) -> None:
     """Fill every weight of `model` from the file, or raise."""
     wanted = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
-    candidates = [_unwrapped(state, wanted) for state in _state_dicts(_read(path))]
+    candidates = [_unwrapped(state, wanted, path) for state in _state_dicts(_read(path))]
     require(candidates, f"{path} holds no weights. Save model.state_dict() to it.")
     state = max(candidates, key=lambda candidate: len(candidate.keys() & wanted.keys()))
     problems = [f"it lacks {key}" for key in wanted if key not in state]
@@ -97,7 +99,7 @@ def _read(path: Path) -> Any:
         ) from error
 
 
-def _state_dicts(content: Any, depth: int = 0) -> Iterator[dict[str, Tensor]]:
+def _state_dicts(content: Any, depth: int = 0) -> Iterator[State]:
     if isinstance(content, Mapping) and depth < 3:
         if tensors := {str(k): v for k, v in content.items() if isinstance(v, Tensor)}:
             yield tensors
@@ -105,12 +107,19 @@ def _state_dicts(content: Any, depth: int = 0) -> Iterator[dict[str, Tensor]]:
             yield from _state_dicts(content[key], depth + 1)
 
 
-def _unwrapped(state: dict[str, Tensor], wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _unwrapped(state: State, wanted: State, path: Path) -> State:
     """Take off the prefix that DataParallel, torch.compile or a training module has added."""
     first = next(iter(wanted), "")
     prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
-    options = (
-        {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    options = {
+        prefix: {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
         for prefix in sorted(prefixes, key=len) or [""]
+    }
+    copies = [prefix for prefix, option in options.items() if option.keys() >= wanted.keys()]
+    usual = [prefix for prefix in copies if set(prefix.split(".")) <= {*_HOLDERS, "_orig_mod", ""}]
+    require(
+        len(usual or copies) <= 1,
+        f"{path} holds the model under each of {copies}. Save just one of them.",
     )
-    return max(options, key=lambda option: len(option.keys() & wanted.keys()))
+    fitting = (options[prefix] for prefix in usual or options)
+    return max(fitting, key=lambda option: len(option.keys() & wanted.keys()))

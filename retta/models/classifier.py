@@ -100,14 +100,16 @@ def top_layers(network: nn.Module) -> list[str]:
 
 
 def _build(factory: Callable[..., Trained | nn.Module], checkpoint: Path | None) -> Trained:
-    reads_checkpoint = "checkpoint" in signature(factory).parameters
-    built = factory(checkpoint=checkpoint) if reads_checkpoint else factory()
+    declared = signature(factory)
+    if declared.return_annotation is Trained and "checkpoint" in declared.parameters:
+        factory = partial(factory, checkpoint=checkpoint)  # ours; a user's may mean something else
+    built = factory()
     if isinstance(built, Trained):
         return built
     require(isinstance(built, nn.Module), "model._target_ must return a torch.nn.Module.")
-    if checkpoint and not reads_checkpoint:
+    if checkpoint:
         load_checkpoint(built, checkpoint)
-    elif not checkpoint:
+    else:
         require(
             weights_hash(built) == weights_hash(factory()),  # type: ignore[arg-type]
             "model._target_ gives random weights. Give trained ones as model.checkpoint=FILE.",

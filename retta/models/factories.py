@@ -92,8 +92,10 @@ def from_hub(name: str, checkpoint: Path | None = None, num_classes: int | None 
     return Trained(network, _hub_input(name))
 
 
-def from_text_hub(checkpoint: Path, max_tokens: int = 128) -> Trained:
+def from_text_hub(checkpoint: Path | None = None, max_tokens: int = 128) -> Trained:
     """A fine-tuned BERT-like sequence classifier, by its folder or its name on the hub."""
+    if checkpoint is None:
+        raise InputError("Give a fine-tuned text classifier as model.checkpoint=DIR.")
     require_count("model.max_tokens", max_tokens, 3)
     network = trained_model("AutoModelForSequenceClassification", checkpoint)
     return Trained(network, TextInput(from_pretrained("AutoTokenizer", checkpoint), max_tokens))

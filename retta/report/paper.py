@@ -1,5 +1,6 @@
 """The accuracies published by Park et al. (2025), and the runs that may be set beside them."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,10 @@ _INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
 _INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # Overrides that choose among the paper's rows, or that change no result.
 _WITHIN_THE_PAPER = ("method.estimator", "method.ssm", "method.tcc", "method.chunk")
+_METHOD_SETTINGS = {"entropy": "shannon", "entropy_margin": 0.4, "radius": 0.05, "views": 64}
+_METHOD_SETTINGS |= {"max_similarity": 0.05, "fisher_weight": 2000, "fisher_samples": 2000}
+_METHOD_SETTINGS |= {"lambda1": None, "lambda2": 1, "balance": "paper", "fade_below": None}
+_METHOD_SETTINGS |= {"directions": "gaussian"}
 
 
 def published(record: Record) -> dict[str, float]:
@@ -63,7 +68,7 @@ def _is_papers_protocol(record: Record) -> bool:
     model, scenario = settings["model"], settings["scenario"]
     stream = settings["batch_size"], *map(scenario.get, ("order", "imbalance", "schedule"))
     keys = (override.partition("=")[0].lstrip("+") for override in record["overrides"])
-    tuned = [key for key in keys if key == "lr" or key.startswith(("method.", "base.", "model.t"))]
+    tuned = [key for key in keys if key.startswith(("method.", "base.", "model.t"))]
     whole = (None, 100_000 if scenario["order"] == "label_shift" else 50_000)
     return (
         not (record["generated"] or record["partial"] or model.get("own_checkpoint"))
@@ -73,6 +78,24 @@ def _is_papers_protocol(record: Record) -> bool:
         and settings["samples"] in whole
         and settings["stream"] in (None, list(TEST_CORRUPTIONS))
         and all(key in _WITHIN_THE_PAPER for key in tuned)
+        and has_papers_settings(settings)
+    )
+
+
+def has_papers_settings(settings: Mapping[str, Any]) -> bool:
+    """The rate and thresholds, wherever they were set: on the command line or in a file."""
+    method, size = settings["method"], settings["batch_size"]
+    base, is_vit = method.get("base", method), "vit" in settings["model"]["name"]
+    rate = 1e-3 * size / 64 if is_vit else 2.5e-4 * min(1, size / 32)
+    rate *= 2 if size == 1 and base["name"] in ("sar", "deyo") else 1
+    rate = {"memo": 1e-5 if is_vit else 2.5e-4, "tea": 1e-3}.get(base["name"], rate)
+    is_wild = settings["scenario"]["name"] in ("label_shift", "batch_size_1")
+    wanted = _METHOD_SETTINGS | {
+        "plpd_threshold": 0.2 if is_wild else 0.3,
+        "entropy_threshold": 0.5 if base["name"] == "deyo" else 0.4,
+    }
+    return (method["name"] == "source" or math.isclose(settings["lr"], rate)) and all(
+        node.get(key, value) == value for node in (method, base) for key, value in wanted.items()
     )
 
 

@@ -57,9 +57,8 @@ def _without_repeats(records: Sequence[Record]) -> list[Record]:
     """A copy of a cell in another folder is not another seed."""
     firsts: dict[str, Record] = {}
     for record in records:
-        first = firsts.setdefault(
-            digest([without_nulls(record["settings"]), record["hashes"]["inputs"]]), record
-        )
+        settings = without_nulls(record["settings"]) | {"samples": record["stream_length"]}
+        first = firsts.setdefault(digest([settings, record["hashes"]["inputs"]]), record)
         if first is not record:
             warnings.warn(
                 f"{record.get('folder')} repeats {first.get('folder')}, so it is left out.",

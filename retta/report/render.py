@@ -48,7 +48,7 @@ def terminal(table: Table, bold: bool = False) -> str:
     families = " " * margin
     for family, start, count in _families(table):
         span = sum(widths[start : start + count]) - 1
-        families += " " + (family[:span].center(span, "─") if family else " " * span)
+        families += " " + (family.center(span, "─") if 0 < len(family) <= span else " " * span)
     rule = "─" * (margin + sum(widths))
     lines = [_one_line(table.title), *filter(None, [families.rstrip()])]
     lines.append(line("", [column.head for column in table.columns]))

@@ -1,16 +1,16 @@
 """The one evaluation loop: it takes an episode from wherever it stands to its end."""
 
 import copy
+import math
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from torch import Tensor
 from tqdm import tqdm
 
 from retta import records
 from retta.errors import first_line
-from retta.files import write_atomically
+from retta.files import size_of, write_atomically
 from retta.hashing import derive_seed
 from retta.models.checkpoints import weights_file
 from retta.runs import checkpoints, hardware
@@ -78,8 +78,12 @@ class Evaluation:
         job, cells = self.job, episode.legs[progress.leg]
         stream = open_stream(job, self.classifier, [cell.stage for cell in cells])
         classes = len(job.data.outputs or range(self.classifier.classes))
-        for cell in cells:
-            (cell.folder / records.RESULT).unlink(missing_ok=True)  # its journals will change
+        for cell in (
+            () if job.save_predictions else cells
+        ):  # drop what an earlier try left half done
+            record = records.read_record(cell.folder / records.RESULT)
+            if not (record and records.PREDICTIONS in cell.whole_files(record)):
+                (cell.folder / records.PREDICTIONS).unlink(missing_ok=True)
         return LegTally(job, cells, stream, self.learner, classes, progress)
 
     def _finish(self, episode: Episode, tally: LegTally) -> None:
@@ -110,7 +114,7 @@ class Evaluation:
             progress = Progress.from_facts(facts)
             earlier = (cell for leg in episode.legs[: progress.leg] for cell in leg)
             if all(cell.record() for cell in earlier) and all(
-                name in own.journal_sizes and _size(cell.folder / name) >= own.journal_sizes[name]
+                size_of(cell.folder / name) >= own.journal_sizes.get(name, math.inf)
                 for cell, own in zip(episode.legs[progress.leg], progress.cells, strict=True)
                 for name in journals_of(self.job)
             ):
@@ -122,7 +126,3 @@ class Evaluation:
 
 def _section(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else -1

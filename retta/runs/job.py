@@ -20,9 +20,7 @@ class Job:
 
     load_classifier: Callable[[], Classifier]  # shared between jobs: copy before changing it
     make_learner: Callable[[Classifier], Learner]
-    make_method: Callable[
-        ..., Method
-    ]  # of the learner, and of `fisher` if there are samples for it
+    make_method: Callable[..., Method]  # of the learner, and of `fisher` if it has samples
     data: DataSet
     scenario: Scenario
     corruptions: Sequence[str]

@@ -16,6 +16,7 @@ from retta.catalogue import CLEAN
 from retta.data.samples import Samples
 from retta.data.scenario import Leg, Stage
 from retta.errors import InputError, require
+from retta.files import size_of
 from retta.hashing import digest, without_nulls
 from retta.models.classifier import Classifier
 from retta.runs import checkpoints
@@ -41,8 +42,13 @@ class Cell:
 
     def record(self) -> records.Record | None:
         """The record, if the cell is finished."""
-        complete = all((self.folder / name).exists() for name in self.needed)
-        return records.read_record(self.folder / records.RESULT) if complete else None
+        record = records.read_record(self.folder / records.RESULT)
+        return record if record and self.whole_files(record) >= set(self.needed) else None
+
+    def whole_files(self, record: records.Record) -> set[str]:
+        """The files that are as they were when the record was written."""
+        sizes = record["file_sizes"].items()
+        return {name for name, size in sizes if size_of(self.folder / name) == size}
 
 
 @dataclass(frozen=True)
@@ -144,7 +150,8 @@ def _episode(
     title = f"{name}{f'-{job.severity}' if settings[0]['severity'] else ''}-seed{job.seed}"
     method = re.sub(r"[^\w.+-]", "_", str(job.settings["method"]["name"]))
     folder = job.output / method / f"{title}-{digest(list(map(without_nulls, settings)))[:10]}"
-    needed = [records.PREDICTIONS] * job.save_predictions + [records.WEIGHTS] * job.save_weights
+    needed = [records.TRACE]
+    needed += [records.PREDICTIONS] * job.save_predictions + [records.WEIGHTS] * job.save_weights
     generated, partial = any(s.generated for s in sources), any(s.partial for s in sources)
 
     def cell(stage: Stage) -> Cell:

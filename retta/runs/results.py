@@ -9,7 +9,7 @@ from importlib.metadata import version
 import retta
 from retta import records
 from retta.catalogue import CLEAN
-from retta.files import write_json
+from retta.files import size_of, write_json
 from retta.runs import hardware
 from retta.runs.job import Job
 from retta.runs.tally import CellTally, LegTally
@@ -59,6 +59,11 @@ def _record(job: Job, leg: LegTally, own: CellTally) -> records.Record:
             "files": cell.files_hash,
             "inputs": own.samples.fingerprint,
             "predictions": own.scores.predictions_hash(),
+        },
+        "file_sizes": {
+            name: size
+            for name in (records.TRACE, records.PREDICTIONS, records.WEIGHTS)
+            if (size := size_of(cell.folder / name)) >= 0
         },
         "versions": _versions(),
     }

@@ -146,6 +146,12 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("data=imagenet_c data.root=nowhere", "There is no folder"),
         ("model=timm", "Give a value for model.name"),
         ("model.checkpoint=none.pt", "no file none.pt"),
+        ("data=cifar10_c data.root=.", "choose a model"),
+        ("model.top_layers=3", "as names"),
+        ("method.learner=3", "by its keys"),
+        ("~seed", "key=null"),
+        ("method=cotta method.learner.optimizer.momentum=0", "the optimizer's settings"),
+        ("method=aea method.energy_weight=nan", "energy_weight must be"),
         ("seed=(", "Cannot read the setting"),
         ("-cn tabel1", "Did you mean 'table1'?"),
         ("--config-dir nowhere", "Check --config-dir"),
@@ -158,6 +164,11 @@ def test_a_mistake_gets_one_message_and_starts_nothing(cli, tmp_path, line, word
     (message,) = [row for row in cli(line, status=2).err.splitlines() if " adapts " not in row]
     assert words in message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_setting_that_misses_the_base_is_pointed_out():
+    with pytest.warns(UserWarning, match="add base.plpd_threshold"):
+        configs("method=deyo,retta", "method.plpd_threshold=0.9")
 
 
 def test_user_files_that_hydra_would_ignore_are_pointed_out(cli, tmp_path):

@@ -78,7 +78,9 @@ def test_local_jobs_stop_and_save_when_the_launcher_is_ended(cli, troubled, monk
             assert parent.poll() is None
             time.sleep(0.02)
         parent.terminate()
+    deadline = time.monotonic() + 120
     while "0 running" not in cli("status out").out:
+        assert time.monotonic() < deadline
         time.sleep(0.1)
     assert "resumes after step 3" in cli(line).err
 

@@ -121,13 +121,20 @@ def test_lifelong_never_resets_and_flags_a_collapse(cli):
         *(("fog", None), ("none", "fog"), ("snow", None), ("none", "snow"))
     ]
     assert records[-1]["collapsed"] and records[-1]["counts"]["steps"] == 4
-    assert all(words in out for words in ("clean after", "collapsed to a few", "never reset"))
+    assert all(words in out for words in ("clean after", "collapsed to a few", "no reset"))
 
 
 def test_label_shift_is_no_collapse_and_batch_norm_there_is_warned_of(cli):
     with pytest.warns(UserWarning, match="BatchNorm takes poor statistics"):
         cli("method=source scenario=label_shift corruption=none samples=600 output=out")
     assert not record_in("out")["collapsed"]
+
+
+def test_the_chunk_names_a_cell_only_where_it_changes_the_draws(cli):
+    cli("-m model=pocket_gn method.estimator=ssm,sm method.chunk=1,2 corruption=fog samples=2")
+    assert sorted(r["settings"]["method"]["estimator"] for r in records_in("results")) == [
+        *("sm", "sm", "ssm")
+    ]
 
 
 class TestImageNet:
@@ -295,6 +302,10 @@ def test_the_text_study_from_training_to_the_table(cli, text_model):
         row in out for row in ("Filter + SSM", "Filter + TCC", "ReTTA (Filter)", "amazon_books")
     )
     assert [record["counts"]["updates"] for record in records_in("out/retta")] == [1, 1, 1]
+    assert {record["settings"]["method"]["lambda1"] for record in records_in("out/retta")} == {1}
+    for words in ("base=deyo", "method=tea", "method.estimator=cd", "method=memo"):
+        line = f"data=amazon_books data.root=. model.checkpoint=tuned dry_run=true {words}"
+        assert "needs an image model" in cli(line, status=2).err
 
 
 def test_reports_start_without_torch(cli):

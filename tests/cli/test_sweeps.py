@@ -1,7 +1,10 @@
 """Every file in sweeps/: it names the paper's rows, and it runs."""
 
+import re
+
 import pandas as pd
 import pytest
+import yaml
 
 from retta.cli.composer import ROOT, Composer
 from retta.cli.words import parse_axes
@@ -44,6 +47,7 @@ def test_a_sweep_has_exactly_its_tables_rows(table):
         )
         for r in rows.itertuples()
     }
+    assert all(map(paper.has_papers_settings, configs))
     estimators = [c["method"]["estimator"] for c in configs if c["method"].get("ssm")]
     assert table == "main-5" or estimators.count("ssm") == estimators.count("eq15") > 0
 
@@ -51,13 +55,14 @@ def test_a_sweep_has_exactly_its_tables_rows(table):
 @pytest.mark.parametrize("name", IMAGE_SWEEPS)
 @pytest.mark.filterwarnings("ignore:BatchNorm takes")
 def test_a_sweep_runs_on_the_pocket_benchmark(cli, name):
-    jobs = Composer(name).jobs(parse_axes(["seed=0", "pocket=true"]))
-    methods = {job.config["method"]["name"] for job in jobs}
+    rows = " ".join(yaml.safe_load((ROOT / f"sweeps/{name}.yaml").read_text())["rows"])
+    methods = set(",".join(re.findall(r"method=(\S+)", rows)).split(","))
     small = {"memo": "method.views=2", "tea": "method.steps=1", "eata": "method.fisher_samples=2"}
     quick = [word for method, word in small.items() if method in methods]
-    quick += ["base.fisher_samples=2"] * any("base=eata" in job.overrides for job in jobs)
+    quick += ["base.fisher_samples=2"] * bool(re.search(r"base=\S*eata", rows))
+    quick += ["lr=1e-3"] * ("lr=" in rows)
     out = cli(f"-cn {name} pocket=true seed=0 corruption=fog samples=3 output=out", *quick).out
     records = records_in("out")
     assert {record["method"] for record in records} == methods
     assert {record["settings"]["data"]["name"] for record in records} == {"pocket"}
-    assert out.count("Top-1 accuracy") == 1 and "published\n" not in out
+    assert out.count("Top-1 accuracy") == 1 and ": published" not in out

@@ -116,6 +116,12 @@ def test_folder_labels(tmp_path, folders, classes, labels):
     assert opened(Folder(FileLists(), tmp_path), classes).labels.tolist() == labels
 
 
+def test_splits_are_not_taken_for_classes(tmp_path):
+    write_classes(tmp_path, ["train/cat", "train/dog", "val/cat", "val/dog"], each=1)
+    with pytest.raises(InputError, match="splits, not classes"):
+        opened(Folder(FileLists(), tmp_path), 2)
+
+
 def test_missing_classes_are_never_guessed(tmp_path):
     root = write_classes(tmp_path / "root", ["cat", "Ka\u0308fer"], each=1)  # as macOS spells it
     with pytest.raises(InputError, match=r"data\.classes=FILE"):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from retta.data.reviews import read_reviews, sample_reviews
 from retta.data.tables import read_manifest
 from retta.errors import InputError
-from tests.support import write_reviews
+from tests.support import write_image, write_reviews
 
 WORDS = st.text("abcéü 1,;'\"-", min_size=1, max_size=8).map(str.strip).filter(bool)
 ENTRIES = st.lists(st.tuples(WORDS.map("cats/{}.jpg".format), WORDS), min_size=1, max_size=5)
@@ -46,10 +46,13 @@ def test_manifests_as_spreadsheets_save_them(file, entries, delimiter, encoding,
     [
         ("a.jpg,cat\nb.jpg,None\n", [("a.jpg", "cat"), ("b.jpg", "None")]),
         ("Images\nsep=;\nfoto;klasse\na.jpg;007\n", [("a.jpg", "007")]),
+        ("id,path\n1,a.jpg\n", [("a.jpg", "")]),
+        ("x.dat,cat\nb.jpg,dog\n", [("x.dat", "cat"), ("b.jpg", "dog")]),
         ("n01/a b.JPEG\nn01/c.JPEG", [("n01/a b.JPEG", ""), ("n01/c.JPEG", "")]),
     ],
 )
 def test_manifests_without_the_usual_header(file, text, expected):
+    write_image(file.with_name("x.dat"))
     file.write_text(text)
     assert [(entry.path, entry.label) for entry in read_manifest(file)] == expected
 

@@ -46,6 +46,10 @@ WRAPPINGS = {
         "metric": np.float64(0.9),
         "optimizer": {"state": {0: {"momentum_buffer": torch.ones(2)}}},
     },
+    "with_ema": lambda state: (
+        prefixed("ema.", {key: value + 1 for key, value in state.items()})
+        | prefixed("model.", state)
+    ),
     "old_batch_norm": lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
 }
 
@@ -69,11 +73,12 @@ def test_checkpoints_as_people_save_them(tmp_path, form):
         (small(5).state_dict(), r"4.weight is \[5, 4\], not \[2, 4\]"),
         (small()[:2].state_dict(), "lacks 4.weight"),
         (small().state_dict() | {"5.weight": torch.ones(1)}, "has no 5.weight"),
+        (prefixed("a.", small().state_dict()) | prefixed("b.", small().state_dict()), "just one"),
         ({"epoch": 1}, "holds no weights"),
         (b"<html>", "Cannot read"),
         (b"", "Cannot read"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_checkpoints_that_do_not_fit_are_refused(tmp_path, content, words):
     path = tmp_path / "weights.pt"
@@ -94,6 +99,12 @@ def test_checkpoints_that_do_not_fit_are_refused(tmp_path, content, words):
 def test_other_weights_are_never_substituted(factory, words):
     with pytest.raises(InputError, match=words):
         load_classifier(factory)
+
+
+def test_a_factorys_own_checkpoint_argument_is_not_the_weights(tmp_path):
+    torch.save((trained := small()).state_dict(), tmp_path / "w")
+    classifier = load_classifier(lambda checkpoint=False: small(), tmp_path / "w")
+    assert classifier.weights_hash == weights_hash(trained)
 
 
 def test_a_failed_download_says_how_to_supply_a_file(monkeypatch):

@@ -31,7 +31,9 @@ def record(accuracy, corruption="fog", seed=0, severity=5, method="deyo", change
     made |= own | {"accuracy": accuracy, "method": method, "generated": False, "overrides": []}
     made |= {"stream_length": 50_000, "collapsed": False}
     made["settings"] |= own | {"samples": None, "batch_size": 64, "data": {"name": "imagenet_c"}}
-    made["settings"]["method"] |= {"name": method, "title": method}
+    made["settings"]["method"] |= {"name": method, "title": method, "plpd_threshold": 0.3}
+    made["settings"]["method"]["entropy_threshold"] = 0.5 if method == "deyo" else 0.4
+    made["settings"]["lr"] = 2.5e-4
     made["settings"]["model"] |= {"name": "resnet50.tv_in1k", "input": dict(PAPERS_INPUT)}
     for path, value in (changes or {}).items():
         *parents, key = path.split(".")
@@ -88,9 +90,10 @@ def test_runs_that_differ_are_never_averaged_and_the_difference_is_named(changes
     assert "20.0" not in text
 
 
-def test_a_copy_of_a_record_is_not_another_seed():
+@pytest.mark.parametrize("changes", [{}, {"settings.samples": 50_000}], ids=str)
+def test_a_copy_of_a_record_is_not_another_seed(changes):
     with pytest.warns(UserWarning, match="repeats"):
-        assert "seeds" not in as_frame(accuracy_table([record(10), record(10)]))
+        assert "seeds" not in as_frame(accuracy_table([record(10), record(10, changes=changes)]))
 
 
 def test_the_published_row_and_the_difference_and_the_best_in_bold():
@@ -111,7 +114,9 @@ def test_the_published_row_and_the_difference_and_the_best_in_bold():
         {"settings.model.name": "resnet50.a1_in1k"},
         {"settings.model.own_checkpoint": True},
         {"settings.model.input.std": [0.5] * 3},
-        {"overrides": ["lr=0.1"]},
+        {"settings.lr": 0.1},
+        {"settings.method.plpd_threshold": 0.2},
+        {"overrides": ["model.top_layers=[]"]},
     ],
     ids=str,
 )

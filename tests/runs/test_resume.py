@@ -123,6 +123,24 @@ def test_damage_costs_steps_but_never_changes_the_result(job, tmp_path, kind):
     assert_same_results(tmp_path / "whole", tmp_path / "torn")
 
 
+def test_half_written_predictions_never_pass_as_whole(job, tmp_path):
+    run(job, tmp_path / "whole")
+    stopped(job, tmp_path / "parts", 2)
+    assert run(job, tmp_path / "parts", save_predictions=False) == 4
+    assert not list((tmp_path / "parts").rglob("predictions.csv"))
+    assert run(job, tmp_path / "parts") == 6
+    assert_same_results(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_running_again_for_the_weights_never_loses_the_record(job, tmp_path):
+    run(job, tmp_path)
+    before = outcomes_in(tmp_path)
+    stopped(job, tmp_path, 2, save_weights=True)
+    assert outcomes_in(tmp_path).keys() == before.keys()
+    assert run(job, tmp_path) == 4
+    assert outcomes_in(tmp_path) == before
+
+
 def test_a_checkpoint_of_other_settings_is_refused(job, tmp_path):
     ours, theirs = (stopped(job, tmp_path / str(seed), 2, seed=seed) for seed in (0, 1))
     ours.write_bytes(theirs.read_bytes())

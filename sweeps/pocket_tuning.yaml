@@ -1,0 +1,20 @@
+# The search behind the pocket models' settings: six candidates a method, on held-out corruptions.
+defaults:
+  - config
+  - _self_
+
+output: results/runs/pocket_tuning
+rows:
+  - model=pocket_bn method=tent,sar lr=1e-4,3e-4,1e-3,3e-3,1e-2,3e-2
+  - model=pocket_bn method=eata lr=1e-3,5e-3,2.5e-2 method.max_similarity=0.5,0.9
+  - model=pocket_bn method=deyo lr=1e-3,5e-3,2.5e-2 method.plpd_threshold=0.2,0.5
+  - model=pocket_gn,pocket_ln scenario=label_shift method=tent,sar lr=1e-4,3e-4,1e-3,3e-3,1e-2,3e-2
+  - model=pocket_gn,pocket_ln scenario=label_shift method=eata lr=1e-3,5e-3,2.5e-2 method.max_similarity=0.5,0.9
+  - model=pocket_gn,pocket_ln scenario=label_shift method=deyo lr=1e-3,5e-3,2.5e-2 method.plpd_threshold=0.2,0.5
+
+hydra:
+  sweeper:
+    params:
+      data: pocket
+      corruption: holdout
+      samples: 2560
