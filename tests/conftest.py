@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,10 @@ os.environ.pop("RETTA_DATA", None)
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imported libraries; scanning them would take a third of each config's time
 
 
 @pytest.fixture(scope="session")

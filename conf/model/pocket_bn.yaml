@@ -3,5 +3,11 @@ name: pocket_bn
 checkpoint: null
 top_layers: [layer4]
 lr: ${capped_rate:1e-3,${batch_size},32}
-tuned:
-  max_similarity: null
+tuned:  # the best of sweeps/pocket_tuning.yaml
+  tent: {lr: "${capped_rate:3e-2,${batch_size},32}"}
+  eata: {lr: "${capped_rate:2.5e-2,${batch_size},32}"}
+  eta: ${.eata}
+  sar: {lr: "${capped_rate:3e-2,${batch_size},32}"}
+  deyo: {lr: "${capped_rate:2.5e-2,${batch_size},32}"}
+  plpd_threshold: 0.5
+  max_similarity: null  # 0.5 for ten classes

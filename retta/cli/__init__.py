@@ -1,5 +1,6 @@
 """The command line. Nothing else in the package knows Hydra or OmegaConf."""
 
+import io
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ from retta.runs.signals import Interrupted
 
 def main() -> NoReturn:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 still gets a table
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(run(sys.argv[1:]))
 
 

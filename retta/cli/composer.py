@@ -106,12 +106,15 @@ class Composer:
         return Composed(spelled(choices), resolved(config), launcher)
 
     def _keys_for(self, choices: Mapping[str, str]) -> list[str]:
-        """Every key that exists once the groups among these choices are chosen."""
+        """The keys that these choices' settings must be among."""
         groups = {key: value for key, value in choices.items() if self._options(key.lstrip("+"))}
         for key, value in groups.items():
             for option in value.strip("[]").split(","):
                 require_choice(key, option.strip("'\" "), self._options(key.lstrip("+")))
-        chosen = tuple(spelled({k: v for k, v in groups.items() if k != "severity"}))
+        # Composing is slow, so only the groups that can bring one of these keys are chosen.
+        owners = {key.lstrip("+").partition(".")[0] for key in choices if "." in key}
+        owners |= {"data", "launcher"} if owners else set()  # these set keys of other groups
+        chosen = tuple(spelled({k: v for k, v in groups.items() if k.lstrip("+") in owners}))
         if chosen not in self._keys:
             self._keys[chosen] = list(_dotted(OmegaConf.to_container(self.compose(list(chosen)))))
         return self._keys[chosen]

@@ -29,6 +29,7 @@ def imagenet_subset(name: str) -> list[int]:
 def read_class_list(path: Path) -> list[str]:
     """One name per line, in the order of the model's outputs."""
     names = [line.strip() for line in read_lines(path) if line.strip()]
+    require(names, f"{path} is empty. List the model's classes in it, one per line.")
     require(len(set(names)) == len(names), f"{path} names a class twice. List each class once.")
     return names
 

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -54,7 +54,7 @@ class Progress:
 
     @staticmethod
     def from_facts(facts: dict[str, Any]) -> "Progress":
-        return Progress(**facts | {"cells": [CellProgress(**own) for own in facts["cells"]]})
+        return replace(Progress(**facts), cells=[CellProgress(**own) for own in facts["cells"]])
 
 
 def journals_of(job: Job) -> dict[str, tuple[str, ...]]:

@@ -1,12 +1,13 @@
 """The settings that follow from each choice, and what is said about wrong ones."""
 
 import math
+import re
 
 import pytest
 import yaml
 
 from retta.catalogue import FAMILIES, TEST_CORRUPTIONS
-from retta.cli.composer import Composer
+from retta.cli.composer import ROOT, Composer
 from retta.cli.words import parse_axes
 
 
@@ -43,6 +44,19 @@ def test_the_papers_rates_and_thresholds(model, scenario, plain, doubled, plpd):
         plpd,
     )
     assert (retta["base"], retta["lambda2"], retta["lambda1"]) == (deyo, 1, None)
+
+
+@pytest.mark.parametrize("model", ["pocket_bn", "pocket_gn", "pocket_ln"])
+def test_pocket_settings_are_the_best_of_the_recorded_search(model):
+    search = (ROOT / "results/pocket_tuning.md").read_text().split(f"*{model}")[1].split("| *p")[0]
+    scores = re.findall(r"\| (\w+) lr=(\S+)(?: \w+=(\S+))? \|.* \**([\d.]+)\** \|", search)
+    for config in configs(f"model={model}", "method=tent,eata,sar,deyo"):
+        method = config["method"]
+        own = {(float(r), t): float(s) for name, r, t, s in scores if name == method["title"]}
+        threshold = {"eata": "0.5", "deyo": str(method.get("plpd_threshold"))}.get(
+            method["name"], ""
+        )
+        assert len(own) == 6 and own[config["lr"], threshold] == max(own.values())
 
 
 def test_rates_by_batch_size_and_an_explicit_rate():

@@ -308,8 +308,11 @@ def test_the_text_study_from_training_to_the_table(cli, text_model):
         assert "needs an image model" in cli(line, status=2).err
 
 
-def test_reports_start_without_torch(cli):
+def test_reports_start_without_torch_and_print_on_any_terminal(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     cli("method=source corruption=fog samples=4")
-    code = "import sys; sys.modules['torch'] = None; from retta.cli import main; main()"
+    code = "from retta.cli import main; main()"
     for tool in ("report", "status"):
-        subprocess.run([sys.executable, "-c", code, tool], check=True, capture_output=True)
+        command = [sys.executable, "-X", "importtime", "-c", code, tool]
+        imports = subprocess.run(command, check=True, capture_output=True).stderr.split()
+        assert b"retta.cli" in imports and b"torch" not in imports

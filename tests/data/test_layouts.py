@@ -128,6 +128,9 @@ def test_missing_classes_are_never_guessed(tmp_path):
         opened(Folder(FileLists(), root), 3)
     (names := tmp_path / "classes.txt").write_text("\ufeffdog\r\ncat\r\nKäfer\r\n\r\n")
     assert opened(Folder(FileLists(), root, classes=names), 3).labels.tolist() == [2, 1]
+    (empty := tmp_path / "empty.txt").touch()
+    with pytest.raises(InputError, match="is empty"):
+        opened(Folder(FileLists(), root, classes=empty), 2)
     write_image(root / "loose.jpg")
     with pytest.raises(InputError, match=r"'loose\.jpg' .* has no class"):
         opened(Folder(FileLists(), root, classes=names), 3)

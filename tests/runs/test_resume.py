@@ -45,10 +45,12 @@ class Stopper(Logger):
     """Counts steps, and sends this process a signal during one of them."""
 
     def __init__(self, at=None, number=signal.SIGUSR2):
-        self.steps, self.at, self.number = 0, at, number
+        self.steps, self.at, self.number, self.latest = 0, at, number, None
 
     def step(self, stage, row):
-        self.steps += 1
+        if row["step"] == self.latest:  # a step of a mixed stream has a row for each cell
+            return
+        self.steps, self.latest = self.steps + 1, row["step"]
         if self.steps == self.at:
             os.kill(os.getpid(), self.number)
 
