@@ -48,6 +48,6 @@ hydra:
       Groups, chosen as group=option:
 
       $APP_CONFIG_GROUPS
-      Settings, changed as key=value:
-
-      $CONFIG
+      Settings, changed as key=value: seed, samples, batch_size, lr, precision, output, device,
+      workers, checkpoint_seconds, skip_damaged, save_predictions, save_weights, dry_run, pocket,
+      and those within a group, such as data.root and method.estimator.

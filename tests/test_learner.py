@@ -65,3 +65,8 @@ def test_a_step_leaves_torchs_tf32_switches_as_they_were():
             seen.append(switch.fp32_precision)
         assert switch.fp32_precision == before
     assert seen == ["ieee", "tf32"]
+
+
+def test_a_model_in_place_of_a_learner_is_explained():
+    with pytest.raises(InputError, match="takes a learner"):
+        retta.Tent(torch.nn.LayerNorm(2))(torch.ones(1, 2))

@@ -4,6 +4,7 @@ import argparse
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -179,6 +180,10 @@ def _unknown_key(key: str, known: set[str]) -> InputError:
     if namesakes:
         nearest = min(namesakes, key=lambda name: (name.count("."), not name.startswith("method")))
         return InputError(f"Unknown setting '{key}'. Did you mean '{nearest}'?")
+    if key.startswith("model.") and not get_close_matches(key, ours, cutoff=0.85):
+        return InputError(
+            f"Unknown setting '{key}'. To pass it to the model's factory, write +{key}."
+        )
     siblings = [name for name in ours if name.rpartition(".")[0] == key.rpartition(".")[0]]
     guess = unknown("setting", key, ours)
     return guess if "Did you mean" in str(guess) else unknown("setting", key, siblings or ours)

@@ -23,7 +23,8 @@ def run_sweep(words: Sequence[str]) -> int:
         print(f"retta {retta.__version__}")
         return 0
     parser = get_args_parser()
-    arguments = parser.parse_intermixed_args(words)
+    arguments, others = parser.parse_known_intermixed_args(words)
+    require(not others, f"Unknown option {' '.join(others)}. Settings are written as key=value.")
     composer = Composer(arguments.config_name, arguments.config_dir)
     if _answer_help(composer, parser, arguments):
         return 0

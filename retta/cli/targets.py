@@ -1,6 +1,7 @@
 """Turning a config node with a `_target_` into a call, with its settings checked first."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -49,6 +50,10 @@ def _locate(name: object, where: str) -> Callable[..., Any]:
     try:
         target = get_object(str(name))
     except (ImportError, ValueError) as error:
+        home, _, last = str(name).rpartition(".")
+        if module := sys.modules.get(home):
+            names = (key for key, value in vars(module).items() if callable(value))
+            raise unknown(f"function or class in {home},", last, names) from error
         raise InputError(
             f"Cannot import {where}._target_, {name}: {first_line(error.__cause__ or error)}. "
             "Its file must be installed, in the current folder or in --config-dir."

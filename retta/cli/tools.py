@@ -26,7 +26,7 @@ def run_tool(words: Sequence[str]) -> int:
 
 def report(parser: argparse.ArgumentParser) -> Run:
     """Make tables and figures from the records under a folder."""
-    parser.add_argument("folder", type=_path, nargs="?", default=_RUNS)
+    parser.add_argument("folder", type=_path, nargs="?", default=_RUNS, help="a run's output")
     formats = ("terminal", "markdown", "csv", "latex")
     parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
     parser.add_argument("--table", choices=("accuracy", "cost", "mce"), help="only this one")
@@ -61,7 +61,7 @@ def report(parser: argparse.ArgumentParser) -> Run:
 
 def status(parser: argparse.ArgumentParser) -> Run:
     """Show which cells under a folder are done, running, failed and waiting."""
-    parser.add_argument("folder", type=_path, nargs="?", default=_RUNS)
+    parser.add_argument("folder", type=_path, nargs="?", default=_RUNS, help="a run's output")
     parser.add_argument("--all", action="store_true", help="list the finished cells too")
 
     def run(arguments: Arguments) -> None:
@@ -84,7 +84,9 @@ def corrupt(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("output", type=_path)
     parser.add_argument("--corruption", nargs="+", default=["all"], help="names or families")
     parser.add_argument("--severity", nargs="+", default=["1,2,3,4,5"], help="from 1 to 5")
-    parser.add_argument("--size", type=int, default=224, help="up to 64: CIFAR-C's strength")
+    parser.add_argument(
+        "--size", type=int, default=224, help="of the images; up to 64 gets CIFAR-C's strengths"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the noise")
     parser.add_argument("--skip-damaged", action="store_true")
 
@@ -210,6 +212,8 @@ TOOLS = {tool.__name__: tool for tool in (report, status, corrupt, download, tra
 
 class _DefaultsShown(argparse.ArgumentDefaultsHelpFormatter):
     def _get_help_string(self, action: argparse.Action) -> str | None:
+        if isinstance(action.default, list):
+            return f"{action.help} (default: {' '.join(action.default)})"
         return action.help if action.default is None else super()._get_help_string(action)
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from retta.catalogue import CLEAN
+from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.data.classes import infer_classes, read_class_list, to_labels, wordnet_ids
 from retta.data.folder import images_in, top_folders
 from retta.data.imagenet import ImageNet, require_whole
@@ -49,12 +50,12 @@ class ImageNetC(DataSet):
         missing = [
             f"{name}/{severity}" for name in wanted if not self._folder(name, severity).is_dir()
         ]
-        present = sorted(path.name for path in self.root.iterdir())
-        require(
-            not missing,
-            f"{self.root} lacks {some_of(missing, 15)}. It holds: {some_of(present) or 'nothing'}. "
-            "Check data.root, ask for other corruptions, or run `retta download imagenet_c`.",
-        )
+        if missing:
+            tool = "corrupt" if self._marker else "download imagenet_c"
+            raise InputError(
+                f"{self.root} lacks {some_of(missing)}. It holds: {some_of(self._contents())}. "
+                f"Check data.root, choose another corruption= or severity=, or run `retta {tool}`."
+            )
         for name in wanted:
             folder = self._folder(name, severity)
             listing = images_in(self.files, folder, self.list)
@@ -100,6 +101,13 @@ class ImageNetC(DataSet):
                 "This run needs the clean images too. Give their folder as data.clean=DIR."
             )
         return ImageNet(self.files, self.clean, self._size, list=self.list, partial=self.partial)
+
+    def _contents(self) -> Sequence[str]:
+        versions = product(ALL_CORRUPTIONS, range(1, 6))
+        found = [
+            f"{name}/{level}" for name, level in versions if self._folder(name, level).is_dir()
+        ]
+        return found or sorted(path.name for path in self.root.iterdir()) or ["nothing"]
 
     def _folder(self, corruption: str, severity: int) -> Path:
         places = [self.root / group / corruption / str(severity) for group in ("", *_ARCHIVES)]

@@ -59,6 +59,7 @@ def _file_for(folder: Path) -> str:
 
 
 def _scan(folder: Path) -> Listing:
+    require(not folder.is_file(), f"{folder} is a file. Give the folder that holds the images.")
     require(folder.is_dir(), f"There is no folder {folder}. Check the path.")
     try:
         listing = dict(sorted(_walk(folder, "", frozenset())))

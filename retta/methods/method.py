@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from retta.errors import require_choice
+from retta.errors import require, require_choice
 from retta.learner import Learner
 from retta.losses import ENTROPIES
 
@@ -23,6 +23,10 @@ class Method(ABC):
         return False
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        require(
+            isinstance(self.learner, Learner),
+            "A method takes a learner, not a model, as in retta.Tent(retta.Learner(model)).",
+        )
         with self.learner.stepping():
             usable = inputs.clone() if inputs.is_inference() else inputs.detach()
             return self.step(usable).detach()

@@ -50,8 +50,9 @@ def summarised(values: pd.Series) -> Cell:
 
 
 def notes_on_data(records: Sequence[Record]) -> list[str]:
-    note = "Generated corruptions, frost from synthetic textures: not the released benchmark."
-    return [note] if any(record["generated"] for record in records) else []
+    generated = {record["corruption"] for record in records if record["generated"]}
+    frost = ", frost from synthetic textures" * ("frost" in generated)
+    return [f"Generated corruptions{frost}: not the released benchmark."] if generated else []
 
 
 def _rows(group: Group, keys: Sequence[str], averaged: Sequence[str]) -> list[Row]:
@@ -123,6 +124,8 @@ def _notes(table: Table, groups: Sequence[Group]) -> list[str]:
         notes.append(f"{FEWER_SEEDS} from fewer seeds than the rest of its row.")
     if collapses := _collapses(groups):
         notes.append(f"{COLLAPSED} collapsed to a few classes: {collapses}.")
+    if all(record["counts"]["steps"] == 1 for record in records):
+        notes.append("Each stream is a single batch, which most methods predict before they adapt.")
     if damaged := sum(record["damaged"] for record in records):
         notes.append(f"{damaged} damaged image(s) were skipped.")
     if non_finite := sum(record["non_finite"] for record in records):

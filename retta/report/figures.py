@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +38,7 @@ def draw_figures(records: Sequence[Record], folder: Path) -> Iterator[Path]:
         suffix = re.sub(r"[^\w.]+", "-", f" {group.caption}")[:120].rstrip("-")
         for draw in drawings:
             with rc_context(_STYLE):
-                if figure := draw(group):
+                if figure := draw(group if draw is lambda1 else _shared_cells(group)):
                     title = ", ".join(filter(None, [shared, group.caption]))
                     figure.suptitle(title, fontsize=8, wrap=True)
                     figure.savefig(folder / f"{draw.__name__}{suffix}.pdf")
@@ -106,11 +108,8 @@ def lambda1(group: Group) -> Figure | None:
 
 
 def stream(group: Group) -> Figure | None:
-    """Means over the corruptions and seeds that every method has."""
     traces = _traces(group)
-    runs = traces.groupby(["corruption", "seed"], observed=True)["label"].transform("nunique")
-    traces = traces[runs == len(group.rows)]
-    if traces.empty:
+    if traces["step"].nunique() < 2:
         return None
     width = -(-traces["step"].max() // _STREAM_POINTS)
     figure, panels = _grid(2, 4.4, 3.3)
@@ -126,6 +125,14 @@ def stream(group: Group) -> Figure | None:
     panels[1].set(xlabel="step", ylabel="accuracy (%)")
     figure.legend(loc="outside right center")
     return figure
+
+
+def _shared_cells(group: Group) -> Group:
+    """Methods are compared on the corruptions and seeds that all of them have."""
+    cell = itemgetter("corruption", "seed")
+    shared = set.intersection(*(set(map(cell, row)) for row in group.rows.values()))
+    rows = {label: [r for r in row if cell(r) in shared] for label, row in group.rows.items()}
+    return replace(group, rows=rows)
 
 
 def _draw_bands(panel: Any, by_rank: np.ndarray, lowest: float) -> None:

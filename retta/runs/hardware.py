@@ -45,7 +45,7 @@ def describe(device: torch.device) -> str:
     name = platform.machine()
     with suppress(OSError, IndexError):
         name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    return f"{name}, {torch.get_num_threads()} threads"
+    return f"{name}, {torch.get_num_threads()} thread(s)"
 
 
 def usable_cores() -> int:

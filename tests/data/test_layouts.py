@@ -38,7 +38,7 @@ def test_imagenet_c_flat_or_nested(tmp_path, place):
 
 def test_imagenet_c_is_checked_whole(tmp_path):
     write_classes(tmp_path / "fog" / "5")
-    with pytest.raises(InputError, match=r"lacks snow/5, frost/5\. It holds: fog"):
+    with pytest.raises(InputError, match=r"lacks snow/5, frost/5\. It holds: fog/5"):
         ImageNetC(FileLists(), tmp_path).check(["fog", "snow", "frost"], 5)
     with pytest.raises(InputError, match="holds 6 images, not 50,000"):
         ImageNetC(FileLists(), tmp_path).check(["fog"], 5)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from scipy import stats
 
@@ -183,6 +184,17 @@ def test_torn_records_are_left_out_and_later_formats_refused(tmp_path):
     (tmp_path / "b" / "result.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="Upgrade retta"):
         find_records(tmp_path)
+
+
+def test_figures_compare_methods_on_shared_cells_only(cli, monkeypatch):
+    line = "samples=8 batch_size=8"
+    assert "a single batch" in cli(f"method=norm corruption=fog {line}").out
+    cli(f"method=tent corruption=[fog,snow] {line}")
+    panels = []
+    monkeypatch.setattr(Figure, "savefig", lambda f, *_, **__: panels.append(f.axes))
+    err = cli("report --figures figures").err
+    norm, tent = (panel.get_title().partition("\n")[2] for panel in panels[0])
+    assert norm == tent != "" and "stream" not in err
 
 
 def test_costs_and_figures_from_a_real_sweep(cli):
