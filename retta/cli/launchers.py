@@ -1,5 +1,6 @@
 """Where jobs run: in this process, side by side on this machine, or on Slurm."""
 
+import logging
 import os
 import queue
 import shutil
@@ -128,6 +129,8 @@ class _Batch(NamedTuple):
         in a thread, and the queue tells when the array has ended."""
         outcome, launcher = Future[Failures](), self._launcher(self.task)
         numbers = range(len(self.planned))
+        # On a cluster without accounting it would fill standard output with warnings about sacct.
+        logging.getLogger("submitit").addFilter(lambda record: record.levelno >= logging.ERROR)
         threading.Thread(
             target=lambda: outcome.set_result(self._run(launcher, numbers, settle=False)),
             daemon=True,
