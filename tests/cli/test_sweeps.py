@@ -55,12 +55,15 @@ def test_a_sweep_has_exactly_its_tables_rows(table):
 @pytest.mark.parametrize("name", IMAGE_SWEEPS)
 @pytest.mark.filterwarnings("ignore:BatchNorm takes")
 def test_a_sweep_runs_on_the_pocket_benchmark(cli, name):
-    rows = " ".join(yaml.safe_load((ROOT / f"sweeps/{name}.yaml").read_text())["rows"])
+    text = (ROOT / f"sweeps/{name}.yaml").read_text()
+    rows = " ".join(yaml.safe_load(text)["rows"])
     methods = set(",".join(re.findall(r"method=(\S+)", rows)).split(","))
     small = {"memo": "method.views=2", "tea": "method.steps=1", "eata": "method.fisher_samples=2"}
     quick = [word for method, word in small.items() if method in methods]
     quick += ["base.fisher_samples=2"] * bool(re.search(r"base=\S*eata", rows))
     quick += ["lr=1e-3"] * ("lr=" in rows)
+    if "resnet50_gn,vit_b_ln" in text and name != "table2":  # Table 2 runs on both twins
+        quick.append("model=resnet50_gn")
     out = cli(f"-cn {name} pocket=true seed=0 corruption=fog samples=3 output=out", *quick).out
     records = records_in("out")
     assert {record["method"] for record in records} == methods
