@@ -35,6 +35,13 @@ def read_json(path: Path) -> Any:
         return None
 
 
+def is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a name too long for the file system
+        return False
+
+
 def size_of(path: Path) -> int:
     """In bytes, or -1 if there is no such file."""
     return path.stat().st_size if path.exists() else -1

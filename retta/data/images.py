@@ -1,7 +1,6 @@
 """The one image decoder, and cutting images to a model's size."""
 
 import io
-import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from retta.errors import InputError, first_line, require, require_choice, require_count
+from retta.files import is_file
 
 MAX_PIXELS = 64_000_000
 MAX_ASPECT_RATIO = 200
@@ -32,7 +32,7 @@ def has_image_suffix(name: str) -> bool:
 
 
 def starts_like_an_image(path: Path) -> bool:
-    if not os.path.isfile(path):  # noqa: PTH113 (it also takes names too long for the file system)
+    if not is_file(path):
         return False
     with path.open("rb") as file:
         start = file.read(12)

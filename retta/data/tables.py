@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from retta.data.images import has_image_suffix, starts_like_an_image
 from retta.errors import InputError, first_line, require
+from retta.files import is_file
 
 MAX_LINE_CHARACTERS = 100_000
 _PREAMBLE_LINES = 50  # titles and blank rows may fill this many lines above the table
@@ -84,7 +85,7 @@ def locate(root: Path, entries: list[Entry], manifest: Path) -> dict[str, int]:
     listing: dict[str, int] = {}
     for line, written, _ in entries:
         spellings = (unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
-        found = next((root / name for name in (written, *spellings) if _is_file(root / name)), None)
+        found = next((root / name for name in (written, *spellings) if is_file(root / name)), None)
         if found is None:
             raise InputError(
                 f"Line {line} of {manifest} lists '{written[:200]}', which is not in {root}. "
@@ -141,10 +142,3 @@ def _redecoded(line: str) -> str:
         return raw.decode()
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace")
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # a name too long for the file system
-        return False

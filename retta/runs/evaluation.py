@@ -78,12 +78,9 @@ class Evaluation:
         job, cells = self.job, episode.legs[progress.leg]
         stream = open_stream(job, self.classifier, [cell.stage for cell in cells])
         classes = len(job.data.outputs or range(self.classifier.classes))
-        for cell in (
-            () if job.save_predictions else cells
-        ):  # drop what an earlier try left half done
-            record = records.read_record(cell.folder / records.RESULT)
-            if not (record and records.PREDICTIONS in cell.whole_files(record)):
-                (cell.folder / records.PREDICTIONS).unlink(missing_ok=True)
+        if not job.save_predictions:
+            for cell in cells:
+                cell.drop_unless_whole(records.PREDICTIONS)
         return LegTally(job, cells, stream, self.learner, classes, progress)
 
     def _finish(self, episode: Episode, tally: LegTally) -> None:

@@ -43,9 +43,15 @@ class Cell:
     def record(self) -> records.Record | None:
         """The record, if the cell is finished."""
         record = records.read_record(self.folder / records.RESULT)
-        return record if record and self.whole_files(record) >= set(self.needed) else None
+        return record if record and self._whole_files(record) >= set(self.needed) else None
 
-    def whole_files(self, record: records.Record) -> set[str]:
+    def drop_unless_whole(self, name: str) -> None:
+        """Remove a file that an earlier try left half written."""
+        record = records.read_record(self.folder / records.RESULT)
+        if not (record and name in self._whole_files(record)):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def _whole_files(self, record: records.Record) -> set[str]:
         """The files that are as they were when the record was written."""
         sizes = record["file_sizes"].items()
         return {name for name, size in sizes if size_of(self.folder / name) == size}
