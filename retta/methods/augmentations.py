@@ -12,7 +12,6 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
-from retta.errors import require
 from retta.learner import Learner
 from retta.methods.method import Method
 
@@ -28,9 +27,9 @@ class Augmenting(Method):
     mean: Sequence[float] = (0.485, 0.456, 0.406)
     std: Sequence[float] = (0.229, 0.224, 0.225)
 
-    def __post_init__(self) -> None:
-        name = type(self).__name__
-        require(self.mean is not None, f"{name} augments images, so it needs an image model.")
+    @property
+    def needs_images(self) -> bool:
+        return True
 
     def augmented(self, inputs: Tensor, change: Callable[..., Tensor]) -> Tensor:
         mean, std = (inputs.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))

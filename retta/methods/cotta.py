@@ -30,7 +30,6 @@ class CoTTA(Augmenting):
     restore_share: float = 0.001
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         require_count("views", self.views)
         for name in ("confidence_threshold", "teacher_momentum", "restore_share"):
             require_range(name, getattr(self, name), 0, 1)

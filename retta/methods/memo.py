@@ -26,7 +26,6 @@ class MEMO(Augmenting):
     prior_strength: float = 16.0
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         require_count("views", self.views)
         require_range("prior_strength", self.prior_strength, 0)
 

@@ -29,7 +29,6 @@ class ROID(Augmenting):
     window: int = 64
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         require_range("source_pull", self.source_pull, 0, 1)
         require_count("window", self.window, 2)
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta.errors import require, require_range
+from retta.errors import require_range
 from retta.learner import Learner
 from retta.losses import divergence
 from retta.methods.head import add_projector, predict_with_features, projected_logits
@@ -41,8 +41,11 @@ class SPA(Method):
         a = self.learner.parameters["projector"].new_full((_GRID, _GRID), self.noise_share**0.5)
         self.learner.add_parameter("noise", a, lr=1.0, maximize=True)
 
+    @property
+    def needs_images(self) -> bool:
+        return True
+
     def step(self, inputs: Tensor) -> Tensor:
-        require(inputs.ndim == 4, "SPA degrades images, so it needs an image model.")
         learner, generator = self.learner, self.learner.generator("views")
         a = learner.parameters["noise"]
         with torch.no_grad():

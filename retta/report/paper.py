@@ -27,12 +27,18 @@ _STREAMS = {  # batch size, order, imbalance and schedule
 }
 _INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
 _INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-# Overrides that choose among the paper's rows, or that change no result.
-_WITHIN_THE_PAPER = ("method.estimator", "method.ssm", "method.tcc", "method.chunk")
-_METHOD_SETTINGS = {"entropy": "shannon", "entropy_margin": 0.4, "radius": 0.05, "views": 64}
-_METHOD_SETTINGS |= {"max_similarity": 0.05, "fisher_weight": 2000, "fisher_samples": 2000}
-_METHOD_SETTINGS |= {"lambda1": None, "lambda2": 1, "balance": "paper", "fade_below": None}
-_METHOD_SETTINGS |= {"directions": "gaussian"}
+# Keys that choose among the paper's rows, change no result or are checked apart.
+_FREE = {"name", "title", "estimator", "ssm", "tcc", "chunk", "ssm_fraction", "base", "default_lr"}
+_METHOD_SETTINGS = {
+    "entropy": "shannon",
+    **{"max_similarity": 0.05, "fisher_weight": 2000, "fisher_samples": 2000},  # EATA
+    **{"radius": 0.05, "recovery_threshold": 0.2 / math.log(1000), "full_recovery": False},  # SAR
+    "entropy_margin": 0.4,  # DeYO
+    **{"views": 64, "prior_strength": 16},  # MEMO
+    **{"buffer_size": 10_000, "restart_share": 0.05, "steps": 20, "step_size": 0.1, "noise": 0.01},
+    **{"energy_weight": 1, "cosine_weight": 25, "confidence_threshold": 0.99},  # AEA
+    **{"lambda2": 1, "balance": "paper", "directions": "gaussian"},  # ReTTA
+}
 
 
 def published(record: Record) -> dict[str, float]:
@@ -67,8 +73,6 @@ def _is_papers_protocol(record: Record) -> bool:
     settings = record["settings"]
     model, scenario = settings["model"], settings["scenario"]
     stream = settings["batch_size"], *map(scenario.get, ("order", "imbalance", "schedule"))
-    keys = (override.partition("=")[0].lstrip("+") for override in record["overrides"])
-    tuned = [key for key in keys if key.startswith(("method.", "base.", "model.t"))]
     whole = (None, 100_000 if scenario["order"] == "label_shift" else 50_000)
     return (
         not (record["generated"] or record["partial"] or model.get("own_checkpoint"))
@@ -77,13 +81,12 @@ def _is_papers_protocol(record: Record) -> bool:
         and stream == _STREAMS.get(scenario["name"])
         and settings["samples"] in whole
         and settings["stream"] in (None, list(TEST_CORRUPTIONS))
-        and all(key in _WITHIN_THE_PAPER for key in tuned)
         and has_papers_settings(settings)
     )
 
 
 def has_papers_settings(settings: Mapping[str, Any]) -> bool:
-    """The rate and thresholds, wherever they were set: on the command line or in a file."""
+    """Whether the rate and all of the method's settings are the paper's."""
     method, size = settings["method"], settings["batch_size"]
     base, is_vit = method.get("base", method), "vit" in settings["model"]["name"]
     rate = 1e-3 * size / 64 if is_vit else 2.5e-4 * min(1, size / 32)
@@ -93,10 +96,30 @@ def has_papers_settings(settings: Mapping[str, Any]) -> bool:
     wanted = _METHOD_SETTINGS | {
         "plpd_threshold": 0.2 if is_wild else 0.3,
         "entropy_threshold": 0.5 if base["name"] == "deyo" else 0.4,
+        "learner": _papers_learner(base["name"], is_vit),
     }
     return (method["name"] == "source" or math.isclose(settings["lr"], rate)) and all(
-        node.get(key, value) == value for node in (method, base) for key, value in wanted.items()
+        value.lower() == f"retta.{node['name']}" if key == "_target_" else value == wanted.get(key)
+        for node in (method, base)
+        for key, value in node.items()
+        if key not in _FREE
     )
+
+
+def _papers_learner(method: str, is_vit: bool) -> dict[str, Any]:
+    def optimizer(name: str, **options: float) -> dict[str, Any]:
+        return {"optimizer": {"_target_": f"torch.optim.{name}", "_partial_": True, **options}}
+
+    top_layers = ["blocks.9", "blocks.10", "blocks.11", "norm"] if is_vit else ["layer4"]
+    memos = optimizer("AdamW", weight_decay=0.01) if is_vit else optimizer("SGD", weight_decay=0)
+    learners: dict[str, dict[str, Any]] = {
+        "source": {"adapt": "none"},
+        "sar": {"frozen": top_layers},
+        "deyo": {"frozen": top_layers},
+        "memo": {"adapt": "all"} | memos,
+        "tea": optimizer("Adam"),
+    }
+    return learners.get(method, {"frozen": []})
 
 
 def row_name(method: Mapping[str, Any]) -> str:

@@ -303,7 +303,7 @@ def test_the_text_study_from_training_to_the_table(cli, text_model):
     )
     assert [record["counts"]["updates"] for record in records_in("out/retta")] == [1, 1, 1]
     assert {record["settings"]["method"]["lambda1"] for record in records_in("out/retta")} == {1}
-    for words in ("base=deyo", "method=tea", "method.estimator=cd", "method=memo"):
+    for words in ("base=deyo", "method=tea", "method.estimator=cd", "method=memo", "method=spa"):
         line = f"data=amazon_books data.root=. model.checkpoint=tuned dry_run=true {words}"
         assert "needs an image model" in cli(line, status=2).err
 

@@ -117,7 +117,9 @@ def test_the_published_row_and_the_difference_and_the_best_in_bold():
         {"settings.model.input.std": [0.5] * 3},
         {"settings.lr": 0.1},
         {"settings.method.plpd_threshold": 0.2},
-        {"overrides": ["model.top_layers=[]"]},
+        {"settings.method.learner.frozen": []},
+        {"settings.method._target_": "mine.DeYO"},
+        {"settings.method.destroy": {"_target_": "mine.blur", "_partial_": True}},
     ],
     ids=str,
 )
