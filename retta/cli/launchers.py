@@ -30,9 +30,9 @@ from retta.cli.remote import Task
 from retta.errors import first_line, require, require_count
 from retta.hashing import digest
 from retta.runs import hardware
+from retta.runs.cells import Episode
 from retta.runs.claims import note_failure, read_status
 from retta.runs.job import Job
-from retta.runs.plan import Episode
 from retta.runs.worker import Failures, run_job
 
 

@@ -54,15 +54,19 @@ class Status(NamedTuple):
     state: str  # "done", "running", "failed" or "waiting"
     title: str
     detail: str
+    saved: str = ""  # the place of its latest checkpoint
 
 
 def read_status(folder: Path) -> Status:
     noted = read_json(folder / STATUS) or {}
     title, state = noted.get("title", folder.name), noted.get("state", "waiting")
+    detail, saved = noted.get("detail", ""), noted.get("saved", "")
     if noted.get("results") and all(read_record(folder / name) for name in noted["results"]):
         return Status("done", title, "")
     if state == "running":
         with suppress(PermissionError), claim(lock_of(folder)) as is_free:
             if is_free and read_json(folder / STATUS) == noted:
-                return Status("failed", title, f"Its process {noted['detail']} was killed.")
-    return Status("waiting" if state == "done" else state, title, noted.get("detail", ""))
+                return Status("failed", title, f"Its process {detail} was killed.", saved)
+    if state == "done":  # but a record has gone
+        return Status("waiting", title, "")
+    return Status(state, title, detail, saved)

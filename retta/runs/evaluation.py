@@ -14,10 +14,12 @@ from retta.files import size_of, write_atomically
 from retta.hashing import derive_seed
 from retta.models.checkpoints import weights_file
 from retta.runs import checkpoints, hardware
+from retta.runs.cells import Episode
+from retta.runs.claims import note_status
 from retta.runs.fisher import shared_fisher
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
-from retta.runs.plan import Episode, open_stream
+from retta.runs.plan import open_stream
 from retta.runs.results import write_result
 from retta.runs.signals import Signals
 from retta.runs.tally import LegTally, Progress, journals_of
@@ -104,6 +106,8 @@ class Evaluation:
         parts["learner"] = self.learner.state_dict()
         state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
         checkpoints.save(episode.folder, episode.identity, tally.progress.as_facts(), state)
+        part = f" of part {tally.progress.leg + 1}" * (len(episode.legs) > 1)
+        note_status(episode.folder, saved=f"step {tally.progress.step}/{len(tally.stream)}{part}")
 
     def _resume(self, episode: Episode) -> tuple[Progress, Mapping[str, Tensor]]:
         """Load the latest checkpoint whose earlier results and journals are all still there."""

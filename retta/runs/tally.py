@@ -15,9 +15,9 @@ from retta.data.scenario import Stage
 from retta.files import spreadsheet_text
 from retta.learner import Learner
 from retta.runs import hardware
+from retta.runs.cells import Cell
 from retta.runs.job import Job
 from retta.runs.journal import Journal
-from retta.runs.plan import Cell
 from retta.runs.scores import Scores
 from retta.runs.stream import Batch, Stream
 

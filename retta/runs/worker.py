@@ -10,11 +10,11 @@ from pathlib import Path
 from retta.errors import InputError, first_line
 from retta.hashing import digest
 from retta.runs import hardware
+from retta.runs.cells import Episode
 from retta.runs.claims import claim, lock_of, note_running, note_status
 from retta.runs.evaluation import Evaluation
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
-from retta.runs.plan import Episode, require_same_data
 from retta.runs.signals import Signals
 
 Failures = dict[Path, str]  # the cause, by the episode's folder
@@ -38,7 +38,7 @@ def run_job(job: Job, episodes: Sequence[Episode], logger: Logger) -> Failures:
             if is_ours and not episode.is_finished():
                 note_running(episode.folder)
                 try:
-                    require_same_data(episode)
+                    episode.require_same_data()
                     evaluation().run(episode)
                 except BaseException as error:  # a plugin's sys.exit must not end the sweep
                     if signals.stopping:
@@ -47,7 +47,7 @@ def run_job(job: Job, episodes: Sequence[Episode], logger: Logger) -> Failures:
                     failures[episode.folder] = cause = _explain(error, episode.folder)
                     note_status(episode.folder, state="failed", detail=cause)
                 else:
-                    note_status(episode.folder, state="done", detail="")
+                    note_status(episode.folder, state="done", detail="", saved="")
         return is_ours
 
     waiting = [episode for episode in episodes if not episode.is_finished()]

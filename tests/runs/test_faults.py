@@ -2,6 +2,7 @@
 
 import multiprocessing
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -78,15 +79,16 @@ def test_kills_at_random_moments(cli, line):
 
 def test_status_follows_a_sweep_through_a_kill(cli):
     line = "method=tent corruption=noise batch_size=2 samples=200 output=out"
-    process = start(line)
-    wait_for(lambda: len(list(Path("out").rglob("trace.csv"))) == 2, process)
+    process = start(f"{line} checkpoint_seconds=0.1")
+    wait_for(lambda: any("step" in f.read_text() for f in Path().glob("*/*/shot*/st*")), process)
     subprocess.run(["kill", "-STOP", str(process.pid)], check=True)
     try:
         assert "1 done, 1 running, 0 failed, 1 waiting" in cli("status out").out
     finally:
         process.kill()
         process.join()
-    assert "failed   tent shot_noise-5-seed0  Its process on" in cli("status out").out
+    killed = r"failed   tent shot_noise-5-seed0  Its process on .* \(saved at step \d+/100\)"
+    assert re.search(killed, cli("status out").out)
     assert cli(line).err.count("scored") == 2
     assert "3 done, 0 running, 0 failed, 0 waiting" in cli("status out").out
 

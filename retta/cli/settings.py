@@ -1,0 +1,77 @@
+"""A resolved configuration as plain values: are they valid, and which decide the result?"""
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+from retta.catalogue import ALL_CORRUPTIONS, CLEAN
+from retta.cli.composer import Config
+from retta.cli.targets import as_path
+from retta.data.tables import read_manifest
+from retta.errors import require, require_choice, require_count, require_range
+from retta.hashing import digest
+from retta.precision import PRECISIONS
+from retta.runs.hardware import check_device_name
+
+# Keys of the model's node that are no arguments of its factory.
+FOR_METHODS = ("lr", "top_layers", "tuned", "pocket")
+FOR_LOADING = ("checkpoint", "normalization", "input")
+_DATA_PLACES = ("root", "clean", "manifest", "list", "classes", "folders", "names", "partial")
+_SWITCHES = ("skip_damaged", "save_predictions", "save_weights", "dry_run", "pocket")
+
+
+def deciding_settings(config: Config) -> Config:
+    """What decides a job's results, beside its seed, corruptions and weights. No paths."""
+    model = omit(config["model"], (*FOR_METHODS, *FOR_LOADING))
+    model["own_checkpoint"] = bool(config["model"].get("checkpoint")) or None
+    if "/" in str(model.get("name")) and as_path(model["name"]).is_dir():
+        model["name"] = "local"
+    data = omit(config["data"], (*_DATA_PLACES, "_target_"))
+    if subset := config["data"].get("list"):
+        data["list"] = digest([entry.path for entry in read_manifest(as_path(subset))])[:8]
+
+    def method(node: Config) -> Config:
+        draws_by_chunk = node.get("estimator") in ("sm", "cd")
+        own = omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
+        return own | {"base": method(own["base"])} if "base" in own else own
+
+    return _canonical(
+        {
+            "method": method(config["method"]),
+            "model": model,
+            "data": data,
+            "scenario": omit(config["scenario"], ("_target_", "batch_size", "wild")),
+            **{key: config[key] for key in ("lr", "batch_size", "samples", "precision")},
+        }
+    )
+
+
+def _canonical(value: Any) -> Any:
+    """1.0 and 1 are the same setting, and JSON has no infinity."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value if abs(value) < 1e300 else str(value)
+    return value
+
+
+def check_top_level(config: Config) -> None:
+    require_count("seed", config["seed"], 0)
+    require_count("batch_size", config["batch_size"])
+    require_choice("severity", config["severity"], range(1, 6))
+    require_range("lr", config["lr"], 0, 1e6)
+    require_range("checkpoint_seconds", config["checkpoint_seconds"], 0)
+    require_choice("precision", config["precision"], PRECISIONS)
+    check_device_name(config["device"])
+    for key, least in (("samples", 1), ("workers", 0)):
+        if config[key] is not None:
+            require_count(key, config[key], least)
+    for key in _SWITCHES:
+        require(isinstance(config[key], bool), f"{key} must be true or false, not {config[key]!r}.")
+    for name in config["corruption"]:
+        require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN))
+    for group in ("method", "data"):
+        require("name" in config[group], f"The {group}'s YAML file needs a `name`.")
+
+
+def omit(node: Mapping[str, Any], keys: Container[str]) -> Config:
+    return {key: value for key, value in node.items() if key not in keys}

@@ -1,0 +1,63 @@
+"""`retta report` and `retta status`, which read what runs have left."""
+
+import argparse
+import sys
+from collections import Counter
+
+from retta.cli.tools.options import RUNS, Arguments, Run, path
+from retta.errors import require
+from retta.files import write_atomically
+
+
+def report(parser: argparse.ArgumentParser) -> Run:
+    """Make tables and figures from the records under a folder."""
+    parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
+    formats = ("terminal", "markdown", "csv", "latex")
+    parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
+    parser.add_argument("--table", choices=("accuracy", "cost", "mce"), help="only this one")
+    parser.add_argument("--against", metavar="ROW", help="paired differences from this row instead")
+    parser.add_argument("--output", type=path, help="write to this file instead of printing")
+    parser.add_argument("--figures", type=path, metavar="DIR", help="draw PNGs and PDFs here")
+
+    def run(arguments: Arguments) -> None:
+        from retta.report import render
+        from retta.report.paired import paired_table
+        from retta.report.reading import find_records
+        from retta.report.tables import tables_of
+
+        records = find_records(arguments.folder)
+        only = arguments.table or ("accuracy" if arguments.format == "csv" else None)
+        bold = sys.stdout.isatty() and not arguments.output
+        against = arguments.against
+        tables = [paired_table(records, against)] if against else tables_of(records, only)
+        text = render.document(tables, arguments.format, bold)
+        if arguments.output:
+            write_atomically(arguments.output, text.encode())
+        else:
+            print(text, end="")
+        if arguments.figures:
+            from retta.report.figures import draw_figures
+
+            for file in draw_figures(records, arguments.figures):
+                print(f"Drew {file} and its PDF", file=sys.stderr)
+
+    return run
+
+
+def status(parser: argparse.ArgumentParser) -> Run:
+    """Show which cells under a folder are done, running, failed and waiting."""
+    parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
+    parser.add_argument("--all", action="store_true", help="list the finished cells too")
+
+    def run(arguments: Arguments) -> None:
+        from retta.runs.claims import STATUS, read_status
+
+        found = [read_status(file.parent) for file in sorted(arguments.folder.rglob(STATUS))]
+        require(found, f"There are no runs under {arguments.folder}. Give a sweep's output folder.")
+        for state, title, detail, saved in sorted(found):
+            if arguments.all or state != "done":
+                print(f"{state:8} {title}  {detail}{f' (saved at {saved})' * bool(saved)}".rstrip())
+        counts = Counter(each.state for each in found)
+        print(", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "waiting")))
+
+    return run
