@@ -1,13 +1,13 @@
 """The papers' table: top-1 accuracy by corruption, with mean and deviation over seeds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 import pandas as pd
 
 from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
 from retta.records import Record
 from retta.report import paper
-from retta.report.layout import Cell, Column, Row, Section, Table
+from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
 from retta.report.paper import AVERAGE
 from retta.report.reading import Group, grouped
 
@@ -21,8 +21,8 @@ def accuracy_table(records: Sequence[Record], asked: Iterable[str] = ()) -> Tabl
     shared, groups = grouped(records)
     present = {*asked, *map(_column_of, records)}
     names = [name for name in (CLEAN, *ALL_CORRUPTIONS) if name in present]
-    is_benchmark = present.issuperset(TEST_CORRUPTIONS)
-    averaged = list(TEST_CORRUPTIONS) if is_benchmark else [n for n in names if n != CLEAN]
+    averaged = averaged_among(present)
+    is_benchmark = averaged == TEST_CORRUPTIONS
     family = {name: title for title, members in FAMILIES.items() for name in members}
     columns = [Column(name, HEADS.get(name, "Clean"), family.get(name, "")) for name in names]
     if len(averaged) > 1:
@@ -34,6 +34,13 @@ def accuracy_table(records: Sequence[Record], asked: Iterable[str] = ()) -> Tabl
     table = Table(f"Top-1 accuracy (%): {shared}", columns, sections)
     table.notes = _notes(table, groups)
     return table
+
+
+def averaged_among(present: Set[str]) -> tuple[str, ...]:
+    """The benchmark's 15 corruptions if they are all there, and otherwise those that are."""
+    if present >= set(TEST_CORRUPTIONS):
+        return TEST_CORRUPTIONS
+    return tuple(name for name in ALL_CORRUPTIONS if name in present)
 
 
 def by_seed(records: Sequence[Record]) -> pd.DataFrame:
@@ -64,7 +71,7 @@ def _rows(group: Group, keys: Sequence[str], averaged: Sequence[str]) -> list[Ro
                 row = Row(label + ", clean after" * is_clean_pass, _cells(own, keys, averaged))
                 measured.append(row)
                 rows += [row, *_beside_paper(row, paper.published(own[0]), keys, averaged)]
-        _mark_best(measured)
+        mark_best(measured)
     return rows
 
 
@@ -77,14 +84,6 @@ def _cells(records: Sequence[Record], keys: Sequence[str], averaged: Sequence[st
         cell.marks = COLLAPSED * (key in collapsed)
         cell.marks += FEWER_SEEDS * bool(0 < frame[key].count() < len(frame))
     return [Cell(str(len(frame))) if key == "seeds" else cells[key] for key in keys]
-
-
-def _mark_best(rows: Sequence[Row]) -> None:
-    for column in zip(*(row.cells for row in rows), strict=True):
-        numbers = [cell for cell in column if isinstance(cell.value, float)]
-        best = max((float(cell.text()) for cell in numbers), default=None)
-        for cell in numbers:
-            cell.best = len(numbers) > 1 and float(cell.text()) == best
 
 
 def _beside_paper(

@@ -45,3 +45,11 @@ class Table:
     columns: Sequence[Column]
     sections: Sequence[Section]
     notes: list[str] = field(default_factory=list)
+
+
+def mark_best(rows: Sequence[Row]) -> None:
+    for column in zip(*(row.cells for row in rows), strict=True):
+        numbers = [cell for cell in column if isinstance(cell.value, float)]
+        best = max((float(cell.text()) for cell in numbers), default=None)
+        for cell in numbers:
+            cell.best = len(numbers) > 1 and float(cell.text()) == best

@@ -32,6 +32,7 @@ def title(method: Mapping[str, Any]) -> str:
     ssm, tcc = method.get("ssm", True), method.get("tcc", True)
     usual = {"estimator": "ssm", "directions": "gaussian", "balance": "paper"}
     details = [str(method[k]) for k in usual if ssm and method.get(k, usual[k]) != usual[k]]
+    details += ["faded"] * bool(ssm and method.get("fade_below"))
     if ssm and tcc:
         return f"{name} ({', '.join([base, *details])})"
     terms = " + SSM" * ssm + " + TCC" * tcc or " (ReTTA off)"

@@ -4,7 +4,8 @@ import json
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,13 @@ class Group:
     @property
     def records(self) -> list[Record]:
         return [record for row in self.rows.values() for record in row]
+
+    def common(self) -> "Group":
+        """Only the corruptions and seeds that all of its methods have."""
+        cell = itemgetter("corruption", "seed")
+        shared = set.intersection(*(set(map(cell, row)) for row in self.rows.values()))
+        rows = {label: [r for r in row if cell(r) in shared] for label, row in self.rows.items()}
+        return replace(self, rows=rows)
 
 
 def find_records(folder: Path) -> list[Record]:

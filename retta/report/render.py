@@ -51,7 +51,7 @@ def terminal(table: Table, bold: bool = False) -> str:
         families += " " + (family.center(span, "─") if 0 < len(family) <= span else " " * span)
     rule = "─" * (margin + sum(widths))
     lines = [_one_line(table.title), *filter(None, [families.rstrip()])]
-    lines.append(line("", [column.head for column in table.columns]))
+    lines.append(line("", [_one_line(column.head) for column in table.columns]))
     for section in table.sections:
         lines += [rule, *filter(None, [_one_line(section.caption)])]
         for row in section.rows:
@@ -74,7 +74,7 @@ def markdown(table: Table) -> str:
 
     first_of_family = {start: family for family, start, _ in _families(table) if family}
     heads = [
-        f"{first_of_family[i]}:<br>{column.head}" if i in first_of_family else column.head
+        (f"{first_of_family[i]}:<br>" if i in first_of_family else "") + escaped(column.head)
         for i, column in enumerate(table.columns)
     ]
     lines = [f"**{escaped(table.title)}**", "", line(["Method", *heads])]
@@ -90,7 +90,7 @@ def markdown(table: Table) -> str:
 
 def csv(table: Table) -> str:
     """Unrounded, with a `_sd` column after each that has deviations, and marks in `flags`."""
-    lines = []
+    lines, keys = [], [spreadsheet_text(column.key) for column in table.columns]
     for section in table.sections:
         protocol = ", ".join(filter(None, [table.title.partition(": ")[2], section.caption]))
         for row in section.rows:
@@ -98,7 +98,7 @@ def csv(table: Table) -> str:
                 "protocol": spreadsheet_text(protocol),
                 "method": spreadsheet_text(row.label),
             }
-            pairs = [(c.key, cell) for c, cell in zip(table.columns, row.cells, strict=True)]
+            pairs = list(zip(keys, row.cells, strict=True))
             for key, cell in pairs:
                 line |= {key: cell.value, f"{key}_sd": cell.deviation}
             line["flags"] = " ".join(f"{key}{cell.marks}" for key, cell in pairs if cell.marks)

@@ -14,6 +14,7 @@ from retta.report.accuracy import accuracy_table, by_seed, summarised
 from retta.report.layout import Cell, Column, Row, Section, Table
 from retta.report.naming import by_label, describe
 from retta.report.reading import grouped
+from retta.report.summary import summary_table
 
 # Hendrycks and Dietterich's top-1 errors of AlexNet on ImageNet-C, averaged over the severities.
 ALEXNET_ERRORS = pd.Series(
@@ -26,8 +27,13 @@ ALEXNET_ERRORS = pd.Series(
 
 
 def tables_of(records: Sequence[Record], only: str | None = None) -> list[Table]:
-    makers = {"accuracy": accuracy_table, "mce": mce_table, "cost": cost_table}
-    tables = [make(records) for name, make in makers.items() if only in (None, name)]
+    makers: dict[str, Callable[[Sequence[Record]], Table]] = {
+        "accuracy": accuracy_table,
+        "summary": summary_table,
+        "mce": mce_table,
+        "cost": cost_table,
+    }
+    tables = [makers[name](records) for name in ([only] if only else ["accuracy", "mce", "cost"])]
     filled = [table for table in tables if table.sections]
     require(filled, "mCE needs all 15 corruptions at all five severities: -m severity=1,2,3,4,5.")
     return filled

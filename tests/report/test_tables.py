@@ -15,6 +15,7 @@ from retta.catalogue import TEST_CORRUPTIONS
 from retta.errors import InputError
 from retta.report import render
 from retta.report.accuracy import accuracy_table
+from retta.report.figures.differences import differences
 from retta.report.paired import paired_table
 from retta.report.reading import find_records
 from retta.report.tables import ALEXNET_ERRORS, tables_of
@@ -141,6 +142,28 @@ def test_paired_differences_agree_with_scipys_paired_test():
         paired_table(records, "dejo")
 
 
+def test_the_differences_figure_shows_the_paired_table():
+    records = [record(a, seed=seed) for seed, a in enumerate([40, 50, 60])]
+    records += [record(a, seed=seed, method="tent") for seed, a in enumerate([41, 52, 63])]
+    (panel,) = differences(paired_table(records, "deyo")).axes
+    _, interval, point = panel.lines
+    assert [*interval.get_xdata(), *point.get_xdata()] == pytest.approx([-0.484, 4.484, 2], 1e-3)
+    assert panel.get_yticklabels()[point.get_ydata()[0]].get_text() == "tent"
+
+
+def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():
+    shifted, short = {"settings.scenario.name": "label_shift"}, {"stream_length": 32}
+    records = whole(40) + whole(50, seed=1) + whole(99, seed=2)[1:] + whole(20, changes=shifted)
+    records += whole(7, method="memo", changes=short) + whole(30, method="tent")[1:]
+    frame = as_frame(*tables_of(records, "summary"))
+    assert list(frame.index) == ["tent", "deyo", "memo"]
+    assert frame.loc["deyo", ["mild", "mild_sd", "label_shift"]].tolist() == pytest.approx(
+        [45, 50**0.5, 20]
+    )
+    assert frame.loc["memo", "mild"] == 7 and frame.loc["memo", "protocol"].endswith("32 samples")
+    assert frame.loc["tent", ["mild", "label_shift"]].isna().all()
+
+
 def test_mce_is_100_for_alexnet_and_needs_all_severities():
     records = [
         record(100 - 100 * error + 2 * (severity - 3), name, severity=severity)
@@ -154,6 +177,13 @@ def test_mce_is_100_for_alexnet_and_needs_all_severities():
 
 
 HOSTILE = "=1|a_b & \\input{x} 5% $#^~ <b>\nß模"
+
+
+def test_users_words_stay_text_in_column_heads():
+    (table,) = tables_of([record(1), record(2, changes={"settings.data.name": HOSTILE})], "summary")
+    assert "'" + HOSTILE in as_frame(table)
+    assert render.markdown(table).splitlines()[2].replace("\\|", "").count("|") == 4
+    assert "\\input" not in render.latex(table)
 
 
 def test_users_words_stay_text():
@@ -202,10 +232,11 @@ def test_figures_compare_methods_on_shared_cells_only(cli, monkeypatch):
 def test_costs_and_figures_from_a_real_sweep(cli):
     cli("-m method=source,tent,retta,memo method.views=2 corruption=fog samples=16 batch_size=8")
     cli("report --table cost --format csv --output cost.csv --figures figures")
+    cli("report --against source --figures figures")
     costs = pd.read_csv("cost.csv").set_index("method")[["online", "forward", "backward"]]
     assert costs.loc[["Source", "Tent", "MEMO"]].values.tolist() == [
         *(["no", 16, 0], ["yes", 16, 16], ["no", 48, 32])
     ]
-    for name in ("energy_entropy", "top_logits", "lambda1", "stream"):
+    for name in ("energy_entropy", "top_logits", "lambda1", "stream", "differences"):
         assert Path(f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert len(Image.open(f"figures/{name}.png").getcolors(2**24)) > 100

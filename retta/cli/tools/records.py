@@ -14,7 +14,8 @@ def report(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
     formats = ("terminal", "markdown", "csv", "latex")
     parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
-    parser.add_argument("--table", choices=("accuracy", "cost", "mce"), help="only this one")
+    tables = ("accuracy", "summary", "cost", "mce")
+    parser.add_argument("--table", choices=tables, help="only this one")
     parser.add_argument("--against", metavar="ROW", help="paired differences from this row instead")
     parser.add_argument("--output", type=path, help="write to this file instead of printing")
     parser.add_argument("--figures", type=path, metavar="DIR", help="draw PNGs and PDFs here")
@@ -38,7 +39,7 @@ def report(parser: argparse.ArgumentParser) -> Run:
         if arguments.figures:
             from retta.report.figures import draw_figures
 
-            for file in draw_figures(records, arguments.figures):
+            for file in draw_figures(records, arguments.figures, against):
                 print(f"Drew {file} and its PDF", file=sys.stderr)
 
     return run
