@@ -3,5 +3,5 @@ title: LAME
 _target_: retta.LAME
 learner:
   adapt: none
-affinity: knn  # or rbf, linear
-neighbours: 5
+affinity: ${oc.select:model.tuned.lame.affinity,knn}  # or rbf, linear
+neighbours: ${oc.select:model.tuned.lame.neighbours,5}

@@ -46,17 +46,26 @@ def test_the_papers_rates_and_thresholds(model, scenario, plain, doubled, plpd):
     assert (retta["base"], retta["lambda2"], retta["lambda1"]) == (deyo, 1, None)
 
 
-@pytest.mark.parametrize("model", ["pocket_bn", "pocket_gn", "pocket_ln"])
-def test_pocket_settings_are_the_best_of_the_recorded_search(model):
-    search = (ROOT / "results/pocket_tuning.md").read_text().split(f"*{model}")[1].split("| *p")[0]
-    scores = re.findall(r"\| (\w+) lr=(\S+)(?: \w+=(\S+))? \|.* \**([\d.]+)\** \|", search)
-    for config in configs(f"model={model}", "method=tent,eata,sar,deyo"):
-        method = config["method"]
-        own = {(float(r), t): float(s) for name, r, t, s in scores if name == method["title"]}
-        threshold = {"eata": "0.5", "deyo": str(method.get("plpd_threshold"))}.get(
-            method["name"], ""
-        )
-        assert len(own) == 6 and own[config["lr"], threshold] == max(own.values())
+@pytest.mark.parametrize(("column", "norm"), list(enumerate(["bn", "gn", "ln"])))
+def test_pocket_settings_are_the_best_of_the_recorded_search(column, norm):
+    search = (ROOT / "results/pocket_tuning.md").read_text().replace("*", "")
+    rows = re.findall(r"^\| (\w+) (\S+=.*?) \| (.*) \|$", search, re.MULTILINE)
+    tuned = ",".join(sorted({title.lower() for title, _, _ in rows}))
+    assert tuned == "aea,cotta,deyo,eata,lame,memo,roid,sar,spa,tea,tent,zerosiam"
+    for config in configs(f"model=pocket_{norm}", f"method={tuned}"):
+        # EATA reads null as 0.5 on ten classes.
+        chosen = config["method"] | {"lr": config["lr"]}
+        chosen["max_similarity"] = chosen.get("max_similarity") or 0.5
+        scores = {
+            frozenset(candidate.split()): float(cells.split(" | ")[column])
+            for title, candidate, cells in rows
+            if title == chosen["title"]
+        }
+        words = {f"{key}={value}" for key, value in chosen.items()}
+        assert len(scores) == 6
+        assert [s for candidate, s in scores.items() if candidate <= words] == [
+            max(scores.values())
+        ]
 
 
 def test_rates_by_batch_size_and_an_explicit_rate():

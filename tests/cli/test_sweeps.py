@@ -64,6 +64,8 @@ def test_a_sweep_runs_on_the_pocket_benchmark(cli, name):
     quick += ["lr=1e-3"] * ("lr=" in rows)
     if "resnet50_gn,vit_b_ln" in text and name != "table2":  # Table 2 runs on both twins
         quick.append("model=resnet50_gn")
+    if "pocket_gn,pocket_ln" in text:
+        quick.append("model=pocket_gn")
     out = cli(f"-cn {name} pocket=true seed=0 corruption=fog samples=3 output=out", *quick).out
     records = records_in("out")
     assert {record["method"] for record in records} == methods
