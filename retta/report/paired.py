@@ -28,8 +28,8 @@ def paired_table(records: Sequence[Record], against: str) -> Table:
     require_choice("row", against, labels.values())
     sections = []
     for group in (group for group in groups if against in group.rows):
-        base = by_seed(group.rows[against])
-        rows = [Row(label, _cells(by_seed(own), base)) for label, own in group.rows.items()]
+        scores = {label: by_seed(own) for label, own in group.rows.items()}
+        rows = [Row(label, _cells(own, scores[against])) for label, own in scores.items()]
         sections.append(Section(group.caption, rows))
     note = (
         f"Means over the corruptions of {against}, for the seeds at which both rows have them all. "
@@ -47,7 +47,7 @@ def _cells(own: pd.DataFrame, base: pd.DataFrame) -> list[Cell]:
         return [Cell() for _ in _HEADS]
     means, count = gaps.mean(axis=1), len(gaps)
     accuracy = Cell(float(own.reindex_like(gaps).mean(axis=None)), style=".2f")
-    if own.equals(base):
+    if own is base:
         return [accuracy, *[Cell("")] * 4, Cell(str(count))]
     reach = float(stats.t.ppf(0.975, count - 1) * means.sem()) if count > 1 else None
     mean = float(means.mean())

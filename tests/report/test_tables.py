@@ -142,6 +142,12 @@ def test_paired_differences_agree_with_scipys_paired_test():
         paired_table(records, "dejo")
 
 
+def test_a_row_that_ties_everywhere_differs_by_zero():
+    records = [record(50, seed=seed, method=name) for seed in (0, 1) for name in ("deyo", "tent")]
+    row = as_frame(paired_table(records, "deyo")).loc["tent"]
+    assert row[["difference", "low", "high", "better"]].tolist() == [0, 0, 0, "0 of 2"]
+
+
 def test_the_differences_figure_shows_the_paired_table():
     records = [record(a, seed=seed) for seed, a in enumerate([40, 50, 60])]
     records += [record(a, seed=seed, method="tent") for seed, a in enumerate([41, 52, 63])]

@@ -10,7 +10,8 @@ def differences(table: Table) -> Figure:
     """A panel for each protocol, and in it each row's difference with its interval."""
     labels = list(dict.fromkeys(row.label for section in table.sections for row in section.rows))
     keys = [column.key for column in table.columns]
-    figure, panels = grid(len(table.sections), 3.1, 0.8 + 0.26 * len(labels), 3, sharey=True)
+    height = 0.8 + 0.26 * len(labels)
+    figure, panels = grid(len(table.sections), 3.1, height, 3, sharex=True, sharey=True)
     for panel, section in zip(panels, table.sections, strict=True):
         panel.axvline(0, color="0.6", lw=0.8)
         for row in section.rows:
