@@ -14,7 +14,7 @@ tuned:  # the best of sweeps/pocket_tuning.yaml
   spa: {lr: "${capped_rate:1e-4,${batch_size},32}"}
   zerosiam: {lr: "${capped_rate:3e-2,${batch_size},32}"}
   tea: {lr: "${capped_rate:1e-4,${batch_size},32}"}
-  roid: {lr: 1e-4}  # it gathers single images into batches
+  roid: {lr: 1e-4}  # unscaled: it gathers single images into batches
   memo: {lr: 1e-4}
   lame: {affinity: rbf, neighbours: 5}
   plpd_threshold: 0.2

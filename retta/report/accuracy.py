@@ -14,6 +14,7 @@ from retta.report.reading import Group, grouped
 _SHORT = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Brit. Contr. Elast. Pixel JPEG"
 HEADS = dict(zip(ALL_CORRUPTIONS, f"{_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
 COLLAPSED, FEWER_SEEDS = "†", "‡"
+MISSING_NOTE = "– missing; an average needs every one of its corruptions."
 
 
 def accuracy_table(records: Sequence[Record], asked: Iterable[str] = ()) -> Table:
@@ -118,7 +119,7 @@ def _notes(table: Table, groups: Sequence[Group]) -> list[str]:
             "Unlabelled data has no accuracy. save_predictions=true keeps its predictions."
         )
     elif any(cell.value is None for cell in cells):
-        notes.append("– missing; an average needs every one of its corruptions.")
+        notes.append(MISSING_NOTE)
     if any(FEWER_SEEDS in cell.marks for cell in cells):
         notes.append(f"{FEWER_SEEDS} from fewer seeds than the rest of its row.")
     if collapses := _collapses(groups):

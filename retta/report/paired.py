@@ -17,6 +17,7 @@ _HEADS = {
     "low": "95% from",
     "high": "to",
     "better": "Cells better",
+    "worse": "worse",
     "seeds": "Seeds",
 }
 
@@ -48,13 +49,13 @@ def _cells(own: pd.DataFrame, base: pd.DataFrame) -> list[Cell]:
     means, count = gaps.mean(axis=1), len(gaps)
     accuracy = Cell(float(own.reindex_like(gaps).mean(axis=None)), style=".2f")
     if own is base:
-        return [accuracy, *[Cell("")] * 4, Cell(str(count))]
+        return [accuracy, *[Cell("")] * 5, Cell(str(count))]
     reach = float(stats.t.ppf(0.975, count - 1) * means.sem()) if count > 1 else None
     mean = float(means.mean())
     ends = [None, None] if reach is None else [mean - reach, mean + reach]
     return [
         accuracy,
-        *(Cell(value, style="+.2f") for value in (mean, *ends)),
-        Cell(f"{(gaps > 0).to_numpy().sum()} of {gaps.size}"),
+        *(Cell(value, style="+z.2f") for value in (mean, *ends)),
+        *(Cell(f"{side.to_numpy().sum()} of {gaps.size}") for side in (gaps > 0, gaps < 0)),
         Cell(str(count)),
     ]

@@ -48,7 +48,7 @@ def test_the_papers_rates_and_thresholds(model, scenario, plain, doubled, plpd):
 
 @pytest.mark.parametrize(("column", "norm"), list(enumerate(["bn", "gn", "ln"])))
 def test_pocket_settings_are_the_best_of_the_recorded_search(column, norm):
-    search = (ROOT / "results/pocket_tuning.md").read_text().replace("*", "")
+    search = re.sub("[*†]", "", (ROOT / "results/pocket_tuning.md").read_text())
     rows = re.findall(r"^\| (\w+) (\S+=.*?) \| (.*) \|$", search, re.MULTILINE)
     tuned = ",".join(sorted({title.lower() for title, _, _ in rows}))
     assert tuned == "aea,cotta,deyo,eata,lame,memo,roid,sar,spa,tea,tent,zerosiam"

@@ -137,7 +137,7 @@ def test_paired_differences_agree_with_scipys_paired_test():
     row = as_frame(paired_table(records, "DEYO")).loc["tent"]
     interval = stats.ttest_rel(ours, theirs).confidence_interval()
     assert row[["difference", "low", "high"]].tolist() == pytest.approx([6.5 / 3, *interval])
-    assert (row["better"], row["seeds"]) == ("45 of 45", 3)
+    assert (row["better"], row["worse"], row["seeds"]) == ("45 of 45", "0 of 45", 3)
     with pytest.raises(InputError, match="Did you mean 'deyo'"):
         paired_table(records, "dejo")
 
@@ -145,7 +145,8 @@ def test_paired_differences_agree_with_scipys_paired_test():
 def test_a_row_that_ties_everywhere_differs_by_zero():
     records = [record(50, seed=seed, method=name) for seed in (0, 1) for name in ("deyo", "tent")]
     row = as_frame(paired_table(records, "deyo")).loc["tent"]
-    assert row[["difference", "low", "high", "better"]].tolist() == [0, 0, 0, "0 of 2"]
+    assert row[["difference", "low", "high"]].tolist() == [0, 0, 0]
+    assert row["better"] == row["worse"] == "0 of 2"
 
 
 def test_the_differences_figure_shows_the_paired_table():
@@ -168,6 +169,15 @@ def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():
     )
     assert frame.loc["memo", "mild"] == 7 and frame.loc["memo", "protocol"].endswith("32 samples")
     assert frame.loc["tent", ["mild", "label_shift"]].isna().all()
+
+
+def test_the_summary_marks_collapses_and_averages_of_fewer_seeds():
+    records = whole(40) + whole(50, seed=1) + whole(60, method="tent") + whole(1, method="sar")[1:]
+    records[0]["collapsed"] = True
+    (table,) = tables_of(records, "summary")
+    marks = {row.label: row.cells[0].marks for row in table.sections[0].rows}
+    assert marks == {"deyo": "†", "tent": "‡", "sar": ""}
+    assert [note[0] for note in table.notes[-3:]] == ["†", "‡", "–"]
 
 
 def test_mce_is_100_for_alexnet_and_needs_all_severities():
