@@ -13,7 +13,8 @@ rows:
   - model=pocket_gn,pocket_ln scenario=label_shift method=tent,eata,sar,deyo method.entropy=come
   - model=pocket_gn,pocket_ln scenario=label_shift method=source,deyo,tea samples=256
   - model=pocket_gn,pocket_ln scenario=label_shift method=source,memo samples=32
-  - model=pocket_gn,pocket_ln scenario=batch_size_1 method=source,tent,eata,sar,deyo,aea,cotta,roid,spa,zerosiam,retta samples=128
+  - model=pocket_gn,pocket_ln scenario=batch_size_1 method=source,tent,eata,sar,deyo,aea,cotta,rdumb,roid,spa,zerosiam,retta samples=128
+  - model=pocket_gn,pocket_ln scenario=batch_size_1 method=tent,eata,sar,deyo method.entropy=come samples=128
 
 hydra:
   sweeper:

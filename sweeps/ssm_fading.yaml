@@ -7,6 +7,7 @@ output: results/runs/ssm_fading
 rows:
   - method=deyo
   - method=retta method.fade_below=null,32
+  - method=retta method.estimator=eq15
   - method=retta method.balance=match_norm
 
 hydra:
