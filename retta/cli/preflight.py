@@ -66,7 +66,8 @@ def _rehearse(job: Job) -> str:
             stacklevel=2,
         )
     adapted = {name: p for name, p in learner.model.named_parameters() if p.requires_grad}
-    layers = list(dict.fromkeys(name.rpartition(".")[0] for name in adapted))
+    # A parameter of the model itself, such as a ViT's class token, stands for its own layer.
+    layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in adapted))
     count = sum(parameter.numel() for parameter in adapted.values())
     name = job.settings["method"]["name"]
     where = f" in {len(layers)} layers, {layers[0]} to {layers[-1]}" if layers else ""

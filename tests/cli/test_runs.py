@@ -81,6 +81,11 @@ def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_parameter_outside_any_layer_is_reported_by_its_name(cli):
+    notes = cli("method=cotta model=pocket_ln corruption=fog dry_run=true").err
+    assert "layers, cls_token to head" in notes
+
+
 def test_a_mixed_stream_is_scored_per_corruption(cli):
     line = "method=source model=pocket_ln corruption=[fog,snow] samples=50 save_predictions=true"
     cli(f"{line} scenario=mixed output=mixed")
