@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -19,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from retta.cli import resolvers
+from retta.cli.repository import ReadOnceRepository
 from retta.cli.words import Axes, combinations, parse_axes, spelled
 from retta.errors import InputError, first_line, require, require_choice, unknown
 
@@ -47,6 +50,10 @@ class Composer:
             search_path.prepend(folder.name, f"file://{folder}", SearchPathQuery("schema"))
         GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2("retta", search_path)
+        loader = self.hydra.config_loader
+        assert isinstance(loader, ConfigLoaderImpl)
+        loader.repository = ReadOnceRepository(search_path)
+        self._group_options = cache(loader.get_group_options)
         require_choice("sweep or config", self.name, self._options(""))
         self._keys: dict[tuple[str, ...], list[str]] = {}
 
@@ -126,7 +133,7 @@ class Composer:
         return bare in keys or is_addition or bool(self._options(bare))
 
     def _options(self, group: str) -> list[str]:
-        return [] if "." in group else self.hydra.config_loader.get_group_options(group)
+        return [] if "." in group else self._group_options(group)
 
 
 def resolved(config: DictConfig) -> Config:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 
 import pytest
 import yaml
@@ -10,9 +11,11 @@ from retta.catalogue import FAMILIES, TEST_CORRUPTIONS
 from retta.cli.composer import ROOT, Composer
 from retta.cli.words import parse_axes
 
+composer = cache(Composer)
+
 
 def configs(*words):
-    return [job.config for job in Composer().jobs(parse_axes(words))]
+    return [job.config for job in composer().jobs(parse_axes(words))]
 
 
 @pytest.mark.parametrize(

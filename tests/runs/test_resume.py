@@ -34,10 +34,13 @@ SCENARIOS = {
 }
 
 
+composer = cache(Composer)
+
+
 @cache
 def job_for(line):
     words = f"corruption=impulse_noise lr=0.01 save_predictions=true {line}".split()
-    (composed,) = Composer().jobs(parse_axes(words))
+    (composed,) = composer().jobs(parse_axes(words))
     return build_job(composed, FileLists())
 
 
