@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import redispatch_function
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from retta.errors import InputError
+from retta.score.overrides import body_of
 from retta.score.series import Series
 
 # A rule takes the operation and its arguments. It returns NotImplemented for cases it leaves
@@ -73,7 +73,7 @@ class Jet(Tensor):
         if func is Tensor.unflatten:  # a Python wrapper whose inner call would land here again
             func = torch.unflatten
         if inspect.isfunction(func):  # written in Python: meet the operations it is made of
-            return redispatch_function(func, types, args, kwargs)
+            return body_of(func)(*args, **kwargs)
         name = _OPERATORS.get(func.__name__, func.__name__)
         if name == "__get__":
             name = func.__self__.__name__

@@ -1,7 +1,7 @@
 """Score matching the slow, obvious way: the oracle for tests and the baseline for benchmarks.
 
 Nested autograd is right only once the fused norms and attention are spelt out in primitives.
-Nothing here is shared with the jets.
+No arithmetic here is shared with the jets.
 """
 
 from collections.abc import Callable
@@ -10,9 +10,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 
 from retta.losses import logits_of
+from retta.score.overrides import body_of
 
 
 def derivatives(
@@ -45,7 +46,7 @@ class Primitives(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.multi_head_attention_forward:  # it calls the fused attention inside
             with self:
-                return redispatch_function(func, types, args, kwargs)
+                return body_of(func)(*args, **(kwargs or {}))
         return _REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))
 
 
