@@ -9,7 +9,8 @@ from torch import Tensor
 
 from retta import norms
 from retta.errors import require_count, require_range
-from retta.methods.augmentations import Augmenting, augmix
+from retta.methods.augmentations import Augmenting
+from retta.methods.augmix import augmix
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import nn
 import retta
 from retta.contract import pocket_batches
 from retta.errors import InputError
-from retta.methods.augmentations import augmix
+from retta.methods.augmix import augmix
 from retta.methods.deyo import shuffle_patches
 from retta.score import reference
 from tests.methods.twins import RATE, adapted, descend, gradient, setup, shannon
