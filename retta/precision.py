@@ -4,19 +4,49 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.backends import cuda, cudnn
 
 PRECISIONS = ("fp32", "tf32", "bf16")
+
+# Newer versions of torch keep `fp32_precision` switches beside the `allow_tf32` flags. Reading a
+# flag raises while the two disagree, and torch.compile reads both. A switch at "none" follows its
+# backend's "all". They go by name here, since the objects that hold them vary between versions.
+_CUDA = [("cuda", operation) for operation in ("all", "matmul", "conv", "rnn")]
+_SWITCHES = [*_CUDA, ("mkldnn", "matmul")] if hasattr(cudnn, "fp32_precision") else []
 
 
 @contextmanager
 def tensor_cores(allowed: bool) -> Iterator[None]:
     """Allow or forbid TF32 on CUDA. Left alone, torch would use it in convolutions."""
-    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "tf32" if allowed else "ieee"
+    before = {switch: _read(switch) for switch in _SWITCHES}
+    for switch in _SWITCHES:
+        _write(switch, "ieee")
+    products, convolutions = torch.get_float32_matmul_precision(), _cudnn_flag()
     try:
+        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = allowed  # these also set their switches
+        if _SWITCHES and allowed:
+            _write(("cuda", "all"), "tf32")
         yield
     finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
+        torch.set_float32_matmul_precision(products)
+        cudnn.allow_tf32 = convolutions
+        for switch, value in before.items():
+            _write(switch, "none")  # what was inherited stays so
+            if _read(switch) != value:
+                _write(switch, value)
+
+
+def _cudnn_flag() -> bool:
+    """With every switch at "ieee", the flag can only disagree by being on."""
+    try:
+        return cudnn.allow_tf32
+    except RuntimeError:
+        return True
+
+
+def _read(switch: tuple[str, str]) -> str:
+    return torch._C._get_fp32_precision_getter(*switch)
+
+
+def _write(switch: tuple[str, str], value: str) -> None:
+    torch._C._set_fp32_precision_setter(*switch, value)
