@@ -1,17 +1,23 @@
-# Each target does its own set-up, in .venv.
+# Each target does its own set-up, in .venv or .venv-oldest.
 PYTHON ?= python3
 BIN := .venv/bin
 # Compiling only the modules that get imported shortens the set-up.
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
+INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --editable
+PYTEST := pytest -q --numprocesses=auto --maxprocesses=8 --dist=worksteal
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slurm lint
+.PHONY: demo test test-oldest test-slurm lint
 
 demo: .venv/installed
 	$(BIN)/retta -m method=source,deyo,retta samples=1280 output=results/runs/demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=8 --dist=worksteal
+	$(BIN)/python -m $(PYTEST)
+
+# The same code on the lowest version of each dependency that pyproject.toml admits.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m $(PYTEST) tests/score tests/methods tests/test_precision.py \
+		tests/cli/test_runs.py::test_a_run_leaves_a_record_a_trace_and_the_table
 
 # Needs root and Debian's slurm-wlm and iproute2. The daemons see only a loopback interface.
 test-slurm: .venv/installed-dev
@@ -32,3 +38,9 @@ lint: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	$(INSTALL) '.[dev]'
 	touch .venv/installed $@
+
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	sed -nE '/^dependencies/,/^dev/ s/.*"([a-z-]+)>=([0-9.]+).*/\1==\2/p' $< > $(@D)/floors.txt
+	$(INSTALL) '.[dev]' --requirement $(@D)/floors.txt
+	touch $@

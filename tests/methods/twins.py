@@ -16,7 +16,8 @@ def setup(norm="gn", **options):
     model = from_pocket(f"pocket_{norm}").network.double().eval()
     learner = retta.Learner(model, RATE, **options)
     twin = copy.deepcopy(model)
-    return learner, twin, pocket_batches(1)[0].double()
+    # Before torch 2.14, stock GroupNorm's backward crashes on a constant, channels-last input.
+    return learner, twin, pocket_batches(1)[0].double().contiguous()
 
 
 def adapted(model):
