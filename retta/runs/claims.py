@@ -1,32 +1,16 @@
 """Who may write a folder, and how its work stands."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from retta.files import read_json, write_json
+from retta.locks import NoLocks
+from retta.locks import claim as claim
 from retta.records import read_record
 
 STATUS = "status.json"
-
-
-@contextmanager
-def claim(lock_file: Path) -> Iterator[bool]:
-    """Try to become the only writer. The kernel frees the lock when its holder dies."""
-    lock = FileLock(lock_file, blocking=False, preserve_lock_file=True)
-    try:
-        lock.acquire()
-    except Timeout:
-        yield False
-        return
-    try:
-        yield True
-    finally:
-        lock.release()
 
 
 def lock_of(folder: Path) -> Path:
@@ -45,7 +29,7 @@ def note_running(folder: Path) -> None:
 
 def note_failure(folder: Path, cause: str) -> None:
     """On behalf of a job that could not say so itself."""
-    with suppress(OSError), claim(lock_of(folder)) as is_ours:
+    with suppress(OSError, NoLocks), claim(lock_of(folder)) as is_ours:
         if is_ours:
             note_status(folder, state="failed", detail=cause)
 
@@ -64,7 +48,7 @@ def read_status(folder: Path) -> Status:
     if noted.get("results") and all(read_record(folder / name) for name in noted["results"]):
         return Status("done", title, "")
     if state == "running":
-        with suppress(PermissionError), claim(lock_of(folder)) as is_free:
+        with suppress(PermissionError, NoLocks), claim(lock_of(folder)) as is_free:
             if is_free and read_json(folder / STATUS) == noted:
                 return Status("failed", title, f"Its process {detail} was killed.", saved)
     if state == "done":  # but a record has gone

@@ -13,9 +13,9 @@ from retta.errors import InputError, require
 from retta.files import write_atomically
 from retta.hashing import digest
 from retta.learner import Learner
+from retta.locks import claim
 from retta.methods.eata import fisher_information
 from retta.models.classifier import Classifier
-from retta.runs.claims import claim
 from retta.runs.job import Job, needs_of
 from retta.runs.signals import Signals
 from retta.runs.stream import Stream

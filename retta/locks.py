@@ -1,0 +1,50 @@
+"""Locks between processes. The kernel frees one when its holder dies."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from retta.errors import InputError
+
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+
+
+class NoLocks(InputError):
+    """The file system cannot lock files."""
+
+
+@contextmanager
+def claim(lock_file: Path, wait: bool = False) -> Iterator[bool]:
+    """Try to become the only holder, and yield whether that worked.
+
+    The file is never removed, since two processes could then hold different files of one name.
+    """
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(lock_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    is_ours = False
+    try:
+        is_ours = _lock(descriptor, lock_file, wait)
+        yield is_ours
+    finally:
+        if is_ours:  # closing is not enough while a forked child has the file open
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _lock(descriptor: int, lock_file: Path, wait: bool) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        raise NoLocks(
+            f"The file system of {lock_file.parent} has no file locks (flock: {error.strerror}), "
+            "which retta needs to keep two writers apart. Choose a folder on another file system, "
+            "or ask for it to be mounted with locks: `flock` on Lustre, a lock service on NFS."
+        ) from None
+    return True
