@@ -79,25 +79,43 @@ def through_jpeg(image: Image.Image, quality: int) -> Image.Image:
 
 @dataclass(frozen=True)
 class Crop:
-    """Resize the short side to `resize` and cut out the central square of side `size`."""
+    """Resize, and cut out the central square of side `size`. The modes are timm's.
+
+    "center" brings the short side to `resize`, "squash" both sides, and "border" the long side.
+    """
 
     size: int = 224
     resize: int = 256
     interpolation: str = "bilinear"
+    mode: str = "center"
+    fill: tuple[int, ...] = (0, 0, 0)  # the colour of a border
 
     def __post_init__(self) -> None:
         require_count("The input size", self.size, 2)
         require_count("resize", self.resize)
         require(self.resize >= self.size, f"resize must be at least the input size, {self.size}.")
         require_choice("interpolation", self.interpolation, map(str.lower, _FILTERS))
+        require_choice("crop mode", self.mode, ("center", "squash", "border"))
 
     def __call__(self, image: Image.Image) -> Image.Image:
         if image.size == (self.size, self.size):  # ImageNet-C must not be resized a second time
             return image
-        width, height = (self.resize * side // min(image.size) for side in image.size)
-        left, top = (round((side - self.size) / 2) for side in (width, height))
+        width, height = self._resized(*image.size)
         resized = image.resize((width, height), _FILTERS[self.interpolation.upper()])
-        return resized.crop((left, top, left + self.size, top + self.size))
+        square = Image.new("RGB", (self.size, self.size), self.fill)
+        square.paste(resized, (self._offset(width), self._offset(height)))
+        return square
+
+    def _resized(self, *sides: int) -> list[int]:
+        if self.mode == "squash":
+            return [self.resize, self.resize]
+        if self.mode == "border":
+            return [max(1, round(side / (max(sides) / self.resize))) for side in sides]
+        return [self.resize * side // min(sides) for side in sides]
+
+    def _offset(self, side: int) -> int:
+        """Cuts round as torchvision's do, and borders as timm's."""
+        return -round((side - self.size) / 2) if side > self.size else (self.size - side) // 2
 
 
 _FILTERS = Image.Resampling.__members__

@@ -10,7 +10,7 @@ from torch import nn
 from retta.errors import InputError, first_line, require, require_choice, require_count, unknown
 from retta.models.checkpoints import load_checkpoint
 from retta.models.hub import from_pretrained, import_transformers, trained_model
-from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput
+from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, FittedInput, ImageInput
 from retta.models.pocket import ARCHITECTURES, WEIGHTS
 from retta.models.text import TextInput
 
@@ -30,8 +30,13 @@ def from_pocket(name: str, checkpoint: Path | None = None) -> Trained:
 
 
 def from_timm(
-    name: str, checkpoint: Path | None = None, num_classes: int | None = None, **options: Any
+    name: str,
+    checkpoint: Path | None = None,
+    num_classes: int | None = None,
+    crop_mode: str | None = None,
+    **options: Any,
 ) -> Trained:
+    """`crop_mode` replaces that of the checkpoint's configuration."""
     if ":" not in name:
         architecture, _, tag = name.partition(".")
         require_choice("timm model", architecture, timm.list_models())
@@ -49,7 +54,9 @@ def from_timm(
     own = network.pretrained_cfg
     size = options.get("img_size", own["input_size"][-1])
     resize = int(size / min(own.get("crop_pct", 0.875), 1))
-    return Trained(network, ImageInput(size, resize, own["interpolation"], own["mean"], own["std"]))
+    fields = size, resize, own["interpolation"], own["mean"], own["std"]
+    mode = crop_mode or own.get("crop_mode") or "center"
+    return Trained(network, ImageInput(*fields) if mode == "center" else FittedInput(*fields, mode))
 
 
 def from_torchvision(

@@ -20,6 +20,7 @@ class ImageInput:
     interpolation: str = "bilinear"
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
+    crop_mode = "center"  # no field, since fields go into records, folder names and cache keys
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -39,6 +40,13 @@ class ImageInput:
     def example(self) -> Tensor:
         seeded = torch.Generator().manual_seed(0)
         return torch.randint(256, (2, self.size, self.size, 3), generator=seeded, dtype=torch.uint8)
+
+
+@dataclass(frozen=True)
+class FittedInput(ImageInput):
+    """For a model that takes the whole image, by timm's "squash" or "border"."""
+
+    crop_mode: str = "squash"
 
 
 class Normalise(nn.Module):

@@ -53,5 +53,8 @@ def cache_in(output: Path) -> Path:
 
 def needs_of(classifier: Classifier) -> Needs:
     own = classifier.input
-    crop = Crop(own.size, own.resize, own.interpolation) if isinstance(own, ImageInput) else None
+    if not isinstance(own, ImageInput):
+        return Needs(classifier.classes, None)
+    fill = tuple(round(255 * level) for level in own.mean)
+    crop = Crop(own.size, own.resize, own.interpolation, own.crop_mode, fill)
     return Needs(classifier.classes, crop)
