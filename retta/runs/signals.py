@@ -52,9 +52,3 @@ class Signals:
 
     def _hold(self, number: int, frame: Any) -> None:
         self.pending.append(number)
-
-
-def ignore_stop_signals(worker: int) -> None:
-    """For the loader's workers, which must outlive the step that is being finished."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)

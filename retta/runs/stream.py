@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from retta.data.images import DamagedImage
 from retta.data.samples import Samples
+from retta.runs.decoding import decoded
 from retta.runs.hardware import choose_workers
-from retta.runs.signals import ignore_stop_signals
 
 _BYTES_PER_INPUT = 3 * 224 * 224
 
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     inputs: Tensor | None  # encoded; None if every input was damaged
     sources: Tensor  # for each input, which of the stream's sources it is from
     indices: Tensor  # and its place there
-    damaged: list[tuple[int, str]]  # as messages: a worker's exception would gain a traceback
+    damaged: list[tuple[int, str]]  # the source and the message of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +53,8 @@ class Stream(Dataset[Batch]):
         return int((self.order[:, 0] == source).sum())
 
     def batches(self, start: int, device: torch.device, workers: int | None) -> Iterator[Batch]:
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=range(start, len(self)),
-            num_workers=choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT),
-            worker_init_fn=ignore_stop_signals,
-            pin_memory=device.type == "cuda",
-        )
-        for batch in loader:
+        workers = choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT)
+        for batch in decoded(self, range(start, len(self)), workers, device.type == "cuda"):
             if batch.damaged and not self.skip_damaged:
                 raise DamagedImage(f"{batch.damaged[0][1]} Replace it, or set skip_damaged=true.")
             yield batch

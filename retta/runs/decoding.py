@@ -1,0 +1,93 @@
+"""Making batches in worker processes, which outlive a stop signal but never their loop."""
+
+import pickle
+import signal
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.util import Finalize
+from typing import Any, TypeVar
+
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from retta.runs.signals import STOP_SIGNALS
+
+KILLED_WORKER_ADVICE = (
+    "A process that decodes its inputs was killed, most often for lack of memory or of room in "
+    "/dev/shm. Run it again with more memory or fewer workers; workers=0 uses none."
+)
+
+Batch = TypeVar("Batch", bound=Iterable[Any])
+
+
+def decoded(batches: Dataset[Batch], steps: range, workers: int, pin: bool) -> Iterator[Batch]:
+    """Raises what a worker raised, as if there were no workers."""
+    loader = DataLoader(
+        _Reporting(batches) if workers else batches,
+        batch_size=None,
+        sampler=steps,
+        num_workers=workers,
+        worker_init_fn=_ignore_stop_signals,
+        pin_memory=pin,
+    )
+    loading = iter(loader)
+    if not workers:
+        yield from loading
+        return
+    # A traceback can keep this generator open, so it also runs at exit, before the wait for them.
+    end_workers = Finalize(None, _end_workers, [loading], exitpriority=100)
+    try:
+        for batch in loading:
+            if isinstance(batch, Exception):
+                raise batch
+            yield batch
+    finally:
+        end_workers()
+
+
+def is_killed_worker(error: BaseException) -> bool:
+    """Torch raises this from a signal handler, so in whatever code is running at the time."""
+    return isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker (pid")
+
+
+@dataclass(frozen=True)
+class _Reporting(Dataset[Any]):
+    """Returns its exceptions. Torch would put a line of its own in place of their message."""
+
+    batches: Dataset[Any]
+
+    def __getitem__(self, step: int) -> Any:
+        try:
+            batch = self.batches[step]
+            for part in batch:
+                if isinstance(part, Tensor):  # if the queue met a full /dev/shm, it would drop it
+                    part.share_memory_()
+        except Exception as error:
+            return _portable(error)
+        return batch
+
+
+def _portable(error: Exception) -> Exception:
+    """A copy that can cross to another process, with its traceback as a note."""
+    copy: Exception = RuntimeError(f"{type(error).__name__}: {error}")
+    with suppress(Exception):
+        copy = pickle.loads(pickle.dumps(error))
+    copy.add_note(f"In a decoding worker:\n{''.join(traceback.format_exception(error))}")
+    return copy
+
+
+def _ignore_stop_signals(worker: int) -> None:
+    """Slurm and terminals signal every process, and the step in hand has to be finished."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _end_workers(loading: Any) -> None:
+    """Torch asks them to leave. Its last resort, and Python's at exit, is the ignored SIGTERM."""
+    try:
+        loading._shutdown_workers()
+    finally:
+        for worker in loading._workers:
+            worker.kill()
