@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import pooch
-from filelock import FileLock
 from tqdm import tqdm
 
+from retta import __version__
 from retta.errors import InputError, first_line, require, require_choice
+from retta.locks import claim
+from retta.optional import import_optional
 
 
 class Archive(NamedTuple):
@@ -108,7 +109,7 @@ def fetch_data_set(
     work = root / ".downloads" / name
     work.mkdir(parents=True, exist_ok=True)
     levels = [str(severity) for severity in severities] if release.has_severities else ["all"]
-    with FileLock(work / ".lock"):
+    with claim(work / ".lock", wait=True):
         for leftover in work.glob("tmp*"):  # pooch's, from a download that was killed
             leftover.unlink()
         if not (root / release.folder).exists():
@@ -148,7 +149,13 @@ def _require_space(release: Release, missing: dict[str, list[str]], work: Path, 
 def _retrieve(archive: Archive, work: Path, mirror: str | None) -> Path:
     name = _file_name(archive)
     url = f"{mirror.rstrip('/')}/{name}" if mirror else archive.url
-    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**20, timeout=60)
+    pooch = import_optional("pooch", "retta download")
+    downloader = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(),
+        chunk_size=2**20,
+        timeout=60,
+        headers={"User-Agent": f"retta/{__version__}"},  # Zenodo refuses that of requests
+    )
     try:
         return Path(pooch.retrieve(url, archive.checksum, name, work, downloader=downloader))
     except OSError as error:
@@ -181,7 +188,7 @@ def _unpack(file: Path, release: Release, levels: Sequence[str], staging: Path, 
                 if member.isfile() and (
                     not release.has_severities or set(path.parts[1:2]) & {*levels}
                 ):
-                    archive.extract(member, staging, set_attrs=False, filter="data")
+                    _copy_out(archive, member, staging / path)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise InputError(
             f"Cannot unpack {file}: {first_line(error)}. Delete it and retry."
@@ -189,6 +196,15 @@ def _unpack(file: Path, release: Release, levels: Sequence[str], staging: Path, 
     top = staging / release.folder if (staging / release.folder).is_dir() else staging
     _merge(top, home)
     shutil.rmtree(staging, ignore_errors=True)
+
+
+def _copy_out(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
+    """Only the bytes, so no owner or mode. Tarfile has no `filter` for that before 3.11.4."""
+    content = archive.extractfile(member)
+    assert content is not None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file)
 
 
 def _merge(source: Path, target: Path) -> None:

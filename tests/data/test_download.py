@@ -9,8 +9,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import pooch  # noqa: F401  (its logger keeps the standard error of the moment it is imported)
 import pytest
 
+import retta
 from retta.data import download
 
 TREE = {f"fog/{severity}/n01440764/a.JPEG": b"%d" % severity for severity in range(1, 6)}
@@ -23,6 +25,7 @@ def server(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests += 1
+            state.agent = self.headers["User-Agent"]
             self.send_response(200)
             self.send_header("Content-Length", str(len(state.content)))
             self.end_headers()
@@ -77,6 +80,20 @@ def test_a_plain_tar_with_its_own_top_folder(cli, server):
     server.publish({"Set/n01/a b.jpg": b"x"}, "w", has_severities=False)
     cli("download imagenet_c data")
     assert files_in("data/Set") == {"n01/a b.jpg": b"x"}
+
+
+def test_retta_names_itself_to_the_server(cli, server):
+    server.publish(TREE)
+    cli("download imagenet_c data")
+    assert server.agent == f"retta/{retta.__version__}"
+
+
+def test_unpacking_needs_none_of_tarfiles_filters(cli, server, monkeypatch):
+    for name in ("extract", "extractall"):  # before Python 3.11.4 they are unsafe or refuse one
+        monkeypatch.delattr(tarfile.TarFile, name)
+    server.publish(TREE)
+    cli("download imagenet_c data")
+    assert files_in("data/Set") == {"fog/5/n01440764/a.JPEG": b"5"}
 
 
 def test_an_interrupted_download_or_unpacking_is_finished_by_a_repeat(cli, server, monkeypatch):

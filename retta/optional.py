@@ -1,0 +1,16 @@
+"""Packages that only some commands need."""
+
+from importlib import import_module
+from typing import Any
+
+from retta.errors import InputError, first_line
+
+
+def import_optional(name: str, needed_by: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"{needed_by} needs the {name} package, which cannot be imported: "
+            f"{first_line(error)}. Install it: pip install {name}"
+        ) from error
