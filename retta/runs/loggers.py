@@ -1,6 +1,7 @@
 """Where a job reports as it goes. The records on disk never depend on a logger."""
 
 import sys
+import uuid
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,14 +10,16 @@ from typing import Any
 
 from retta.data.scenario import Stage
 from retta.errors import first_line, require_choice
+from retta.files import read_json, write_json
+from retta.optional import import_optional
 from retta.records import Record
 
 
 class Logger:
     """Reports to the terminal only."""
 
-    def start(self, job_id: str, name: str, settings: Mapping[str, Any], folder: Path) -> None:
-        pass
+    def start(self, id_file: Path, name: str, settings: Mapping[str, Any], folder: Path) -> None:
+        """`id_file` is the same at every start of the job, and goes when its cells do."""
 
     def step(self, stage: Stage, row: Mapping[str, Any]) -> None:
         pass
@@ -45,27 +48,38 @@ class WandbLogger(Logger):
         system_stats: bool = True,
     ) -> None:
         require_choice("logger.mode", mode or "online", ("online", "offline"))
+        self._wandb = import_optional("wandb", "logger=wandb")
         self._options = {"project": project, "group": group, "entity": entity, "mode": mode}
         self._system_stats = system_stats
         self._run: Any = None
         self._stages: set[str] = set()
 
-    def start(self, job_id: str, name: str, settings: Mapping[str, Any], folder: Path) -> None:
-        with self._harmless():
-            import wandb
+    def start(self, id_file: Path, name: str, settings: Mapping[str, Any], folder: Path) -> None:
+        client = {"x_disable_stats": not self._system_stats, "console": "off"}
 
-            self._run = wandb.init(
-                id=job_id,
+        def open_run(run_id: str) -> None:
+            self._run = self._wandb.init(
+                id=run_id,
                 name=name,
                 config=dict(settings),
                 dir=folder,
                 resume="allow",
                 reinit="finish_previous",
-                settings=wandb.Settings(
-                    x_disable_stats=not self._system_stats, finish_timeout=60, console="off"
-                ),
+                settings=self._wandb.Settings(**client),
                 **self._options,
             )
+
+        with self._harmless():
+            if "finish_timeout" in self._wandb.Settings.model_fields:  # older clients lack it
+                client["finish_timeout"] = 60
+            if kept := read_json(id_file):
+                try:
+                    open_run(kept["id"])
+                    return
+                except Exception as error:  # the server never takes a deleted run's id again
+                    self.say(f"Starting a new wandb run in place of the last: {first_line(error)}.")
+            open_run(run_id := uuid.uuid4().hex[:20])
+            write_json(id_file, {"id": run_id})
 
     def step(self, stage: Stage, row: Mapping[str, Any]) -> None:
         if self._run is None:
@@ -81,11 +95,9 @@ class WandbLogger(Logger):
         if (run := self._run) is None:
             return
         with self._harmless():
-            import wandb
-
             rows = [[record[column] for column in self._COLUMNS] for record in results]
             try:
-                run.log({"results": wandb.Table(columns=list(self._COLUMNS), data=rows)})
+                run.log({"results": self._wandb.Table(columns=list(self._COLUMNS), data=rows)})
             finally:
                 run.finish()
 

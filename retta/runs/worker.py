@@ -9,9 +9,11 @@ from pathlib import Path
 
 from retta.errors import InputError, first_line
 from retta.hashing import digest
+from retta.locks import claim
 from retta.runs import hardware
 from retta.runs.cells import Episode
-from retta.runs.claims import claim, lock_of, note_running, note_status
+from retta.runs.claims import lock_of, note_running, note_status
+from retta.runs.decoding import KILLED_WORKER_ADVICE, is_killed_worker
 from retta.runs.evaluation import Evaluation
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
@@ -27,9 +29,11 @@ def run_job(job: Job, episodes: Sequence[Episode], logger: Logger) -> Failures:
 
     @cache
     def evaluation() -> Evaluation:
-        job_id = digest([str(episode.folder) for episode in episodes])[:20]
+        # Jobs over other corruptions can start with the same episode, so each has its own file.
+        job_id = digest([episode.folder.name for episode in episodes])[:8]
+        id_file = episodes[0].folder / f"run-{job_id}.json"
         name = f"{job.settings['method']['name']} severity {job.severity} seed {job.seed}"
-        logger.start(job_id, name, episodes[0].cells[0].settings, job.output)
+        logger.start(id_file, name, episodes[0].cells[0].settings, job.output)
         return Evaluation(job, signals, logger)
 
     def attempt(episode: Episode) -> bool:
@@ -72,6 +76,8 @@ def _explain(error: BaseException, folder: Path) -> str:
         return str(error)
     if hardware.is_out_of_memory(error):
         return hardware.OUT_OF_MEMORY_ADVICE
+    if is_killed_worker(error):
+        return KILLED_WORKER_ADVICE
     if isinstance(error, OSError):
         return f"{first_line(error)}. Check the disk's space and permissions, then run it again."
     with suppress(OSError):

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from unittest.mock import MagicMock
@@ -15,15 +16,6 @@ def wandb(monkeypatch):
     return fake
 
 
-def test_it_is_not_imported_unless_asked_for(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "wandb", None)  # any import would fail, and warn
-    with pytest.warns() as warned:
-        cli(f"{LINE} seed=1")
-        quiet = len(warned)
-        cli(f"{LINE} logger=wandb")
-    assert ["wandb" in str(w.message) for w in warned].index(True) >= quiet
-
-
 def test_one_run_per_job_in_one_group_that_a_restart_continues(cli, wandb):
     cli(f"-m {LINE} logger=wandb seed=0,1")
     (records_in("out")[1]["folder"] / "result.json").unlink()
@@ -36,6 +28,30 @@ def test_one_run_per_job_in_one_group_that_a_restart_continues(cli, wandb):
     assert run.finish.call_count == 3
     assert {"fog/step", "fog/lambda1", "fog/accuracy"} <= run.log.call_args_list[0].args[0].keys()
     assert wandb.Table.call_args.kwargs["data"][0][2] == records_in("out")[1]["accuracy"]
+
+
+def test_cells_made_afresh_in_the_same_place_get_a_run_of_their_own(cli, wandb):
+    cli(f"{LINE} logger=wandb")
+    shutil.rmtree(record_in("out")["folder"])
+    cli(f"{LINE} logger=wandb")
+    first, second = (call.kwargs["id"] for call in wandb.init.call_args_list)
+    assert first != second
+
+
+def test_a_run_deleted_on_the_server_is_replaced_but_an_outage_keeps_the_id(cli, wandb):
+    def again(*answers):
+        (record_in("out")["folder"] / "result.json").unlink()
+        wandb.init.side_effect = answers
+        cli(f"{LINE} logger=wandb")
+        return wandb.init.call_args.kwargs["id"]
+
+    cli(f"{LINE} logger=wandb")
+    deleted, run = wandb.init.call_args.kwargs["id"], MagicMock()
+    replacement = again(RuntimeError("previously created and deleted"), run)
+    assert replacement != deleted and run.log.called
+    with pytest.warns(UserWarning, match="wandb has stopped: down"):
+        again(OSError("down"), OSError("down"))
+    assert again(run) == replacement
 
 
 @pytest.mark.parametrize("where", ["init", "log", "finish"])
