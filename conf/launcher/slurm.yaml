@@ -7,6 +7,10 @@ launcher:
   account: null
   qos: null
   gpus: 1  # per job
+  gpu_type: null  # such as a100, or a MIG slice such as 1g.10gb
+  gres: null  # as sbatch takes it; if it names GPUs, it stands in place of `gpus`
+  constraint: null
+  setup: null  # a shell line or a list of them, run before the job
   cpus: 8
   memory_gb: 32
   minutes: 240
@@ -17,6 +21,7 @@ launcher:
   poll_seconds: 20
 
 # Without this a job that finds no GPU would crawl on the CPU.
+# retta/cli/slurm.py makes the request for GPUs, and any other way to ask for one gives cuda too.
 device: ${choose:${launcher.gpus},cuda,cpu}
 
 hydra:
@@ -26,7 +31,8 @@ hydra:
     partition: ${launcher.partition}
     account: ${launcher.account}
     qos: ${launcher.qos}
-    gpus_per_node: ${choose:${launcher.gpus},${launcher.gpus},null}
+    gres: ${launcher.gres}
+    constraint: ${launcher.constraint}
     cpus_per_task: ${launcher.cpus}
     mem_gb: ${launcher.memory_gb}
     timeout_min: ${launcher.minutes}

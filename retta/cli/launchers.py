@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from filelock import FileLock
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
@@ -24,11 +23,15 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
+from retta.cli import slurm
 from retta.cli.builder import build_logger
 from retta.cli.composer import Composed, Composer
 from retta.cli.remote import Task
+from retta.cli.words import quoted
 from retta.errors import first_line, require, require_count
 from retta.hashing import digest
+from retta.locks import claim
+from retta.optional import import_optional
 from retta.runs import hardware
 from retta.runs.cells import Episode
 from retta.runs.claims import note_failure, read_status
@@ -51,6 +54,8 @@ def check_launcher(composed: Sequence[Composed], jobs: Sequence[Job]) -> None:
     for key, least in (("jobs", 1), ("gpus", 0), ("cpus", 1), ("minutes", 1), ("array_width", 1)):
         if options.get(key) is not None:
             require_count(f"launcher.{key}", options[key], least)
+    if composed[0].launcher in ("LocalLauncher", "SlurmLauncher"):
+        import_optional("submitit", "This launcher")
     if composed[0].launcher != "SlurmLauncher":
         for job in jobs:
             hardware.resolve_device(job.device)
@@ -73,8 +78,9 @@ def launch(composer: Composer, planned: Sequence[Planned], group: str) -> Failur
         }
     logs = first.job.output / ".jobs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     logs.mkdir(parents=True)
-    config = composer.compose(first.composed.overrides, RunMode.MULTIRUN)
-    config.hydra.sweep.dir = str(logs)
+    # As an override, since each job composes its own configuration from those.
+    place = f"hydra.sweep.dir={quoted(str(logs))}"
+    config = composer.compose([*first.composed.overrides, place], RunMode.MULTIRUN)
     folders = [[episode.folder for episode in each.episodes] for each in planned]
     task = Task(folders, group, [str(folder) for folder in (*composer.user_folders, Path.cwd())])
     batch = _Batch(composer, config, planned, task, logs)
@@ -101,7 +107,7 @@ class _Batch(NamedTuple):
 
     def run_locally(self) -> Failures:
         """Submitit would start every job at once and on the same GPU, so each waits for a slot."""
-        gpus = _visible_gpus() if self.planned[0].job.device != "cpu" else []
+        gpus = _gpu_slots({each.job.device for each in self.planned})
         cores = hardware.usable_cores()
         width = min(self.config.launcher.get("jobs") or len(gpus) or cores, len(self.planned))
         lifeline, slots = self.logs / "launcher.lock", queue.SimpleQueue[Launcher]()
@@ -120,7 +126,7 @@ class _Batch(NamedTuple):
                 slots.put(launcher)
                 print(f"job {number + 1} of {len(self.planned)} has ended", file=sys.stderr)
 
-        with ThreadPoolExecutor(width) as pool, FileLock(lifeline):
+        with ThreadPoolExecutor(width) as pool, claim(lifeline, wait=True):
             outcomes = list(pool.map(run_one, range(len(self.planned))))
         return {folder: cause for outcome in outcomes for folder, cause in outcome.items()}
 
@@ -128,6 +134,8 @@ class _Batch(NamedTuple):
         """Submitit waits forever for a job that vanishes, and no longer once one dies. So it runs
         in a thread, and the queue tells when the array has ended."""
         outcome, launcher = Future[Failures](), self._launcher(self.task)
+        # Past Hydra's schema, which lacks srun's arguments and would interpolate shell lines.
+        launcher.params |= slurm.request(self.config).parameters  # type: ignore[attr-defined]
         numbers = range(len(self.planned))
         # On a cluster without accounting it would fill standard output with warnings about sacct.
         logging.getLogger("submitit").addFilter(lambda record: record.levelno >= logging.ERROR)
@@ -189,6 +197,13 @@ class _Batch(NamedTuple):
 
     def _folders(self, numbers: Sequence[int]) -> list[Path]:
         return [folder for number in numbers for folder in self.task.folders[number]]
+
+
+def _gpu_slots(devices: set[str]) -> list[str]:
+    """The values of CUDA_VISIBLE_DEVICES for jobs that run side by side."""
+    if numbered := [device for device in devices if device.startswith("cuda:")]:
+        return [",".join(_visible_gpus())] * len(numbered)  # so a number means what it does here
+    return [] if devices == {"cpu"} else _visible_gpus()
 
 
 def _visible_gpus() -> list[str]:

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
@@ -16,7 +15,8 @@ from retta.cli.builder import build_job, build_logger
 from retta.cli.composer import Composed, resolved
 from retta.cli.targets import as_path
 from retta.data.listing import FileLists
-from retta.errors import require
+from retta.errors import InputError, require
+from retta.locks import claim
 from retta.runs.job import cache_in
 from retta.runs.plan import plan
 from retta.runs.signals import Interrupted
@@ -44,10 +44,12 @@ class Task:
             episodes = [episode for episode in plan(job) if episode.folder in folders]
             require(episodes, "The weights or settings changed while the job was waiting to start.")
             return run_job(job, episodes, build_logger(composed.config, self.group))
+        except InputError as error:  # such as a mount that has no locks on this node
+            return dict.fromkeys(folders, str(error))
         except (KeyboardInterrupt, Interrupted):
             return dict.fromkeys(folders, "The job was stopped, or ran out of time and requeues.")
 
 
 def _stop_when_free(lifeline: Path) -> None:
-    with FileLock(lifeline, poll_interval=0.2):
+    with claim(lifeline, wait=True):
         os.kill(os.getpid(), signal.SIGINT)

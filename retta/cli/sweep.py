@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra._internal.utils import get_args_parser
+from hydra.errors import MissingConfigException
+from omegaconf import OmegaConf
 
 import retta
+from retta.cli import slurm
 from retta.cli.composer import Composed, Composer
 from retta.cli.words import parse_axes
-from retta.errors import require
+from retta.errors import InputError, require
 
 if TYPE_CHECKING:
     from retta.cli.launchers import Planned
@@ -28,13 +31,40 @@ def run_sweep(words: Sequence[str]) -> int:
     composer = Composer(arguments.config_name, arguments.config_dir)
     if _answer_help(composer, parser, arguments):
         return 0
-    jobs = composer.jobs(parse_axes(arguments.overrides))
+    jobs = compose_jobs(composer, arguments.overrides)
     if arguments.cfg or arguments.info:
         for job in jobs:
             print("---\n" * (len(jobs) > 1), end="")
             composer.show(arguments, job.overrides)
         return 0
     return _run(composer, jobs)
+
+
+def compose_jobs(composer: Composer, words: Sequence[str]) -> list[Composed]:
+    try:
+        jobs = composer.jobs(parse_axes(words))
+    except InputError as error:
+        cause = error.__cause__
+        if isinstance(cause, MissingConfigException) and "submitit" in str(cause.missing_cfg_file):
+            raise InputError(
+                "launcher=local and launcher=slurm need the hydra-submitit-launcher package. "
+                "Use launcher=serial, or install it: pip install 'hydra-submitit-launcher<1.3'"
+            ) from None
+        raise
+    on_slurm = jobs[0].launcher == "SlurmLauncher"  # a sweep has one launcher
+    if on_slurm and slurm.request(composer.compose(jobs[0].overrides)).has_gpu:
+        return [_on_gpu(composer, job) for job in jobs]
+    return jobs
+
+
+def _on_gpu(composer: Composer, job: Composed) -> Composed:
+    """The YAML's default sees only launcher.gpus. A device that the user chose stays."""
+    if job.config["device"] == "cpu" and OmegaConf.is_interpolation(
+        composer.compose(job.overrides), "device"
+    ):
+        overrides = [*job.overrides, "device=cuda"]
+        return job._replace(overrides=overrides, config=job.config | {"device": "cuda"})
+    return job
 
 
 def _answer_help(

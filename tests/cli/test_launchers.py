@@ -54,8 +54,23 @@ def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monke
     cli(f"{troubled} seed=0,1 launcher=local output=out")
     assert "resumes after step 3" in logs()
     assert {path.read_text() for path in Path().glob("*.gpu")} == {"91", "92"}
+    assert {path.name for path in Path().iterdir() if path.is_dir()} == {"mine", "out"}
     cli(f"{troubled} seed=0,1 output=serial")
     assert outcomes_in("out") == outcomes_in("serial")
+
+
+def test_a_numbered_device_is_the_same_gpu_in_every_local_job(cli, monkeypatch):
+    seen = []
+
+    def note(self, launcher, numbers):
+        seen.append(launcher.task_function.environment["CUDA_VISIBLE_DEVICES"].split(","))
+        return {}
+
+    monkeypatch.setattr(launchers, "_visible_gpus", lambda: ["91", "92", "93"])
+    monkeypatch.setattr(launchers.hardware, "resolve_device", lambda name: None)
+    monkeypatch.setattr(launchers._Batch, "_run", note)
+    cli(f"{SWEEP} method=source seed=0,1 launcher=local device=cuda:1", status=1)
+    assert [visible[1:2] for visible in seen] == [["92"], ["92"]]
 
 
 def test_a_killed_job_spares_the_next_and_the_same_command_retries_it(cli, troubled, monkeypatch):
@@ -116,13 +131,17 @@ def submit(line, *words, status=0):
 
 def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm):
     options = "launcher.partition=gpu-long launcher.minutes=90 launcher.gpus=0 launcher.wait=false"
-    submit(f"method=tent corruption=fog {options}", "output=my runs; $x")
+    setup = r"launcher.setup=['module load cuda','export A=\${B}:$C']"
+    submit(f"method=tent corruption=fog {options}", "output=my runs; $x", setup)
     assert "1 waiting" in cli("status", "my runs; $x").out
     script = Path("script").read_text()
     assert all(word in script for word in ("--partition=gpu-long", "--time=90", "--requeue"))
     assert "gpus" not in script
+    assert "\nmodule load cuda\nexport A=${B}:$C\n" in script
+    assert "--cpus-per-task=8" in script.partition("\nsrun ")[2]
     mock_slurm()
     assert record_in("my runs; $x")["samples"] == 32
+    assert not Path("multirun").exists()
 
 
 def test_an_array_that_vanishes_is_reported(cli, mock_slurm):

@@ -1,0 +1,65 @@
+"""The resources that the sbatch script asks for, and the device that follows from them."""
+
+import pytest
+from submitit.slurm.slurm import _make_sbatch_string
+
+from retta.cli import slurm
+from retta.cli.composer import Composer
+from retta.cli.sweep import compose_jobs
+from retta.errors import InputError
+
+EXTRA = "+hydra.launcher.additional_parameters"
+
+
+@pytest.fixture(scope="module")
+def composer():
+    return Composer()
+
+
+def asked(composer, line):
+    """The script's options on GPUs, and the device of the job as it composes itself."""
+    (job,) = compose_jobs(composer, ["launcher=slurm", *line.split()])
+    config = composer.compose(job.overrides)
+    given = {key: config.hydra.launcher[key] for key in ("gpus_per_node", "gpus_per_task")}
+    script = _make_sbatch_string("", "", **given | slurm.request(config).parameters)
+    options = [row.split()[1] for row in script.splitlines() if row.startswith("#SBATCH --g")]
+    assert config.device == job.config["device"]
+    return " ".join(options), config.device
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "device"),
+    [
+        ("launcher.gpus=2 launcher.gpu_type=a100", "--gres=gpu:a100:2", "cuda"),
+        (
+            "launcher.gpus=null launcher.gpu_type=1g.10gb launcher.gres=tmp:10G",
+            "--gres=gpu:1g.10gb:1,tmp:10G",
+            "cuda",
+        ),
+        ("launcher.gres=gpu:a100:1", "--gres=gpu:a100:1", "cuda"),
+        ("launcher.gres=gpumem:20g", "--gpus-per-node=1 --gres=gpumem:20g", "cuda"),
+        ("launcher.gpus=0 launcher.gres=gpu:0 launcher.constraint=nogpu", "--gres=gpu:0", "cpu"),
+        ("launcher.gpus=0 launcher.constraint=gpu", "", "cuda"),
+        ("launcher.gpus=0 hydra.launcher.gres=gpu:1", "--gres=gpu:1", "cuda"),
+        (f"launcher.gpus=null {EXTRA}.gpus=h100:1", "--gpus=h100:1", "cuda"),
+        ("launcher.gpus=0 hydra.launcher.gpus_per_task=1 device=cpu", "--gpus-per-task=1", "cpu"),
+    ],
+)
+def test_gpus_are_asked_for_once_and_the_device_follows(composer, line, options, device):
+    assert asked(composer, line) == (options, device)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["launcher.gpu_type=a100", "launcher.gres=gpu:1"], "Keep one"),
+        (["launcher.gres=gpu:1", "launcher.setup='#SBATCH --gpus 1'"], "Keep one"),
+        (["launcher.gpu_type=a100:2"], "one name"),
+        (["launcher.gres=[gpu:1,tmp:1]"], "inner quotes"),
+        (["launcher.constraint='a100\necho hello'"], "line break"),
+        (["launcher.setup=[1]"], "shell line"),
+    ],
+)
+def test_a_request_that_sbatch_would_misread_is_refused(composer, words, message):
+    with pytest.raises(InputError, match=message):
+        compose_jobs(composer, ["launcher=slurm", *words])
