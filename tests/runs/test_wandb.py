@@ -65,8 +65,10 @@ def test_a_logging_failure_never_costs_a_result(cli, wandb, where):
 
 
 def test_the_real_client_offline_without_a_network(tmp_path, monkeypatch):
-    isolated = ["unshare", "--net", "--map-root-user"]
-    require_command(*isolated, "true", reason="needs a network namespace")
+    # Older clients reach their own helper process through the namespace's loopback interface.
+    with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    isolated = ["unshare", "--net", "--map-root-user", *with_loopback]
+    require_command(*isolated, "true", reason="needs a network namespace and iproute2")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
