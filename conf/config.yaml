@@ -20,6 +20,7 @@ precision: fp32  # or tf32, bf16
 
 output: results/runs
 device: auto
+fuse: auto  # compile score matching's rules: auto (on CUDA, and for long CPU runs), true or false
 workers: null  # processes that decode; null for none on a CPU and up to 8 for a GPU
 checkpoint_seconds: 120
 skip_damaged: false
@@ -43,11 +44,11 @@ hydra:
         retta -cn SWEEP [key=value]    a table of the paper: table1 ... table6, appendix1 ... appendix9
         retta ... --cfg job --resolve  show the settings
         retta ... --config-dir DIR     add your own YAML and Python files
-        retta report | status | corrupt | download | train | bench   (each has --help)
+        retta report | status | corrupt | download | train | bench | doctor   (each has --help)
 
       Groups, chosen as group=option:
 
       $APP_CONFIG_GROUPS
       Settings, changed as key=value: seed, samples, batch_size, lr, precision, output, device,
-      workers, checkpoint_seconds, skip_damaged, save_predictions, save_weights, dry_run, pocket,
-      and those within a group, such as data.root and method.estimator.
+      fuse, workers, checkpoint_seconds, skip_damaged, save_predictions, save_weights, dry_run,
+      pocket, and those within a group, such as data.root and method.estimator.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,6 +65,7 @@ class Learner:
         self.memory: dict[str, Tensor] = {}  # a method's running averages and buffers
         self.counts: Counter[str] = Counter()  # steps, passes and skipped updates so far
         self.notes: dict[str, Tensor | float] = {}  # about the latest step, for the trace
+        self.expected_inputs = 0  # in the whole run, if the caller knows: is a slow start worth it?
         self._generators: dict[str, torch.Generator] = {}
         self._finite: Tensor | bool = True
 
@@ -95,6 +97,27 @@ class Learner:
         self._finite = logits.detach().isfinite().all() & self._finite
         return logits
 
+    def screen(self, inputs: Tensor) -> Tensor:
+        """The logits for a filter to look at. Those that it keeps then go through `with_graph`.
+
+        They have a graph only if it cannot be had for the kept inputs alone, or would be the same.
+        """
+        with torch.set_grad_enabled(self.couples_inputs or len(inputs) == 1):
+            return self.predict(inputs)
+
+    def with_graph(self, inputs: Tensor, logits: Tensor) -> Tensor:
+        """These inputs' logits, from a pass of their own unless they have a graph already."""
+        return logits if logits.requires_grad else self.predict(inputs)
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For passes that are no part of the stream."""
+        counts = self.counts.copy()
+        try:
+            yield
+        finally:
+            self.counts = counts
+
     def generator(self, purpose: str) -> torch.Generator:
         """Random numbers that depend on the seed, the step and the purpose, and nothing else."""
         if purpose not in self._generators:
@@ -123,8 +146,9 @@ class Learner:
         if not gradient.isfinite().all() & self._finite:
             self.counts["skipped_non_finite"] += 1
             return False
-        for parameter, part in self._paired(gradient):
-            parameter.grad = torch.empty_like(parameter).copy_(part)
+        for parameter in self.parameters.values():
+            parameter.grad = torch.empty_like(parameter)
+        _copy([parameter.grad for parameter in self.parameters.values()], self._parts(gradient))
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.counts["updates"] += 1
@@ -142,10 +166,8 @@ class Learner:
         """θ − θ₀."""
         return self.weights() - self.source_weights()
 
-    @torch.no_grad()
     def assign(self, weights: Tensor) -> None:
-        for parameter, part in self._paired(weights):
-            parameter.copy_(part)
+        _copy(self.parameters.values(), self._parts(weights))
 
     @contextmanager
     def holding(self, weights: Tensor) -> Iterator[None]:
@@ -160,10 +182,8 @@ class Learner:
     def displaced(self, offset: Tensor) -> AbstractContextManager[None]:
         return self.holding(self.weights() + offset)
 
-    @torch.no_grad()
     def restore_weights(self) -> None:
-        for name, parameter in self.parameters.items():
-            parameter.copy_(self._source[name])
+        _copy(self.parameters.values(), self._source.values())
 
     # The state
 
@@ -201,9 +221,7 @@ class Learner:
                 "This state is from a learner that adapts other parameters. "
                 "Build the learner with the same model, `frozen` and `adapt`."
             )
-        with torch.no_grad():
-            for name, parameter in self.parameters.items():
-                parameter.copy_(saved[name])
+        _copy(self.parameters.values(), (saved[name].to(self.device) for name in self.parameters))
         slots = {i: section(f"optimizer/{name}/") for i, name in enumerate(self.parameters)}
         used = {i: slot for i, slot in slots.items() if slot}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": used})
@@ -211,10 +229,10 @@ class Learner:
         self.counts = Counter({name: int(count) for name, count in section("counts/").items()})
         self.seed = int(state["seed"])
 
-    def _paired(self, vector: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _parts(self, vector: Tensor) -> list[Tensor]:
         parameters = self.parameters.values()
         parts = vector.split([parameter.numel() for parameter in parameters])
-        return ((p, part.view(p.shape)) for p, part in zip(parameters, parts, strict=True))
+        return [part.view(p.shape) for p, part in zip(parameters, parts, strict=True)]
 
 
 def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> dict[str, Tensor]:
@@ -235,6 +253,13 @@ def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> 
         "Use a model with such layers, or freeze less.",
     )
     return {name: parameter for name, parameter in model.named_parameters() if parameter in chosen}
+
+
+@torch.no_grad()
+def _copy(targets: Iterable[Any], sources: Iterable[Tensor]) -> None:
+    """On a GPU this is a kernel or two, however many tensors there are."""
+    if targets := list(targets):
+        torch._foreach_copy_(targets, list(sources))
 
 
 def _flat(tensors: Iterable[Tensor]) -> Tensor:

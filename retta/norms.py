@@ -17,6 +17,12 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
 
+def suited_layout(model: nn.Module, device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but CUDA's GroupNorm would copy every input back from it."""
+    copies = device.type == "cuda" and any(isinstance(m, nn.GroupNorm) for m in model.modules())
+    return torch.contiguous_format if copies else torch.channels_last
+
+
 def from_batch(layer: _BatchNorm, x: Tensor) -> None:
     """The batch's own statistics, unless it has one value per channel and so no variance."""
     layer.training = x.numel() > x.shape[1]
@@ -39,6 +45,13 @@ def blended(prior_strength: float) -> Statistics:
     return blend
 
 
+def _safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
+    """Before torch 2.14, GroupNorm's backward crashes on a constant, channels-last CPU input."""
+    (x,) = args
+    meets_that_kernel = type(x) is Tensor and x.is_cpu and torch.is_grad_enabled()  # no jet does
+    return x.contiguous() if meets_that_kernel and not x.requires_grad else x
+
+
 @contextmanager
 def evaluating(model: nn.Module, statistics: Statistics) -> Iterator[None]:
     """Run the model without dropout and on these statistics, then leave it as it was."""
@@ -50,6 +63,10 @@ def evaluating(model: nn.Module, statistics: Statistics) -> Iterator[None]:
             hook = layer.register_forward_pre_hook(lambda layer, args: statistics(layer, args[0]))
             undo.callback(hook.remove)
             undo.callback(layer._buffers.update, dict(layer._buffers))
+        if torch.__version__ < "2.14":
+            for module in model.modules():
+                if isinstance(module, nn.GroupNorm):
+                    undo.enter_context(module.register_forward_pre_hook(_safe_layout))
         try:
             yield
         finally:

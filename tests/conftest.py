@@ -79,7 +79,8 @@ def text_model(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("distilbert")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "not", "very", "book"]
-    hf.DistilBertTokenizer(vocab={word: i for i, word in enumerate(words)}).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(words))
+    hf.DistilBertTokenizer(str(folder / "vocab.txt")).save_pretrained(folder)
     torch.manual_seed(0)
     config = hf.DistilBertConfig(
         vocab_size=10, dim=16, n_layers=2, n_heads=2, hidden_dim=32, initializer_range=0.5

@@ -66,7 +66,7 @@ def test_a_step_stays_on_its_device_and_seldom_waits_for_it(name, norm, monkeypa
         method(prepare(images))  # the second step also uses what the first remembered
     with PretendDevice() as device:
         assert method(prepare(images)).is_meta
-    assert device.reads == HOST_READS.get(name, 2 * len(images))
+    assert device.reads == HOST_READS.get(name, len(images))
 
 
 def drift_after_a_step(name, norm, device, dtype=torch.float32, precision="fp32"):

@@ -58,13 +58,12 @@ def test_a_displacement_is_undone_exactly_even_after_an_error():
 
 
 def test_a_step_leaves_torchs_tf32_switches_as_they_were():
-    switch, seen = torch.backends.cudnn.conv, []
-    before = switch.fp32_precision
+    before, seen = torch.backends.cudnn.allow_tf32, []
     for precision in ("fp32", "tf32"):
         with retta.Learner(nn.LayerNorm(4), precision=precision).stepping():
-            seen.append(switch.fp32_precision)
-        assert switch.fp32_precision == before
-    assert seen == ["ieee", "tf32"]
+            seen.append(torch.backends.cudnn.allow_tf32)
+        assert torch.backends.cudnn.allow_tf32 == before
+    assert seen == [False, True]
 
 
 def test_a_model_in_place_of_a_learner_is_explained():

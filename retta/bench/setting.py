@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from retta.models.pocket import ARCHITECTURES
+from retta.norms import suited_layout
+from retta.score.fusion import Fuse
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Setting:
     precision: str
     kept: float
     repeats: int
+    fuse: Fuse = "auto"  # as in a long run
+    channels_last: bool | None = None  # None for the runner's choice
 
     def network(self) -> tuple[nn.Module, int]:
         """With random weights, the same in every process, and the side of its input."""
@@ -32,6 +36,11 @@ class Setting:
                 if parameter.ndim == 1:
                     parameter += 0.2 * torch.rand_like(parameter)
         return network, network.pretrained_cfg["input_size"][-1]
+
+    def layout(self, network: nn.Module) -> torch.memory_format:
+        if self.channels_last is None:
+            return suited_layout(network, torch.device(self.device))
+        return torch.channels_last if self.channels_last else torch.contiguous_format
 
     def kept_count(self) -> int:
         return max(1, round(self.kept * self.batch_size))

@@ -18,6 +18,7 @@ from retta.models.classifier import Classifier, load_classifier, top_layers
 from retta.models.text import TextInput
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
+from retta.score.fusion import Fuse
 
 # Keys that the runner reads; the others in a method's node are its target's arguments.
 _METHOD_KEYS = ("name", "title", "default_lr", "learner", "base", "fisher_samples")
@@ -41,7 +42,9 @@ def build_job(composed: Composed, files: FileLists) -> Job:
     return Job(
         load_classifier=load,
         make_learner=partial(build_learner, config),
-        make_method=lambda learner, **shared: build_method(method, load(), learner, **shared),
+        make_method=lambda learner, **shared: build_method(
+            method, load(), learner, fuse=config["fuse"], **shared
+        ),
         fisher_samples=fisher_samples,
         data=data,
         scenario=scenario,
@@ -67,13 +70,18 @@ def build_learner(config: Config, classifier: Classifier) -> Learner:
 
 
 def build_method(
-    node: Config, classifier: Classifier, learner: Learner, where: str = "method", **shared: Any
+    node: Config,
+    classifier: Classifier,
+    learner: Learner,
+    where: str = "method",
+    fuse: Fuse = "auto",
+    **shared: Any,
 ) -> Method:
     first: Learner | Method = learner
     if "base" in node:
-        first, shared = build_method(node["base"], classifier, learner, "base", **shared), {}
+        first, shared = build_method(node["base"], classifier, learner, "base", fuse, **shared), {}
     normalisation = {key: classifier.input_settings().get(key) for key in ("mean", "std")}
-    make = bind(omit(node, _METHOD_KEYS), where, **normalisation, **shared)
+    make = bind(omit(node, _METHOD_KEYS), where, fuse=fuse, **normalisation, **shared)
     require_arguments(make, where, first)
     method = make(first)
     require(isinstance(method, Method), f"{where}._target_ must be a subclass of retta.Method.")

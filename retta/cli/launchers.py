@@ -32,7 +32,7 @@ from retta.errors import first_line, require, require_count
 from retta.hashing import digest
 from retta.locks import claim
 from retta.optional import import_optional
-from retta.runs import hardware
+from retta.runs import devices, hardware
 from retta.runs.cells import Episode
 from retta.runs.claims import note_failure, read_status
 from retta.runs.job import Job
@@ -57,8 +57,8 @@ def check_launcher(composed: Sequence[Composed], jobs: Sequence[Job]) -> None:
     if composed[0].launcher in ("LocalLauncher", "SlurmLauncher"):
         import_optional("submitit", "This launcher")
     if composed[0].launcher != "SlurmLauncher":
-        for job in jobs:
-            hardware.resolve_device(job.device)
+        for device in {job.device for job in jobs}:
+            devices.resolve_device(device)
     elif not composed[0].config["dry_run"]:
         require(
             shutil.which("sbatch"), "sbatch is not on PATH. Launch from the cluster's login node."
@@ -199,11 +199,11 @@ class _Batch(NamedTuple):
         return [folder for number in numbers for folder in self.task.folders[number]]
 
 
-def _gpu_slots(devices: set[str]) -> list[str]:
+def _gpu_slots(asked: set[str]) -> list[str]:
     """The values of CUDA_VISIBLE_DEVICES for jobs that run side by side."""
-    if numbered := [device for device in devices if device.startswith("cuda:")]:
+    if numbered := [device for device in asked if device.startswith("cuda:")]:
         return [",".join(_visible_gpus())] * len(numbered)  # so a number means what it does here
-    return [] if devices == {"cpu"} else _visible_gpus()
+    return [] if asked == {"cpu"} else _visible_gpus()
 
 
 def _visible_gpus() -> list[str]:

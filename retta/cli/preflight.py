@@ -15,8 +15,10 @@ from retta.cli.launchers import Planned, check_launcher
 from retta.data.listing import FileLists
 from retta.errors import require
 from retta.hashing import digest
+from retta.runs.devices import resolve_device
 from retta.runs.job import Job
 from retta.runs.plan import plan
+from retta.score.estimators import score_matching
 
 _LEAST_FREE_BYTES = 2**20
 
@@ -44,6 +46,7 @@ def preflight(composer: Composer, jobs: Sequence[Composed], files: FileLists) ->
 
 
 def prepare_output(unfinished: Sequence[Planned], files: FileLists) -> None:
+    _prepare_devices(unfinished)
     for _, job, episodes in unfinished:
         _require_room(job.output)
         for episode in episodes:
@@ -51,6 +54,20 @@ def prepare_output(unfinished: Sequence[Planned], files: FileLists) -> None:
                 episode.announce()
     for cache in {job.cache for _, job, _ in unfinished}:
         files.save(cache)
+
+
+def _prepare_devices(unfinished: Sequence[Planned]) -> None:
+    """A job in another process meets its own device, and reports on it in its log."""
+    elsewhere = set()
+    for composed, job, _ in unfinished:
+        config = composed.config
+        if composed.launcher != "BasicLauncher":
+            elsewhere.add(f"device={job.device} in {config['precision']}")
+        elif config["fuse"] is True and config["method"].get("ssm"):  # no compiler? Say so now
+            x = torch.ones(2, 2, device=resolve_device(job.device))
+            score_matching(torch.relu, x, x, fuse=True)
+    if elsewhere:
+        print(f"Jobs run with {' or '.join(sorted(elsewhere))}", file=sys.stderr)
 
 
 def _rehearse(job: Job) -> str:

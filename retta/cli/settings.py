@@ -10,7 +10,9 @@ from retta.data.tables import read_manifest
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import digest
 from retta.precision import PRECISIONS
-from retta.runs.hardware import check_device_name
+from retta.runs.devices import check_device_name
+from retta.score.estimators import DRAWS_PER_PASS
+from retta.score.fusion import check_fuse
 
 # Keys of the model's node that are no arguments of its factory.
 FOR_METHODS = ("lr", "top_layers", "tuned", "pocket")
@@ -30,8 +32,8 @@ def deciding_settings(config: Config) -> Config:
         data["list"] = digest([entry.path for entry in read_manifest(as_path(subset))])[:8]
 
     def method(node: Config) -> Config:
-        draws_by_chunk = node.get("estimator") in ("sm", "cd")
-        own = omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
+        draws_by_chunk = node.get("estimator") in DRAWS_PER_PASS
+        own = omit(node, ["default_lr", "fuse"] + ["chunk"] * (not draws_by_chunk))
         return own | {"base": method(own["base"])} if "base" in own else own
 
     return _canonical(
@@ -62,6 +64,7 @@ def check_top_level(config: Config) -> None:
     require_range("checkpoint_seconds", config["checkpoint_seconds"], 0)
     require_choice("precision", config["precision"], PRECISIONS)
     check_device_name(config["device"])
+    check_fuse(config["fuse"])
     for key, least in (("samples", 1), ("workers", 0)):
         if config[key] is not None:
             require_count(key, config[key], least)

@@ -62,7 +62,7 @@ class DeYO(SelectiveMethod):
 
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
-        logits = learner.predict(inputs)
+        logits = learner.screen(inputs)
         h = self.entropy_of(logits.detach())
         confident = learner.select(h < self.entropy_threshold * max_entropy(logits))
         if len(confident) == 0:

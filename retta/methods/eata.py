@@ -36,7 +36,7 @@ class ETA(SelectiveMethod):
 
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
-        logits = learner.predict(inputs)
+        logits = learner.screen(inputs)
         h, p = self.entropy_of(logits.detach()), logits.detach().softmax(1)
         margin = self.entropy_threshold * max_entropy(logits)
         mean_p = learner.memory.get("mean_probabilities")
@@ -88,12 +88,10 @@ class EATA(ETA):
 
 def fisher_information(learner: Learner, source_batches: Iterable[Tensor] | None) -> Tensor:
     """The mean square of each batch's gradient of cross-entropy against its own predictions."""
-    counts = learner.counts.copy()
     total, batches = torch.zeros_like(learner.drift()), 0
     for batch in () if source_batches is None else source_batches:
-        with learner.stepping():
+        with learner.uncounted(), learner.stepping():
             total = total + learner.gradient(tcc(learner.predict(batch)).mean(), len(batch)) ** 2
         batches += 1
-    learner.counts = counts  # these passes are no part of the stream
     require(batches, "EATA needs clean source_batches for its Fisher term. Without any, use ETA.")
     return total / batches

@@ -52,12 +52,15 @@ class EntropyMethod(Method):
 
 
 class Selection(NamedTuple):
-    """The inputs that a method trusts, their logits with the graph attached, and their weights."""
+    """The inputs that a method trusts, their logits from `Learner.screen`, and their weights."""
 
     inputs: Tensor
     logits: Tensor
     weights: Tensor
     entropy_of: Callable[[Tensor], Tensor]
+
+    def with_graph(self, learner: Learner) -> "Selection":
+        return self._replace(logits=learner.with_graph(self.inputs, self.logits))
 
 
 Objective = Callable[[Learner, Selection], Tensor]
@@ -65,8 +68,8 @@ Objective = Callable[[Learner, Selection], Tensor]
 
 def weighted_entropy(learner: Learner, selection: Selection) -> Tensor:
     """The gradient of the mean of β·H."""
-    loss = (selection.weights * selection.entropy_of(selection.logits)).mean()
-    return learner.gradient(loss, len(selection.inputs))
+    inputs, logits, weights, entropy_of = selection.with_graph(learner)
+    return learner.gradient((weights * entropy_of(logits)).mean(), len(inputs))
 
 
 class SelectiveMethod(EntropyMethod):

@@ -1,6 +1,6 @@
 """Park et al., Rethinking Entropy in Test-Time Adaptation (ReTTA), NeurIPS 2025."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -8,12 +8,11 @@ from torch import Tensor
 from retta import losses
 from retta.errors import require, require_choice, require_count, require_range
 from retta.learner import Learner
+from retta.methods.chunks import Chunks, fixed_size
 from retta.methods.method import Method, Selection, SelectiveMethod
 from retta.score.directions import DIRECTIONS, Directions, gaussian
-from retta.score.estimators import ESTIMATORS, trace_is_exact
-
-# Input values per chunk: enough to fill a GPU, few enough to stay in a CPU's cache.
-_CHUNK_VALUES = {"cpu": 4 * 3 * 224 * 224, "cuda": 16 * 3 * 224 * 224}
+from retta.score.estimators import DRAWS_PER_PASS, ESTIMATORS, trace_is_exact
+from retta.score.fusion import Fuse, check_fuse, choose_runner, is_fused, running
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,10 @@ class ReTTA(Method):
         lambda1: a fixed λ₁, in place of a balance.
         lambda2: λ₂.
         fade_below: in batches smaller than this, λ₁ shrinks linearly, to 0 at one input.
-        chunk: inputs per score-matching pass, which bounds memory. Models with batch statistics
-            cannot be chunked.
+        chunk: inputs per score-matching pass, which bounds memory; by default what suits the
+            device. Models with batch statistics cannot be chunked.
+        fuse: whether score matching's rules are compiled into a few kernels each. "auto" does so
+            on CUDA, and on a CPU once the run is long enough to repay the compilation.
 
     >>> import retta
     >>> model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 3))
@@ -53,6 +54,8 @@ class ReTTA(Method):
     chunk: int | None = None
     balance: str = "paper"
     ssm_fraction: float = 0.3
+    fuse: Fuse = "auto"
+    _chunks: Chunks = field(default_factory=Chunks, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(
@@ -72,6 +75,7 @@ class ReTTA(Method):
         require_range("lambda2", self.lambda2, 0)
         require_count("fade_below", 2 if self.fade_below is None else self.fade_below, 2)
         require_count("chunk", 1 if self.chunk is None else self.chunk)
+        check_fuse(self.fuse)
 
     @property
     def learner(self) -> Learner:  # type: ignore[override]
@@ -83,16 +87,21 @@ class ReTTA(Method):
 
     def step(self, inputs: Tensor) -> Tensor:
         fade = min(1, (len(inputs) - 1) / (self.fade_below - 1)) if self.fade_below else 1
+        length = max(self.learner.expected_inputs, self.learner.counts["steps"] * len(inputs))
+        runner = choose_runner(self.fuse, inputs.device, length * inputs.shape[1:].numel())
 
         def objective(learner: Learner, selection: Selection) -> Tensor:
             if not self.ssm or fade == 0:
-                return learner.gradient(self._fit(selection).mean(), len(selection.inputs))
-            g_entropy, g_fit, g_ssm = self._gradients(selection)
+                loss = self._fit(selection.with_graph(learner)).mean()
+                return learner.gradient(loss, len(selection.inputs))
+            with running(runner):
+                g_entropy, g_fit, g_ssm = self._gradients(selection)
             lambda1 = fade * self._lambda1(g_entropy, g_ssm)
             learner.notes |= {
                 "lambda1": lambda1,
                 "entropy_gradient_norm": g_entropy.norm(),
                 "ssm_gradient_norm": g_ssm.double().norm(),
+                "fused": is_fused(runner),
             }
             return g_fit + lambda1 * g_ssm
 
@@ -125,7 +134,7 @@ class ReTTA(Method):
         # its graph. Without, the estimator's pass gives the same logits for the kept inputs alone.
         if learner.couples_inputs:
             add_first_order(selection, keep_graph=False)
-        size = len(inputs) if learner.couples_inputs else self._chunk_size(inputs)
+        size = self._chunk_sizes(inputs)
         for x, direction, beta in zip(*(t.split(size) for t in (inputs, v, weights)), strict=True):
             terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)
             for number, (loss, logits) in enumerate(terms):
@@ -136,6 +145,9 @@ class ReTTA(Method):
                 learner.counts["estimated_traces"] += len(x)
         return sums / len(inputs)
 
-    def _chunk_size(self, inputs: Tensor) -> int:
-        values = _CHUNK_VALUES.get(inputs.device.type, _CHUNK_VALUES["cuda"])
-        return self.chunk or max(1, values // inputs[0].numel())
+    def _chunk_sizes(self, inputs: Tensor) -> int | list[int]:
+        if self.learner.couples_inputs:
+            return len(inputs)
+        if self.chunk or self.estimator in DRAWS_PER_PASS:  # free memory must not decide the draws
+            return self.chunk or fixed_size(inputs)
+        return self._chunks.sizes(self.learner, inputs)

@@ -40,7 +40,7 @@ class ROID(Augmenting):
 
     def _adapt(self, inputs: Tensor) -> Tensor:
         learner = self.learner
-        logits = learner.predict(inputs)
+        logits = learner.screen(inputs)
         p = logits.detach().softmax(1)
         mean_p = learner.memory.get("mean_probabilities", torch.ones_like(p[0]) / p.shape[1])
         diversity = _min_max(1 - F.cosine_similarity(p, mean_p[None]))
@@ -48,8 +48,9 @@ class ROID(Augmenting):
         kept = learner.select(diversity >= diversity.mean())
         if len(kept) == 0:
             return logits
+        own = learner.with_graph(inputs[kept], logits[kept])
         views = learner.predict(self.augmented(inputs[kept], jitter))
-        losses = _likelihood_ratio(logits[kept]) + symmetric_cross_entropy(logits[kept], views)
+        losses = _likelihood_ratio(own) + symmetric_cross_entropy(own, views)
         loss = ((3 * diversity * certainty).exp()[kept] * losses).sum() / len(inputs)
         if learner.descend(learner.gradient(loss, 2 * len(kept))):
             learner.memory["mean_probabilities"] = 0.9 * mean_p + 0.1 * p.mean(0)

@@ -35,12 +35,13 @@ class SAR(SelectiveMethod):
 
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
-        logits = learner.predict(inputs)
+        logits = learner.screen(inputs)
         margin = self.entropy_threshold * max_entropy(logits)
         reliable = learner.select(self.entropy_of(logits.detach()) < margin)
         if len(reliable) == 0:
             return logits
-        uphill = learner.gradient(self.entropy_of(logits[reliable]).mean(), len(reliable))
+        first = learner.with_graph(inputs[reliable], logits[reliable])
+        uphill = learner.gradient(self.entropy_of(first).mean(), len(reliable))
         with learner.displaced(self.radius * uphill / (uphill.norm() + 1e-12)):
             if learner.couples_inputs:
                 second = learner.predict(inputs)[reliable]
@@ -50,6 +51,8 @@ class SAR(SelectiveMethod):
             kept = learner.select(h < margin)
             if len(kept) == 0:
                 return logits
+            if len(kept) < len(reliable) and not learner.couples_inputs:
+                second = second.detach()  # the graph covers inputs that are now dropped
             weights = torch.ones_like(h[kept])
             selection = Selection(inputs[reliable[kept]], second[kept], weights, self.entropy_of)
             gradient = objective(learner, selection)

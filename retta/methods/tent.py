@@ -38,7 +38,7 @@ class EntropyFilter(SelectiveMethod):
         require_range("entropy_threshold", self.entropy_threshold, 0)
 
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
-        logits = self.learner.predict(inputs)
+        logits = self.learner.screen(inputs)
         h = self.entropy_of(logits.detach())
         kept = self.learner.select(h < self.entropy_threshold * max_entropy(logits))
         if len(kept):

@@ -16,7 +16,7 @@ from retta.models.checkpoints import load_checkpoint, weights_hash
 from retta.models.factories import Trained
 from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput, Normalise
 from retta.models.text import Embed, FromEmbeddings, TextInput
-from retta.norms import NORM_LAYERS
+from retta.norms import NORM_LAYERS, suited_layout
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Classifier:
     def to(self, device: torch.device) -> None:
         self.network.to(device)
         self.prepare.to(device)
+        layout = suited_layout(self.network, device)
+        if isinstance(self.prepare, Normalise) and layout is torch.contiguous_format:
+            self.network.to(memory_format=layout)  # type: ignore[call-overload]
+            self.prepare.layout = layout
 
     def input_settings(self) -> dict[str, Any]:
         if isinstance(self.input, TextInput):

@@ -13,16 +13,20 @@ from retta.errors import first_line
 from retta.files import size_of, write_atomically
 from retta.hashing import derive_seed
 from retta.models.checkpoints import weights_file
-from retta.runs import checkpoints, hardware
+from retta.runs import checkpoints, devices
+from retta.runs.behind import Behind, Notes
 from retta.runs.cells import Episode
 from retta.runs.claims import note_status
 from retta.runs.fisher import shared_fisher
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
-from retta.runs.plan import open_stream
+from retta.runs.plan import open_stream, stream_length
 from retta.runs.results import write_result
 from retta.runs.signals import Signals
+from retta.runs.stream import Batch
 from retta.runs.tally import LegTally, Progress, journals_of
+
+_MOST_TIME_SAVING = 0.05  # the share of a run that its checkpoints may take
 
 
 class Evaluation:
@@ -33,8 +37,11 @@ class Evaluation:
         self.classifier = copy.deepcopy(job.load_classifier())
         if job.data.outputs:
             self.classifier.keep_outputs(job.data.outputs)
-        self.classifier.to(hardware.resolve_device(job.device))
+        device = devices.resolve_device(job.device)
+        self.classifier.to(device)
         self.learner = job.make_learner(self.classifier)
+        self.learner.expected_inputs = stream_length(job, self.classifier)
+        logger.say(devices.announcement(device, self.learner.precision))
         shared = {}
         if job.fisher_samples:
             shared["fisher"] = shared_fisher(job, self.classifier, self.learner, signals)
@@ -57,24 +64,35 @@ class Evaluation:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step
         names = {own.cell.stage.corruption for own in tally.cells}
         title = f"{self.job.settings['method']['name']} {'mixed' if len(names) > 1 else min(names)}"
-        saved_at = time.monotonic()
-        with tqdm(desc=title, total=len(stream), initial=start, leave=False, disable=None) as bar:
+        bar = tqdm(desc=title, total=len(stream), initial=start, leave=False, disable=None)
+
+        def score(batch: Batch, logits: Tensor | None, notes: Notes) -> None:
+            for stage, row in tally.add(batch, logits, notes):
+                self.logger.step(stage, row)
+            if (accuracy := tally.accuracy()) is not None:
+                bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
+            bar.update()
+
+        save_at = time.monotonic() + self.job.checkpoint_seconds
+        with bar, Behind(score, device) as scoring:
             for batch in stream.batches(start, device, self.job.workers):
                 logits = None
                 if batch.inputs is not None:
                     inputs = self.classifier.prepare(batch.inputs.to(device, non_blocking=True))
-                    logits = self.method(inputs).cpu()
-                for stage, row in tally.add(batch, logits):
-                    self.logger.step(stage, row)
-                if (accuracy := tally.accuracy()) is not None:
-                    bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
-                bar.update()
-                stopping = bool(self.signals.pending)
-                if stopping or time.monotonic() - saved_at >= self.job.checkpoint_seconds:
+                    logits = self.method(inputs)
+                scoring.add(batch, logits, self.learner.notes)
+                stopping, now = bool(self.signals.pending), time.monotonic()
+                if stopping or now >= save_at:
+                    scoring.catch_up()
                     self._save(episode, tally)
-                    saved_at = time.monotonic()
-                if stopping:
-                    self.signals.deliver()
+                    if stopping:
+                        self.signals.deliver()
+                    save_at = time.monotonic() + self._pause(time.monotonic() - now)
+
+    def _pause(self, seconds_to_save: float) -> float:
+        """Until the next checkpoint. Only checkpoint_seconds=0 gets one per step at any cost."""
+        asked = self.job.checkpoint_seconds
+        return asked and max(asked, seconds_to_save / _MOST_TIME_SAVING)
 
     def _tally(self, episode: Episode, progress: Progress) -> LegTally:
         job, cells = self.job, episode.legs[progress.leg]

@@ -1,4 +1,4 @@
-"""The device, the loader's workers and memory."""
+"""The machine's cores and memory."""
 
 import ctypes
 import os
@@ -12,40 +12,13 @@ from pathlib import Path
 
 import torch
 
-from retta.errors import require, unknown
+from retta.errors import require
 
 OUT_OF_MEMORY_ADVICE = (
     "Out of memory. The batch is never shrunk, since that would change the method. Try a smaller "
     "method.chunk (ReTTA without BatchNorm), precision=bf16, a larger device, or a smaller "
     "batch_size, which is another protocol."
 )
-
-
-def check_device_name(name: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(name)):
-        raise unknown("device", name, ("auto", "cpu", "cuda", "cuda:0"))
-
-
-def resolve_device(name: str) -> torch.device:
-    check_device_name(name)
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device, count = torch.device(name), torch.cuda.device_count()
-    require(
-        device.type == "cpu" or (torch.cuda.is_available() and (device.index or 0) < count),
-        f"device={name} was asked for, but torch finds {count or 'no'} CUDA device(s) here. "
-        "Check the driver and CUDA_VISIBLE_DEVICES, or use device=cpu.",
-    )
-    return device
-
-
-def describe(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    name = platform.machine()
-    with suppress(OSError, IndexError):
-        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    return f"{name}, {torch.get_num_threads()} thread(s)"
 
 
 def usable_cores() -> int:
@@ -71,8 +44,10 @@ def keep_freed_memory() -> None:
     """Stop glibc from returning large tensors' pages, which the next step would fault back in."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+        mallopt = ctypes.CDLL(None).mallopt
+        # Up to glibc 2.34 the first is refused, and the second alone would be slower than neither.
+        if mallopt(mmap_threshold, 2**31 - 1):
+            mallopt(trim_threshold, 2**31 - 1)
 
 
 def reset_peak_memory(device: torch.device) -> None:

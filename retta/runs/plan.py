@@ -33,6 +33,12 @@ def open_stream(job: Job, classifier: Classifier, leg: Leg) -> Stream:
     return Stream(sources, order, job.batch_size, classifier.input.encode, job.skip_damaged)
 
 
+def stream_length(job: Job, classifier: Classifier) -> int:
+    """The inputs in the whole job, finished or not, taking its first leg as typical."""
+    legs = [leg for legs in job.scenario.episodes(job.corruptions, job.severity) for leg in legs]
+    return len(legs) * len(open_stream(job, classifier, legs[0]).order)
+
+
 def _episode(
     job: Job, classifier: Classifier, source: Samples | None, legs: Sequence[Leg]
 ) -> Episode:

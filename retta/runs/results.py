@@ -10,7 +10,7 @@ import retta
 from retta import records
 from retta.catalogue import CLEAN
 from retta.files import size_of, write_json
-from retta.runs import hardware
+from retta.runs import devices
 from retta.runs.job import Job
 from retta.runs.tally import CellTally, LegTally
 
@@ -50,7 +50,8 @@ def _record(job: Job, leg: LegTally, own: CellTally) -> records.Record:
         "seconds": leg.progress.seconds,
         "share": own.scores.length / len(leg.stream.order),
         "peak_memory_bytes": leg.progress.peak_memory,
-        "hardware": hardware.describe(learner.device),
+        "hardware": devices.describe(learner.device),
+        "fused": leg.progress.fused,
         "adapted": list(learner.parameters),
         "settings": settings,
         "overrides": list(job.overrides),

@@ -15,6 +15,7 @@ from retta.data.scenario import Stage
 from retta.files import spreadsheet_text
 from retta.learner import Learner
 from retta.runs import hardware
+from retta.runs.behind import Notes
 from retta.runs.cells import Cell
 from retta.runs.job import Job
 from retta.runs.journal import Journal
@@ -46,6 +47,7 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     peak_memory: int = 0
+    fused: bool = False  # whether any step's score matching was
     counts_at_start: dict[str, int] = field(default_factory=dict)
     cells: list[CellProgress] = field(default_factory=list)
 
@@ -125,14 +127,17 @@ class LegTally:
         hardware.reset_peak_memory(learner.device)
         self._clock = time.perf_counter()
 
-    def add(self, batch: Batch, logits: Tensor | None) -> list[tuple[Stage, TraceRow]]:
+    def add(
+        self, batch: Batch, logits: Tensor | None, notes: Notes
+    ) -> list[tuple[Stage, TraceRow]]:
         """Take in one step, and return its row in the trace of each cell that it touched."""
         self.progress.step += 1
         for source, message in batch.damaged:
             self.cells[source].skip(message)
         if logits is None:
             return []
-        of_step = {name: float(value) for name, value in self.learner.notes.items()}
+        of_step = {name: float(value) for name, value in notes.items()}
+        self.progress.fused |= bool(of_step.pop("fused", False))
         kept = of_step.pop("kept", len(logits) if self.learner.parameters else 0)
         of_step |= {"step": self.progress.step, "kept_share": kept / len(logits)}
         rows = []

@@ -14,6 +14,7 @@ from torch import Tensor
 import retta.score.rules  # noqa: F401  (files the rules)
 from retta.losses import energy, logits_of
 from retta.score.directions import gaussian, rademacher
+from retta.score.fusion import Fuse, choose_runner, running
 from retta.score.jet import Jet, UnsupportedOperation
 
 Network = Callable[[Tensor], Any]
@@ -32,11 +33,12 @@ class Term(NamedTuple):
 Estimator = Callable[[Network, Tensor, Tensor, torch.Generator], Iterator[Term]]
 
 
-def score_matching(model: Network, x: Tensor, v: Tensor) -> Tensor:
+def score_matching(model: Network, x: Tensor, v: Tensor, fuse: Fuse = "auto") -> Tensor:
     """The sliced score matching loss φ″ + ½φ′² of each input (Eq. 14).
 
     The result is differentiable, once and exactly, in the model's parameters. The model runs in
-    the mode it is in.
+    the mode it is in. `fuse=True` compiles the rules into a few kernels each, and "auto" does
+    so on CUDA.
 
     >>> model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 3))
     >>> x = torch.randn(2, 4)
@@ -45,7 +47,8 @@ def score_matching(model: Network, x: Tensor, v: Tensor) -> Tensor:
     """
     if v.shape != x.shape:
         raise ValueError(f"v must have the shape of x, {tuple(x.shape)}, not {tuple(v.shape)}.")
-    _, first, second = _derivatives(model, x, v)
+    with running(choose_runner(fuse, x.device)):
+        _, first, second = _derivatives(model, x, v)
     return second + 0.5 * first**2
 
 
@@ -86,6 +89,7 @@ def cd(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> It
 
 
 ESTIMATORS: dict[str, Estimator] = {"ssm": ssm, "eq15": eq15, "ssm_vr": ssm_vr, "sm": sm, "cd": cd}
+DRAWS_PER_PASS = ("sm", "cd")  # so their results depend on how the inputs are split into passes
 
 
 def trace_is_exact(x: Tensor) -> bool:

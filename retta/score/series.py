@@ -27,6 +27,15 @@ def add(x: Series, y: Series) -> Series:
     return tuple(b if a is None else a if b is None else a + b for a, b in zip(x, y, strict=True))
 
 
+def subtract(x: Series, y: Series) -> Series:
+    return tuple(a if b is None else -b if a is None else a - b for a, b in zip(x, y, strict=True))
+
+
+def whole(x: Series) -> Series:
+    """With zeros for an absent x₂. Only a model's first layers lack it: too few for a kernel."""
+    return x[0], x[1], torch.zeros_like(x[1]) if x[2] is None else x[2]
+
+
 def product(bilinear: Callable[[Tensor, Tensor], Tensor], x: Series, y: Series) -> Series:
     """The Cauchy product under any bilinear map. Autograd can follow it."""
     orders = ([bilinear(a, b) for a, b in _pairs(x, y, order)] for order in range(3))
@@ -42,10 +51,45 @@ def multiply(x: Series, y: Series, into: Series = ZERO) -> Series:
     return tuple(sums)
 
 
+def matrix_multiply(x: Series, y: Series, scale: float) -> Series:
+    """scale·x·y for stacks of matrices, likewise without temporaries. Not for autograd."""
+    sums: list[Any] = list(ZERO)
+    for order in range(3):
+        for a, b in _pairs(x, y, order):
+            if is_first := sums[order] is None:
+                sums[order] = a.new_empty(*a.shape[:2], b.shape[2])
+            sums[order].baddbmm_(a, b, beta=0 if is_first else 1, alpha=scale)
+    return tuple(sums)
+
+
+def shift(x: Series, by: Series) -> Series:
+    """x + `by`, which has no stream that x lacks. Overwrites x; not for autograd."""
+    return tuple(a if b is None else a.add_(b) for a, b in zip(x, by, strict=True))
+
+
+def square(x: Series) -> Series:
+    """`multiply(x, x)` with the equal terms taken once."""
+    return x[0].square(), (x[0] * x[1]).mul_(2), x[1].square().addcmul_(x[0], x[2], value=2)
+
+
+def widened(x: Series) -> Series:
+    """In at least single precision."""
+    return each(lambda stream: stream.to(torch.promote_types(stream.dtype, torch.float32)), x)
+
+
+def as_type(x: Series, dtype: torch.dtype) -> Series:
+    return each(lambda stream: stream.to(dtype), x)
+
+
+def is_value_only(grads: Series) -> bool:
+    """Whether the loss depends on the value alone, as an entropy that shares a jet's pass does."""
+    return grads[1] is None and grads[2] is None
+
+
 def compose(value: Tensor, slope: Tensor, curvature: Tensor, x: Series) -> Series:
     """The series of f(x), given f, f′ and f″ at x₀. Not for autograd."""
     second = (curvature * x[1]).mul_(x[1]).mul_(0.5)
-    return value, slope * x[1], second if x[2] is None else second.addcmul_(slope, x[2])
+    return value, slope * x[1], second.addcmul_(slope, x[2])
 
 
 def gradients(ctx: Any, reversed_gradients: Series) -> Series:

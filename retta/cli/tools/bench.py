@@ -1,16 +1,24 @@
 """`retta bench`."""
 
 import argparse
-from typing import TYPE_CHECKING
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from retta.cli.tools.options import Arguments, Run, path
-from retta.errors import require_choice, require_count, require_range
+from retta.errors import require, require_choice, require_count, require_range
 from retta.files import write_json
 
 if TYPE_CHECKING:
+    from retta.bench.contenders import MethodMaker
     from retta.bench.setting import Setting
+    from retta.methods.method import Method
+    from retta.models.classifier import Classifier
+    from retta.score.fusion import Fuse
 
 _CONFIGURED = ("resnet50_bn", "resnet50_gn", "vit_b_ln", "pocket_bn", "pocket_gn", "pocket_ln")
+_FUSE: dict[str, Any] = {"auto": "auto", "true": True, "false": False}
 
 
 def bench(parser: argparse.ArgumentParser) -> Run:
@@ -24,14 +32,22 @@ def bench(parser: argparse.ArgumentParser) -> Run:
         "--repeats", type=int, default=3, help="timed steps after the warm-up; 0 times that"
     )
     parser.add_argument(
-        "--only", nargs="+", help="score, steps, plain, run, precision, or contenders"
+        "--only", nargs="+", help="score, steps, plain, run, precision, counts, or contenders"
+    )
+    parser.add_argument("--fuse", choices=list(_FUSE), default="auto", help="as in a long run")
+    parser.add_argument("--method", nargs="+", help="any methods, to time and count these instead")
+    parser.add_argument("--config-dir", metavar="DIR", help="the folder with your own methods")
+    parser.add_argument(
+        "settings", nargs="*", metavar="KEY=VALUE", help="for those methods, such as base=sar"
     )
     parser.add_argument("--json", type=path, metavar="FILE", help="write the figures here too")
 
     def run(arguments: Arguments) -> int:
-        from retta.bench.compare import compare, summary
+        from retta.bench.compare import compare
+        from retta.bench.summary import summary
 
-        figures = compare(_setting(arguments), ",".join(arguments.only or []))
+        setting = _setting(arguments)
+        figures = compare(setting, ",".join(arguments.only or []), _methods(arguments, setting))
         print(summary(figures))
         if arguments.json:
             write_json(arguments.json, figures)
@@ -46,7 +62,7 @@ def _setting(arguments: Arguments) -> "Setting":
     from retta.bench.setting import Setting
     from retta.cli.composer import Composer
     from retta.precision import PRECISIONS
-    from retta.runs.hardware import resolve_device
+    from retta.runs.devices import resolve_device
 
     require_count("--batch-size", arguments.batch_size)
     require_count("--repeats", arguments.repeats, 0)
@@ -61,6 +77,52 @@ def _setting(arguments: Arguments) -> "Setting":
         model=arguments.model,
         architecture=architecture,
         top_layers=top_layers,
+        fuse=_FUSE[arguments.fuse],
         device=str(resolve_device(arguments.device)),
         **{key: vars(arguments)[key] for key in ("batch_size", "precision", "kept", "repeats")},
     )
+
+
+def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker"]:
+    """Each method as a run would build it, by the words that tell it from the others."""
+    from retta.cli.composer import Composer
+    from retta.cli.words import parse_axes
+
+    given = [*arguments.settings, *(arguments.method or [])]
+    words = [word for word in given if "=" in word]
+    if names := [word for word in given if "=" not in word]:
+        words.append(f"method={','.join(names)}")
+    if not words:
+        return {}
+    typed = parse_axes(words)
+    for key in typed:
+        require(
+            key.lstrip("+").partition(".")[0] in ("method", "base"),
+            f"retta bench takes only a method's settings, not {key}. See its --help for the rest.",
+        )
+    model = [f"model={setting.model}"]
+    if setting.model not in _CONFIGURED:
+        model = ["model=timm", f"model.name={setting.architecture}"]
+    fixed = [f"batch_size={setting.batch_size}", f"precision={setting.precision}", "lr=1e-6"]
+    composer = Composer(config_dir=arguments.config_dir)
+    sys.path += [str(folder) for folder in (*composer.user_folders, Path.cwd())]
+    swept = tuple(f"{key}=" for key, values in typed.items() if len(values) > 1 and key != "method")
+    return {
+        " ".join([config["method"]["name"], *(w for w in overrides if w.startswith(swept))]): (
+            partial(_build, config)
+        )
+        for overrides, config, _ in composer.jobs(typed | parse_axes([*model, *fixed]))
+    }
+
+
+def _build(config: dict[str, Any], classifier: "Classifier", fuse: "Fuse") -> "Method":
+    import torch
+
+    from retta.cli.builder import build_learner, build_method
+
+    node = config["method"]
+    options = (node.get("learner") or {}) | {"_target_": "retta.bench.contenders.FixedShare"}
+    learner = build_learner(config | {"method": node | {"learner": options}}, classifier)
+    has_fisher = node.get("base", node).get("fisher_samples")
+    shared = {"fisher": torch.ones_like(learner.drift())} if has_fisher else {}
+    return build_method(node, classifier, learner, "method", fuse, **shared)

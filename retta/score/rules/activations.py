@@ -11,16 +11,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from retta.score import series
+from retta.score.fusion import Runner, current_runner
 from retta.score.jet import Jet, rule
-from retta.score.series import Series
+from retta.score.series import Series, as_type, each, whole, widened
 
 
 @rule("relu")
 def relu(func: Any, x: Jet) -> Jet:
-    value = torch.relu(x.streams[0])
-    gate = value.detach()
-    rest = series.each(lambda s: torch.ops.aten.threshold_backward(s, gate, 0), x.streams[1:])
-    return Jet((value, *rest))
+    return Jet(_Relu.apply(*x.streams))
 
 
 @rule("gelu")
@@ -77,18 +75,69 @@ class _Smooth(torch.autograd.Function):
     def forward(ctx: Any, sigma: _Activation, *x: Any) -> Series:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*x)
-        ctx.sigma = sigma
-        return series.compose(sigma.value(x[0]), _slope(sigma, x[0]), sigma.second(x[0]), x)
+        ctx.run, ctx.sigma = current_runner(), sigma
+        return _elementwise(ctx.run, _smooth, whole(x), sigma=sigma)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Any) -> Series:
         x, sigma = ctx.saved_tensors, ctx.sigma
-        if grads[1] is None and grads[2] is None:  # a loss on the value alone
-            return None, *series.each(lambda grad: sigma.times_slope(grad, x[0]), grads)
-        slope = series.compose(_slope(sigma, x[0]), sigma.second(x[0]), sigma.third(x[0]), x)
-        return None, *series.gradients(ctx, series.multiply(grads[::-1], slope))
+        if series.is_value_only(grads):
+            return None, *each(lambda grad: sigma.times_slope(grad, x[0]), grads)
+        dx = _elementwise(ctx.run, _smooth_backward, whole(x), grads[::-1], sigma=sigma)
+        return None, *series.gradients(ctx, dx)
+
+
+def _smooth(sigma: _Activation, x: Series) -> Series:
+    x, dtype = widened(x), x[0].dtype
+    y = series.compose(sigma.value(x[0]), _slope(sigma, x[0]), sigma.second(x[0]), x)
+    return as_type(y, dtype)
+
+
+def _smooth_backward(sigma: _Activation, x: Series, g: Series) -> Series:
+    x, dtype = widened(x), x[0].dtype
+    slope = series.compose(_slope(sigma, x[0]), sigma.second(x[0]), sigma.third(x[0]), x)
+    return as_type(series.multiply(g, slope), dtype)
 
 
 def _slope(sigma: _Activation, x: Tensor) -> Tensor:
     return sigma.times_slope(torch.ones_like(x), x)
+
+
+class _Relu(torch.autograd.Function):
+    """Every stream and gradient passes where the value is positive. Saves only y₀."""
+
+    @staticmethod
+    def forward(ctx: Any, *x: Any) -> Series:
+        ctx.run = current_runner()
+        y = _elementwise(ctx.run, _rectified, whole(x))
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(y[0])
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Any) -> Series:
+        if series.is_value_only(grads):
+            return _gated(ctx.saved_tensors, grads)
+        return series.gradients(ctx, _elementwise(ctx.run, _gated, ctx.saved_tensors, grads[::-1]))
+
+
+def _rectified(x: Series) -> Series:
+    return _gated(x, x)
+
+
+def _gated(gate: Series, x: Series) -> Series:
+    return each(lambda stream: torch.ops.aten.threshold_backward(stream, gate[0], 0), x)
+
+
+def _elementwise(
+    run: Runner, function: Callable[..., Series], *operands: Series, **constants: Any
+) -> Series:
+    """Run on vectors in the order of memory, so that one kernel serves every shape and layout."""
+    like = operands[0][0]
+    order = sorted(range(like.ndim), key=like.stride, reverse=True)
+    flat = (each(lambda stream: stream.permute(order).reshape(-1), x) for x in operands)
+    result = run(function, *constants.values(), *flat)
+    shape, back = [like.shape[axis] for axis in order], [order.index(a) for a in range(like.ndim)]
+    return each(lambda stream: stream.view(shape).permute(back), result)

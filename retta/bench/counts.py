@@ -1,0 +1,79 @@
+"""What a step asks of a GPU, counted without one: its kernels, and their elementwise traffic.
+
+The step runs on meta tensors. A kernel is any operation but a view or an allocation. Traffic is
+the bytes that kernels read and write, leaving out convolutions and matrix products. A fused
+function counts as Inductor's metrics say of its CPU code, with the bytes scaled to the call's.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch._inductor import metrics
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from retta.score import compiler, fusion
+
+_FREE = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense")
+_ARITHMETIC = ("convolution", "mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product")
+
+
+class Counter(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels, self.traffic = 0, 0.0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            return True if args[0].dtype == torch.bool else 1  # so that updates go ahead
+        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        if (moved := _bytes((args, result))) and not func.is_view and not name.startswith(_FREE):
+            self.kernels += 1
+            self.traffic += 0 if name.startswith(_ARITHMETIC) else moved
+        return result
+
+    def run_compiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        variant, plain = compiler.describe(arguments)
+        with _disable_current_modes():
+            result = function(*plain)
+
+            kernels, passes = _as_compiled(function, variant)
+        self.kernels += kernels
+        self.traffic += passes * _bytes((plain, result))
+        return result
+
+
+def count(step: Callable[[], object]) -> dict[str, int]:
+    counter = Counter()
+    with patch.object(fusion, "run_compiled", counter.run_compiled), counter:
+        step()
+    return {"kernels": counter.kernels, "elementwise_bytes": round(counter.traffic)}
+
+
+@cache
+def _as_compiled(function: Callable[..., Any], variant: Any) -> tuple[int, float]:
+    """Its kernels, and the bytes that they move for each byte of its arguments and results."""
+    arguments = compiler.example(variant, "cpu")
+    metrics.reset()
+    with _bytes_counted():  # the cache of compiled graphs would skip the counting
+        result = compiler.compile_anew(function, arguments, fx_graph_cache=False)(*arguments)
+    sizes = tree_map_only(Tensor, lambda x: x.to("meta"), (arguments, result))
+    return metrics.generated_kernel_count, metrics.num_bytes_accessed / _bytes(sizes)
+
+
+@contextmanager
+def _bytes_counted() -> Iterator[None]:
+    """Inductor counts bytes only while it would log them."""
+    log = logging.getLogger("torch._inductor.compile_fx.__inductor_metrics")
+    with patch.multiple(log, isEnabledFor=lambda level: True, handle=lambda record: None):
+        yield
+
+
+def _bytes(tree: Any) -> int:
+    return sum(x.nbytes for x in tree_leaves(tree) if isinstance(x, Tensor) and x.is_meta)
