@@ -33,6 +33,8 @@ class Counter(TorchDispatchMode):
         if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
             return True if args[0].dtype == torch.bool else 1  # so that updates go ahead
         result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        if name.startswith("convolution"):
+            result = _laid_out_as_on_a_gpu(result, args[:3])
         if (moved := _bytes((args, result))) and not func.is_view and not name.startswith(_FREE):
             self.kernels += 1
             self.traffic += 0 if name.startswith(_ARITHMETIC) else moved
@@ -73,6 +75,16 @@ def _bytes_counted() -> Iterator[None]:
     log = logging.getLogger("torch._inductor.compile_fx.__inductor_metrics")
     with patch.multiple(log, isEnabledFor=lambda level: True, handle=lambda record: None):
         yield
+
+
+def _laid_out_as_on_a_gpu(result: Any, operands: Any) -> Any:
+    """Meta convolutions forget that channels last, in either operand, carries over."""
+    images = [x for x in operands if isinstance(x, Tensor) and x.ndim == 4]
+    if all(x.is_contiguous() for x in images):
+        return result
+    return tree_map_only(
+        Tensor, lambda y: y.to(memory_format=torch.channels_last) if y.ndim == 4 else y, result
+    )
 
 
 def _bytes(tree: Any) -> int:

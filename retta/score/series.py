@@ -62,9 +62,14 @@ def matrix_multiply(x: Series, y: Series, scale: float) -> Series:
     return tuple(sums)
 
 
-def shift(x: Series, by: Series) -> Series:
-    """x + `by`, which has no stream that x lacks. Overwrites x; not for autograd."""
-    return tuple(a if b is None else a.add_(b) for a, b in zip(x, by, strict=True))
+def affine(x: Series, scale: Series, offset: Series) -> Series:
+    """x·scale + offset, for an offset that is smaller than x. Not for autograd."""
+    sums = []
+    for order, total in enumerate(offset):
+        for number, (a, b) in enumerate(_pairs(x, scale, order)):
+            total = total.addcmul_(a, b) if number else total.addcmul(a, b)
+        sums.append(total)
+    return tuple(sums)
 
 
 def square(x: Series) -> Series:
