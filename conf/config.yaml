@@ -19,7 +19,7 @@ lr: ${oc.select:method.default_lr,${model.lr}}
 precision: fp32  # or tf32, bf16
 
 output: results/runs
-device: auto
+device: ${oc.env:RETTA_DEVICE,auto}
 fuse: auto  # compile score matching's rules: auto (on CUDA, and for long CPU runs), true or false
 workers: null  # processes that decode; null for none on a CPU and up to 8 for a GPU
 checkpoint_seconds: 120

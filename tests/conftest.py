@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 
 # Tests run side by side, each on one thread; so do the commands they start.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["RETTA_DEVICE"] = "cpu"  # exact comparisons need it; the CUDA tests name their device
 os.environ.pop("RETTA_DATA", None)
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

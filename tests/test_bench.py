@@ -6,11 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from retta.bench import compare
+from retta.bench import compare, counts
 from retta.bench.contenders import BASELINES, build_method, fixed_share_learner
 from retta.bench.setting import Setting
+from retta.score.fusion import Fused
+from retta.score.rules.activations import _rectified
+from tests.conftest import ROOT
 
-SETTING = Setting("pocket_bn", "pocket_bn", ["layer4"], 8, "cpu", "fp32", kept=0.25, repeats=1)
+SETTING = Setting("pocket_bn", "pocket_bn", ["layer4"], 8, "cpu", "fp32", 0.25, 1, fuse=False)
 
 
 @pytest.mark.parametrize(
@@ -35,9 +38,35 @@ def test_single_precision_is_close_to_double():
 
 
 def test_the_command_gives_a_table_and_json(cli):
-    out = cli("bench --model pocket_ln --only jets entropy --repeats 1 --json out.json").out
+    line = "bench --model pocket_ln --only jets entropy --repeats 1 --device cpu --fuse false"
+    out = cli(f"{line} --json out.json").out
     figures = json.loads(Path("out.json").read_text())
     ((label, ratio),) = figures["ratios"].items()
     jets, entropy = (each["seconds"] for each in figures["contenders"].values())
     assert ratio == jets / entropy
     assert label in out
+
+
+def test_counts_leave_out_views_and_the_bytes_of_matrix_products():
+    x = torch.empty(10, 10, device="meta")
+    counted = counts.count(lambda: (x.T + x).view(10, 10, 1).squeeze(2) @ x)
+    assert counted == {"kernels": 2, "elementwise_bytes": 3 * 400}
+
+
+def test_a_fused_function_counts_as_its_compiled_kernels():
+    """Three streams are read and three written, in one loop."""
+    x = torch.empty(3, 1000, device="meta").unbind()
+    counted = counts.count(lambda: Fused(x[0].device, required=True)(_rectified, x))
+    assert counted == {"kernels": 1, "elementwise_bytes": 6 * 4000}
+
+
+def test_any_method_is_timed_and_counted_the_users_too(cli, monkeypatch):
+    monkeypatch.setattr(compare, "_apart", lambda function, *arguments: function(*arguments))
+    line = "bench --model pocket_gn --device cpu --fuse false --repeats 1 --json out.json"
+    line += " --rounds 2"
+    cli(f"{line} --config-dir {ROOT / 'docs/example'} base=sar --method confident retta")
+    figures = json.loads(Path("out.json").read_text())
+    assert list(figures["contenders"]) == list(figures["counts"]) == ["confident", "retta"]
+    assert len(figures["contenders"]["retta"]["all_seconds"]) == 2
+    assert 0 < figures["counts"]["confident"]["kernels"] < figures["counts"]["retta"]["kernels"]
+    assert "Did you mean 'tent'" in cli(f"{line} --method tnet", status=2).err

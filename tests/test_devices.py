@@ -1,11 +1,15 @@
 """Other devices and precisions. Meta tensors stand in for a GPU where there is none."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import retta
+from retta.bench import counts
+from retta.cli.doctor import checks
 from retta.contract import pocket_batches
 from retta.models.factories import from_pocket
 from retta.models.inputs import Normalise
@@ -110,3 +114,22 @@ def test_every_method_runs_on_cuda_from_the_command_line(cli):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_asking_for_cuda_without_it_is_an_error(cli):
     assert "use device=cpu" in cli("device=cuda", status=2).err
+
+
+@needs_cuda
+@every_norm
+def test_the_doctors_checks_pass_on_cuda(norm):
+    checks.score_gradient(f"pocket_{norm}", "cuda")
+    checks.fused_rules(f"pocket_{norm}", "cuda", with_entropy=True)
+    checks.resume("cuda")
+
+
+def test_moving_the_weights_takes_a_few_kernels_however_many_layers_adapt():
+    def kernels(layers):
+        model = torch.nn.Sequential(*(torch.nn.LayerNorm(2) for _ in range(layers))).to("meta")
+        learner = retta.Learner(model, optimizer=partial(torch.optim.SGD, foreach=True))
+        weights = learner.weights()
+        steps = lambda: (learner.descend(weights), learner.assign(weights), learner.forget())  # noqa: E731
+        return counts.count(steps)["kernels"]
+
+    assert kernels(50) == kernels(1)

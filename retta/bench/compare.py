@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict
+from statistics import median
 from typing import Any
 
 import torch
@@ -41,19 +42,26 @@ RATIOS = [
 
 
 def compare(
-    setting: Setting, only: str = "", methods: Mapping[str, MethodMaker] | None = None
+    setting: Setting,
+    only: str = "",
+    methods: Mapping[str, MethodMaker] | None = None,
+    rounds: int = 1,
 ) -> Figures:
-    """`methods` join the contenders named in `only`, and take the place of the default ones."""
+    """`methods` join the contenders named in `only`, and take the place of the default ones.
+
+    With several `rounds` the contenders take turns, so a machine's slow spell hits them alike.
+    """
     methods = methods or {}
     choices = {name: (name,) for group in GROUPS.values() for name in group} | GROUPS
     asked = only.split(",") if only else ["counts", *([] if methods else _DEFAULT_GROUPS)]
     for word in asked:
         require_choice("contender or group", word, [*choices, "counts"])
-    names = [name for word in asked for name in choices.get(word, ())]
-    results, counts = {}, {}
-    for name in dict.fromkeys([*names, *(methods if asked != ["counts"] or not only else ())]):
+    timed = dict.fromkeys(name for word in asked for name in choices.get(word, ()))
+    timed |= {} if only == "counts" else methods
+    results, counts = dict[str, Figures](), {}
+    for name in rounds * list(timed):
         print(f"Measuring {name}", file=sys.stderr)
-        results[name] = _apart(_measure, setting, name, methods.get(name))
+        results[name] = _pooled(results.get(name, {}), _apart(_measure, setting, name, timed[name]))
     if "counts" in asked:
         print("Counting kernels", file=sys.stderr)
         counts = _count(setting, methods or dict.fromkeys(_COUNTED))
@@ -72,6 +80,14 @@ def compare(
         "counts": counts,
         "ratios": ratios,
     }
+
+
+def _pooled(earlier: Figures, latest: Figures) -> Figures:
+    if "all_seconds" not in earlier.keys() & latest.keys():
+        return earlier if "error" in earlier else latest
+    times = earlier["all_seconds"] + latest["all_seconds"]
+    rate = latest["images_per_second"] * latest["seconds"] / median(times)
+    return latest | {"seconds": median(times), "all_seconds": times, "images_per_second": rate}
 
 
 def _apart(function: Callable[..., Figures], *arguments: Any) -> Figures:

@@ -132,6 +132,7 @@ def _prepared(
     classifier = make and load_classifier(lambda: Trained(network, ImageInput(side, side)))
     network.to(device, memory_format=layout)  # type: ignore[call-overload]
     images = torch.randn(setting.batch_size, 3, side, side).to(device, memory_format=layout)
+    step: Step
     if make and classifier:
         method = make(classifier, setting.fuse)
         learner, step = method.learner, method.step

@@ -66,7 +66,7 @@ class Composer:
 
         A setting such as `method.chunk` goes to the jobs that have it, and must fit at least one.
         """
-        rows = [row | typed for row in self._rows()]
+        rows = [row | typed for row in self.rows()]
         fitting, known = dict[tuple[str, ...], dict[str, str]](), set[str]()
         for choices in (choices for row in rows for choices in combinations(row)):
             keys = self._keys_for(choices)
@@ -89,7 +89,8 @@ class Composer:
                 options = arguments.cfg, arguments.package, arguments.resolve
                 self.hydra.show_cfg(self.name, overrides, *options)
 
-    def _rows(self) -> list[Axes]:
+    def rows(self) -> list[Axes]:
+        """Each row of the sweep, with the axes that all rows share."""
         if self.name == "config":
             return [{}]
         primary = self.compose([])

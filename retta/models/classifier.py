@@ -34,7 +34,7 @@ class Classifier:
         self.prepare.to(device)
         layout = suited_layout(self.network, device)
         if isinstance(self.prepare, Normalise) and layout is torch.contiguous_format:
-            self.network.to(memory_format=layout)  # type: ignore[call-overload]
+            self.network.to(memory_format=layout)
             self.prepare.layout = layout
 
     def input_settings(self) -> dict[str, Any]:

@@ -300,6 +300,7 @@ def test_the_text_study_from_training_to_the_table(cli, text_model):
         write_reviews(Path(name))
     cli(
         f"train distilbert --pretrained {text_model} --data books.json.gz --epochs 1 --output tuned"
+        " --device cpu"
     )
     line = "-cn appendix7 model.checkpoint=tuned data.root=. seed=0 samples=4 output=out"
     out = cli(f"{line} method.entropy_threshold=2 base.entropy_threshold=2").out

@@ -7,6 +7,7 @@ import timm
 import torch
 import torchvision
 import transformers as hf
+from torch.distributions import Categorical
 
 import retta
 from retta.norms import NORM_LAYERS
@@ -54,18 +55,34 @@ MODELS = {
 
 
 def assert_matches_reference(model, x, parameters):
+    """By the eager rules and by the fused ones. Returns the directions and the gradient."""
     v = torch.randn_like(x)
-    fast = retta.score_matching(model, x, v).mean()
     slow = reference.score_matching(model, x, v)
-    g_fast, g_slow = (
-        torch.cat(
-            [g.flatten() for g in torch.autograd.grad(loss, parameters, materialize_grads=True)]
-        )
-        for loss in (fast, slow)
-    )
+    g_slow = gradient(slow, parameters)
     assert g_slow.norm() > 0
-    assert abs(fast - slow) <= 1e-8 * abs(slow)
-    assert (g_fast - g_slow).norm() <= 1e-8 * g_slow.norm()
+    for fuse in (False, True):
+        fast = retta.score_matching(model, x, v, fuse=fuse).mean()
+        assert abs(fast - slow) <= 1e-8 * abs(slow)
+        assert (gradient(fast, parameters) - g_slow).norm() <= 1e-8 * g_slow.norm()
+    return v, g_slow
+
+
+def gradient(loss, parameters):
+    parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def assert_fused_chunks_match(learner, x, v, g_ssm):
+    """A whole step of ReTTA, with a λ₁ that makes its two terms equally long."""
+    logits = learner.model(x.contiguous().requires_grad_())
+    fit = Categorical(logits=getattr(logits, "logits", logits)).entropy().mean()
+    g_fit = gradient(fit, list(learner.parameters.values()))
+    lambda1 = float(g_fit.norm() / g_ssm.norm())
+    options = {"directions": lambda *_: v, "tcc": False, "lambda1": lambda1, "chunk": 2}
+    retta.ReTTA(retta.EntropyFilter(learner, 2), fuse=True, **options)(x)
+    expected = -learner.lr * (g_fit + lambda1 * g_ssm)
+    assert learner.notes["fused"]
+    assert (learner.drift() - expected).norm() <= 1e-8 * expected.norm()
 
 
 def perturbed(model):
@@ -79,9 +96,10 @@ def perturbed(model):
 @pytest.mark.parametrize("name", MODELS)
 def test_loss_and_gradient_as_adapted(name):
     model = perturbed(MODELS[name]())
-    learner = retta.Learner(model)
-    x = torch.randn(3, 3, 64, 64, dtype=torch.float64)
-    assert_matches_reference(model, x, list(learner.parameters.values()))
+    learner = retta.Learner(model, lr=1)
+    x = torch.randn(4, 3, 64, 64, dtype=torch.float64)
+    v, g_ssm = assert_matches_reference(model, x, list(learner.parameters.values()))
+    assert_fused_chunks_match(learner, x, v, g_ssm)
 
 
 @pytest.mark.parametrize("name", ["resnet50_bn", "resnet50_gn", "vit"])
@@ -107,7 +125,7 @@ def test_the_reference_gradient_is_the_slope_of_the_loss(name):
     retta.Learner(model)
     scale = next(m for m in model.modules() if isinstance(m, NORM_LAYERS)).weight
     x, v = torch.randn(2, 3, 3, 64, 64, dtype=torch.float64)
-    (gradient,) = torch.autograd.grad(reference.score_matching(model, x, v), scale)
+    (slope,) = torch.autograd.grad(reference.score_matching(model, x, v), scale)
 
     def loss_at(offset):
         scale.data[0] += offset
@@ -115,4 +133,4 @@ def test_the_reference_gradient_is_the_slope_of_the_loss(name):
         scale.data[0] -= offset
         return loss
 
-    assert (loss_at(1e-7) - loss_at(-1e-7)) / 2e-7 == pytest.approx(gradient[0].item(), rel=1e-4)
+    assert (loss_at(1e-7) - loss_at(-1e-7)) / 2e-7 == pytest.approx(slope[0].item(), rel=1e-4)

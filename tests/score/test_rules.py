@@ -150,3 +150,22 @@ def test_a_linear_model_in_closed_form():
     mean = (p * wv).sum(1)
     expected = (p * wv**2).sum(1) - mean**2 + mean**2 / 2
     torch.testing.assert_close(retta.score_matching(model, x, v), expected)
+
+
+@pytest.mark.parametrize("name", ["batch_norm", "group_norm", "layer_norm"])
+def test_a_mean_far_from_zero_costs_single_precision_no_more_than_its_rounding(name):
+    """Variance taken as a difference of large squares would lose every digit here."""
+    x, weights = torch.randn(2, 3, 3, 4, 4, 4)
+    x[0] += 1000
+    norm = {
+        "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
+        "group_norm": lambda x: F.group_norm(x, 2),
+        "layer_norm": lambda x: F.layer_norm(x, (4, 4)),
+    }[name]
+
+    def results(x):
+        y = torch.stack(norm(Jet(x.requires_grad_().unbind())).streams)
+        return y, *torch.autograd.grad((weights * y).sum(), x)
+
+    for got, exact in zip(results(x.clone()), results(x.double()), strict=True):
+        assert (got - exact).norm() < 1e-3 * exact.norm()

@@ -6,7 +6,7 @@ That function imports what it needs, so the light ones start at once.
 import argparse
 from collections.abc import Sequence
 
-from retta.cli.tools import bench, data, records, train
+from retta.cli.tools import bench, data, doctor, records, train
 
 TOOLS = {
     "report": records.report,
@@ -15,6 +15,7 @@ TOOLS = {
     "download": data.download,
     "train": train.train,
     "bench": bench.bench,
+    "doctor": doctor.doctor,
 }
 
 

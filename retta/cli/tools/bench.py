@@ -34,6 +34,7 @@ def bench(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument(
         "--only", nargs="+", help="score, steps, plain, run, precision, counts, or contenders"
     )
+    parser.add_argument("--rounds", type=int, default=1, help="turns that each contender takes")
     parser.add_argument("--fuse", choices=list(_FUSE), default="auto", help="as in a long run")
     parser.add_argument("--method", nargs="+", help="any methods, to time and count these instead")
     parser.add_argument("--config-dir", metavar="DIR", help="the folder with your own methods")
@@ -47,7 +48,8 @@ def bench(parser: argparse.ArgumentParser) -> Run:
         from retta.bench.summary import summary
 
         setting = _setting(arguments)
-        figures = compare(setting, ",".join(arguments.only or []), _methods(arguments, setting))
+        only, methods = ",".join(arguments.only or []), _methods(arguments, setting)
+        figures = compare(setting, only, methods, arguments.rounds)
         print(summary(figures))
         if arguments.json:
             write_json(arguments.json, figures)
@@ -66,6 +68,7 @@ def _setting(arguments: Arguments) -> "Setting":
 
     require_count("--batch-size", arguments.batch_size)
     require_count("--repeats", arguments.repeats, 0)
+    require_count("--rounds", arguments.rounds)
     require_range("--kept", arguments.kept, 0, 1)
     require_choice("precision", arguments.precision, PRECISIONS)
     architecture, top_layers = arguments.model.partition(".")[0], None

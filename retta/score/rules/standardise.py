@@ -11,7 +11,17 @@ from torch.autograd.function import once_differentiable
 
 from retta.score import series
 from retta.score.fusion import current_runner
-from retta.score.series import Series, add, affine, as_type, each, multiply, subtract, whole, widened
+from retta.score.series import (
+    Series,
+    add,
+    affine,
+    as_type,
+    each,
+    multiply,
+    subtract,
+    whole,
+    widened,
+)
 
 # Counted from the end, so that they hold for a stack of streams too.
 INPUTS, HEIGHT, WIDTH, GROUPS, CHANNELS = range(-5, 0)
@@ -63,7 +73,7 @@ def _coefficients(x: Series, gamma: Tensor, beta: Tensor, over: int, eps: float)
     rows = torch.stack((*add(first, mean), *subtract(mean_square, series.square(mean))))
     row_means, within = rows[:3], rows[3:]
     m = pool(row_means)
-    variance = pool(within + torch.stack(series.square(subtract(row_means.unbind(), m))))
+    variance = pool(within + _stack(series.square(subtract(row_means.unbind(), m))))
     r = _inverse_deviation(variance, eps)
     scale = _times(r, gamma)
     offset = subtract((beta, None, None), multiply(m, scale))

@@ -1,0 +1,78 @@
+"""Which inputs a method's passes cover."""
+
+from functools import partial
+
+import pytest
+import torch
+
+import retta
+from retta.contract import pocket_batches
+from retta.methods import chunks
+from tests.methods.test_contract import METHODS, learner_for, on
+
+FILTERING = {name: METHODS[name] for name in ("filter", "eta", "sar", "deyo", "roid")}
+FILTERING |= {"retta_sar": on("sar"), "retta_deyo": on("deyo"), "tcc": on("deyo", ssm=False)}
+
+
+class DropsTheFirst(retta.Learner):
+    def select(self, mask):
+        return super().select(torch.arange(len(mask)) > 0)
+
+
+@pytest.mark.parametrize("norm", ["gn", "ln"])
+@pytest.mark.parametrize("name", FILTERING)
+def test_without_batch_norm_no_backward_pass_covers_a_dropped_input(name, norm):
+    learner, covered = DropsTheFirst(learner_for(norm).model), []
+
+    def watch(module, inputs, logits):
+        value = getattr(logits, "streams", [logits])[0]
+        if value.requires_grad:
+            value.register_hook(lambda grad: covered.append((len(grad), learner.notes["kept"])))
+
+    learner.model.register_forward_hook(watch)
+    FILTERING[name](learner)(pocket_batches(1)[0])
+    assert learner.counts["updates"] == 1
+    assert covered and all(inputs == kept < 8 for inputs, kept in covered)
+
+
+def test_a_single_input_needs_no_second_pass():
+    learner = learner_for("gn")
+    retta.EntropyFilter(learner, entropy_threshold=2)(pocket_batches(1, size=1)[0])
+    assert (learner.counts["forward"], learner.counts["updates"]) == (1, 1)
+
+
+def jet_batches(free, monkeypatch, **options):
+    """The sizes of a second step's score-matching passes, on a device with so many bytes free."""
+    monkeypatch.setattr(chunks, "free_memory", lambda device: free)
+    learner, sizes, (first, second) = learner_for("gn"), [], pocket_batches(2, size=10)
+    method = retta.ReTTA(retta.EntropyFilter(learner, entropy_threshold=2), **options)
+    method(first)
+    learner.model.register_forward_hook(lambda _, inputs, logits: sizes.append(len(logits)))
+    method(second)
+    assert learner.counts["forward"] == 4 * 10
+    return sizes[1:], learner.drift()
+
+
+def test_chunks_follow_the_free_memory_and_change_no_result(monkeypatch):
+    each = chunks.saved_bytes(learner_for("gn"), pocket_batches(1, size=2)[0]) // 2
+    run = partial(jet_batches, monkeypatch=monkeypatch, lambda1=1e-3)
+    (whole, expected), (parts, drift) = run(10**12), run(2 * 4 * each)
+    assert (whole, parts, run(0)[0]) == ([10], [3, 3, 4], [1] * 10)
+    torch.testing.assert_close(drift, expected)
+    assert run(0, chunk=6)[0] == [6, 4]
+
+
+def test_free_memory_never_decides_an_estimators_draws(monkeypatch):
+    def drift(free):
+        monkeypatch.setattr(chunks, "free_memory", lambda device: free)
+        method = on("filter", estimator="sm", lambda1=1)(learner_for("gn"))
+        method(pocket_batches(1)[0])
+        return method.learner.drift()
+
+    assert drift(0).equal(drift(10**12)) and drift(0).any()
+
+
+def test_the_memory_of_a_pass_is_that_of_its_streams_not_of_the_weights():
+    model = torch.nn.Sequential(torch.nn.Linear(1000, 1000), torch.nn.LayerNorm(1000))
+    x = torch.randn(2, 1000)
+    assert 2 * x.nbytes < chunks.saved_bytes(retta.Learner(model), x) < 20 * x.nbytes

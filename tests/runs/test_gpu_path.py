@@ -1,0 +1,134 @@
+"""What the runner does for a GPU, as far as a CPU can show it."""
+
+import itertools
+import threading
+import warnings
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+from retta.errors import InputError
+from retta.models.classifier import load_classifier
+from retta.models.factories import from_pocket
+from retta.runs import behind, checkpoints, devices, evaluation, hardware
+from retta.runs.plan import plan
+from retta.runs.worker import run_job
+from tests.runs.test_resume import Stopper, assert_same_results, job_for, run, stopped
+
+CUDA = torch.device("cuda")
+
+
+@pytest.fixture
+def job():
+    return job_for("method=retta scenario=mixed corruption=[fog,snow] batch_size=4 samples=12")
+
+
+@pytest.fixture
+def as_if_apart(monkeypatch):
+    return lambda: monkeypatch.setattr(behind, "runs_apart", lambda device: True)
+
+
+def test_scoring_a_step_behind_changes_nothing(job, tmp_path, as_if_apart):
+    run(job, tmp_path / "at_once")
+    as_if_apart()
+    stopped(job, tmp_path / "behind", at=2)
+    run(job, tmp_path / "behind")
+    assert_same_results(tmp_path / "at_once", tmp_path / "behind")
+
+
+def test_the_next_step_does_not_wait_for_the_scoring(as_if_apart):
+    as_if_apart()
+    next_step, scored = threading.Event(), []
+
+    def score(batch, logits, notes):
+        scored.append((next_step.wait(30), logits.tolist(), notes))
+
+    with behind.Behind(score, torch.device("cpu")) as scoring:
+        scoring.add(None, logits := torch.zeros(1), notes := {"kept": 1})
+        logits += 1
+        notes.clear()
+        next_step.set()
+    assert scored == [(True, [0], {"kept": 1})]
+
+
+@pytest.mark.parametrize("at", [2, 6])
+def test_a_failure_while_scoring_behind_fails_the_cell(job, tmp_path, as_if_apart, at):
+    class Full(Stopper):
+        def step(self, stage, row):
+            if row["step"] == at:
+                raise OSError("No space left on device")
+
+    as_if_apart()
+    job = replace(job, output=tmp_path)
+    (cause,) = run_job(job, plan(job), Full()).values()
+    assert "No space left" in cause
+
+
+@pytest.mark.parametrize(("seconds_to_save", "saves"), [(0, [2, 4, 6]), (10, [2, 6])])
+def test_slow_checkpoints_come_less_often(job, tmp_path, monkeypatch, seconds_to_save, saves):
+    """On a clock that only steps and checkpoints move. A step takes 50 seconds."""
+    logger, saved = Stopper(), []
+    clock = SimpleNamespace(monotonic=lambda: 50 * logger.steps + seconds_to_save * len(saved))
+    monkeypatch.setattr(evaluation, "time", clock)
+    monkeypatch.setattr(checkpoints, "save", lambda *_: saved.append(logger.steps))
+    run(job, tmp_path, logger, checkpoint_seconds=50.5)
+    assert saved == saves
+
+
+def test_every_run_names_its_device_and_precision(cli):
+    said = cli("method=source corruption=fog samples=2 precision=bf16").err
+    assert f"Running on cpu ({devices.describe(torch.device('cpu'))}) in bf16" in said
+
+
+def test_fp32_on_a_gpu_mentions_tf32(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A card")
+    assert "precision=tf32" in devices.announcement(CUDA, "fp32")
+    assert devices.announcement(CUDA, "tf32") == "Running on cuda (A card) in tf32"
+
+
+@pytest.mark.parametrize(("seen_by_torch", "hidden"), list(itertools.product([0, 1], repeat=2)))
+def test_a_gpu_that_torch_cannot_use_is_never_passed_over_silently(
+    monkeypatch, tmp_path, seen_by_torch, hidden
+):
+    """With an old driver torch still counts the GPU; a build without CUDA does not."""
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A card'\n")
+    (tmp_path / "nvidia-smi").chmod(0o644 if seen_by_torch else 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "" if hidden else "0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: seen_by_torch)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        assert devices.resolve_device("auto") == devices.resolve_device("cpu")
+    assert ["GPU that torch cannot use" in str(w.message) for w in said] == [True] * (not hidden)
+    with pytest.raises(InputError, match="CUDA_VISIBLE_DEVICES" if hidden else "nvidia-smi"):
+        devices.resolve_device("cuda")
+
+
+def test_an_apple_gpu_is_refused_with_the_reason(cli):
+    assert "float64" in cli("device=mps", status=2).err
+
+
+@pytest.mark.parametrize(("accepts", "options"), [(1, [-3, -1]), (0, [-3])])
+def test_the_allocator_is_tuned_wholly_or_not_at_all(monkeypatch, accepts, options):
+    asked = []
+    libc = SimpleNamespace(mallopt=lambda option, value: asked.append(option) or accepts)
+    monkeypatch.setattr(hardware.ctypes, "CDLL", lambda name: libc)
+    monkeypatch.setattr(hardware.platform, "libc_ver", lambda: ("glibc", "2.31"))
+    hardware.keep_freed_memory()
+    assert asked == options
+
+
+@pytest.mark.parametrize(
+    ("norm", "device", "channels_last"),
+    [("gn", "cpu", True), ("gn", "cuda", False), ("bn", "cuda", True)],
+)
+def test_the_layout_suits_the_device_and_the_norm(monkeypatch, norm, device, channels_last):
+    classifier, move = load_classifier(lambda: from_pocket(f"pocket_{norm}")), nn.Module.to
+    monkeypatch.setattr(nn.Module, "to", lambda self, *_, **layout: move(self, "cpu", **layout))
+    classifier.to(torch.device(device))
+    images = classifier.prepare(classifier.input.example())
+    weight = classifier.network.layer1.conv1.weight
+    assert images.is_contiguous() == weight.is_contiguous() == (not channels_last)

@@ -1,0 +1,133 @@
+"""When the rules are fused, and what happens if they cannot be. `test_models` has their values."""
+
+import os
+import subprocess
+import sys
+import warnings
+from functools import cache
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.utils import counters
+
+import retta
+from retta.errors import InputError
+from retta.score import compiler, fusion
+from tests.score.test_models import assert_fused_chunks_match, assert_matches_reference, perturbed
+from tests.support import record_in, records_in
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+
+
+def small_resnet(width, groups=2):
+    return perturbed(
+        nn.Sequential(
+            *(nn.Conv2d(3, width, 3), nn.GroupNorm(groups, width), nn.ReLU()),
+            *(nn.Conv2d(width, 2 * width, 3), nn.GroupNorm(groups, 2 * width), nn.ReLU()),
+            *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        )
+    )
+
+
+def test_one_compilation_serves_every_size():
+    def graphs_after(count, side, width, groups):
+        model = small_resnet(width, groups)
+        x = torch.randn(count, 3, side, side + 1, dtype=torch.float64)
+        assert_matches_reference(model, x, list(model.parameters()))
+        return counters["stats"]["unique_graphs"]
+
+    assert graphs_after(2, 8, 4, 2) == graphs_after(8, 12, 64, 8) == graphs_after(3, 7, 9, 3) > 0
+
+
+def test_a_last_chunk_of_one_input():
+    learner = retta.Learner(small_resnet(4), lr=1)
+    x = torch.randn(3, 3, 8, 8, dtype=torch.float64)
+    v, g_ssm = assert_matches_reference(learner.model, x, list(learner.parameters.values()))
+    assert_fused_chunks_match(learner, x, v, g_ssm)
+
+
+def test_views_of_any_strides_share_a_variant():
+    x = torch.randn(6, 8)
+    described = [compiler.describe(view) for view in (x, x[1:, ::2], x.requires_grad_()[:3])]
+    assert len({layout for layout, _ in described}) == 1
+    assert all(plain.is_contiguous() and not plain.requires_grad for _, plain in described)
+    assert described[1][1].equal(x[1:, ::2])
+    assert compiler.describe(x.T)[0] != described[0][0]
+
+
+def test_auto_fuses_on_cuda_and_in_long_runs():
+    long = fusion.CPU_BREAK_EVEN
+    cases = [("auto", CUDA, 0), ("auto", CPU, long), (True, CPU, 0)]
+    assert all(fusion.is_fused(fusion.choose_runner(*case)) for case in cases)
+    cases = [("auto", CPU, long - 1), (False, CUDA, long)]
+    assert not any(fusion.is_fused(fusion.choose_runner(*case)) for case in cases)
+    with pytest.raises(InputError, match="auto, true or false"):
+        retta.ReTTA(retta.SAR(retta.Learner(nn.LayerNorm(2))), fuse="yes")
+
+
+@pytest.fixture
+def compile_with(monkeypatch):
+    """Puts a stand-in in torch.compile's place, in a process that has compiled nothing yet."""
+    monkeypatch.setattr(fusion, "_failures", {})
+    monkeypatch.setattr(compiler, "checked", cache(compiler.checked.__wrapped__))
+    return lambda stand_in: monkeypatch.setattr(torch, "compile", lambda f, **_: stand_in(f))
+
+
+def faithful(traced):
+    return lambda *arguments: (traced(*arguments)[0], True)
+
+
+def slightly_wrong(traced):
+    def compiled(*arguments):
+        result = traced(*arguments)[0]
+        return torch.utils._pytree.tree_map(lambda x: 1.001 * x, result), True
+
+    return compiled
+
+
+def broken(traced):
+    raise OSError("No space left on device")
+
+
+FAULTS = {
+    "differs from the eager one": slightly_wrong,
+    "No space left on device": broken,
+    "switched off": lambda traced: traced,  # as under TORCH_COMPILE_DISABLE=1
+}
+LINE = "corruption=fog samples=16 batch_size=8"
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_auto_says_why_and_goes_on_eagerly_where_true_fails(cli, compile_with, monkeypatch, cause):
+    compile_with(FAULTS[cause])
+    monkeypatch.setattr(fusion, "CPU_BREAK_EVEN", 0)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        cli(f"{LINE} output=auto")
+    (warning,) = (str(each.message) for each in said if "fused" in str(each.message))
+    assert cause in warning and "\n" not in warning
+    cli(f"{LINE} fuse=false output=eager")
+    assert record_in("auto")["fused"] is False
+    assert record_in("auto")["hashes"] == record_in("eager")["hashes"]
+    assert cause in cli(f"{LINE} method=deyo,retta fuse=true output=true", status=2).err
+    assert not records_in("true")
+
+
+def test_the_record_says_what_ran_and_the_folder_does_not(cli, compile_with, monkeypatch):
+    compile_with(faithful)
+    monkeypatch.setattr(fusion, "CPU_BREAK_EVEN", 2 * 16 * 3 * 32 * 32)
+    cli(f"{LINE} output=short")
+    cli(f"{LINE} corruption=[fog,snow] output=long")
+    cli(f"{LINE} method=deyo,retta fuse=true output=true")
+    fused = {name: [r["fused"] for r in records_in(name)] for name in ("short", "long", "true")}
+    assert fused == {"short": [False], "long": [True, True], "true": [False, True]}
+    assert "not run again" in cli(f"{LINE} fuse=true output=short").err
+    assert "auto, true or false" in cli("fuse=maybe", status=2).err
+
+
+def test_without_a_compiler(tmp_path):
+    environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "retta", *LINE.split(), "fuse=true"]
+    ended = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 2
+    assert "C++ compiler" in ended.stderr and "Traceback" not in ended.stderr
