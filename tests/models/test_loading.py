@@ -16,6 +16,7 @@ from retta.models import factories
 from retta.models.checkpoints import load_checkpoint, weights_hash
 from retta.models.classifier import load_classifier, top_layers
 from retta.score import reference
+from tests.score.test_models import assert_fused_chunks_match, assert_matches_reference
 
 
 def small(classes=2):
@@ -203,3 +204,9 @@ class TestText:
             for loss in (losses.mean(), reference.score_matching(network, x, v))
         )
         torch.testing.assert_close(fast, slow, rtol=1e-8, atol=1e-10)
+
+    def test_the_fused_rules_are_exact_in_chunks_too(self, classifier):
+        learner = retta.Learner(classifier.network.double(), 1, classifier.fixed_layers)
+        x = classifier.prepare(classifier.input.encode(2 * self.TEXTS))
+        v, g_ssm = assert_matches_reference(learner.model, x, list(learner.parameters.values()))
+        assert_fused_chunks_match(learner, x, v, g_ssm)
