@@ -16,7 +16,7 @@ seed: 0
 samples: null  # the length of each stream; null for all of it
 batch_size: ${scenario.batch_size}
 lr: ${oc.select:method.default_lr,${model.lr}}
-precision: fp32  # or tf32, bf16
+precision: fp32  # or bf16; or tf32, whose tensor cores may be 2 to 3 times faster on a recent GPU
 
 output: results/runs
 device: ${oc.env:RETTA_DEVICE,auto}

@@ -50,14 +50,14 @@ def test_the_command_gives_a_table_and_json(cli):
 def test_counts_leave_out_views_and_the_bytes_of_matrix_products():
     x = torch.empty(10, 10, device="meta")
     counted = counts.count(lambda: (x.T + x).view(10, 10, 1).squeeze(2) @ x)
-    assert counted == {"kernels": 2, "elementwise_bytes": 3 * 400}
+    assert counted == {"kernels": 2, "elementwise_bytes": 3 * 400, "tensor_bytes": 2 * 400}
 
 
 def test_a_fused_function_counts_as_its_compiled_kernels():
-    """Three streams are read and three written, in one loop."""
+    """Three streams are read and three written, with a byte for the gate, in one loop."""
     x = torch.empty(3, 1000, device="meta").unbind()
     counted = counts.count(lambda: Fused(x[0].device, required=True)(_rectified, x))
-    assert counted == {"kernels": 1, "elementwise_bytes": 6 * 4000}
+    assert counted == {"kernels": 1, "elementwise_bytes": 25_000, "tensor_bytes": 13_000}
 
 
 def test_any_method_is_timed_and_counted_the_users_too(cli, monkeypatch):

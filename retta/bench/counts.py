@@ -1,8 +1,9 @@
-"""What a step asks of a GPU, counted without one: its kernels, and their elementwise traffic.
+"""What a step asks of a GPU, counted without one: kernels, elementwise traffic and memory.
 
 The step runs on meta tensors. A kernel is any operation but a view or an allocation. Traffic is
 the bytes that kernels read and write, leaving out convolutions and matrix products. A fused
 function counts as Inductor's metrics say of its CPU code, with the bytes scaled to the call's.
+Memory is the most that the step's own tensors take at once.
 """
 
 import logging
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from unittest.mock import patch
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -27,17 +29,21 @@ _ARITHMETIC = ("convolution", "mm", "bmm", "addmm", "baddbmm", "_scaled_dot_prod
 class Counter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.kernels, self.traffic = 0, 0.0
+        self.kernels, self.traffic, self.peak = 0, 0.0, 0
+        self._held = WeakKeyDictionary[torch.UntypedStorage, int]()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
             return True if args[0].dtype == torch.bool else 1  # so that updates go ahead
+        if func is torch.ops.aten._to_copy.default and str(kwargs.get("device")) == "cpu":
+            return torch.zeros(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype)
         result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
         if name.startswith("convolution"):
             result = _laid_out_as_on_a_gpu(result, args[:3])
         if (moved := _bytes((args, result))) and not func.is_view and not name.startswith(_FREE):
             self.kernels += 1
             self.traffic += 0 if name.startswith(_ARITHMETIC) else moved
+            self._hold(result)
         return result
 
     def run_compiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -48,14 +54,24 @@ class Counter(TorchDispatchMode):
             kernels, passes = _as_compiled(function, variant)
         self.kernels += kernels
         self.traffic += passes * _bytes((plain, result))
+        self._hold(result)
         return result
+
+    def _hold(self, result: Any) -> None:
+        for x in _on_meta(result):
+            self._held[x.untyped_storage()] = x.untyped_storage().nbytes()
+        self.peak = max(self.peak, sum(self._held.values()))
 
 
 def count(step: Callable[[], object]) -> dict[str, int]:
     counter = Counter()
     with patch.object(fusion, "run_compiled", counter.run_compiled), counter:
         step()
-    return {"kernels": counter.kernels, "elementwise_bytes": round(counter.traffic)}
+    return {
+        "kernels": counter.kernels,
+        "elementwise_bytes": round(counter.traffic),
+        "tensor_bytes": counter.peak,
+    }
 
 
 @cache
@@ -88,4 +104,8 @@ def _laid_out_as_on_a_gpu(result: Any, operands: Any) -> Any:
 
 
 def _bytes(tree: Any) -> int:
-    return sum(x.nbytes for x in tree_leaves(tree) if isinstance(x, Tensor) and x.is_meta)
+    return sum(x.nbytes for x in _on_meta(tree))
+
+
+def _on_meta(tree: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.is_meta]

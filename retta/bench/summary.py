@@ -15,7 +15,8 @@ def summary(figures: Figures) -> str:
     blocks = [
         [heading],
         times and [f"{'':{width}}{'s/step':>9}{'images/s':>10}  peak GiB  step GiB", *times],
-        counts and [f"{'On a GPU, fp32':{width}}{'kernels':>9}  elementwise GB", *counts],
+        counts
+        and [f"{'On a GPU, fp32':{width}}{'kernels':>9}  elementwise GB  tensors GiB", *counts],
         [f"{label:50}{ratio:6.2f}" for label, ratio in figures["ratios"].items()],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -32,4 +33,5 @@ def _times(result: Figures) -> str:
 def _counts(result: Figures) -> str:
     if "kernels" not in result:
         return f"not counted: {result['error']}"
-    return f"{result['kernels']:9,}{result['elementwise_bytes'] / 1e9:16.1f}"
+    traffic, memory = result["elementwise_bytes"] / 1e9, result["tensor_bytes"] / 2**30
+    return f"{result['kernels']:9,}{traffic:16.1f}{memory:13.2f}"

@@ -33,7 +33,7 @@ def deciding_settings(config: Config) -> Config:
 
     def method(node: Config) -> Config:
         draws_by_chunk = node.get("estimator") in DRAWS_PER_PASS
-        own = omit(node, ["default_lr", "fuse"] + ["chunk"] * (not draws_by_chunk))
+        own = omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
         return own | {"base": method(own["base"])} if "base" in own else own
 
     return _canonical(

@@ -1,6 +1,7 @@
 """How many inputs go through score matching at once, where they do not depend on one another."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -25,9 +26,18 @@ class Chunks:
 
     _bytes_per_input: dict[torch.Size, int] = field(default_factory=dict)
 
-    def sizes(self, learner: Learner, inputs: Tensor) -> list[int]:
-        count = math.ceil(len(inputs) / self._most(learner, inputs))
-        return [(len(inputs) + number) // count for number in range(count)]
+    def run(
+        self, passes: Callable[[list[int]], Tensor], learner: Learner, inputs: Tensor
+    ) -> Tensor:
+        """Call `passes` with the chunks' sizes, and again with smaller ones if it runs out."""
+        while True:
+            count = math.ceil(len(inputs) / self._most(learner, inputs))
+            try:
+                return passes([(len(inputs) + number) // count for number in range(count)])
+            except torch.OutOfMemoryError:  # other jobs on this GPU saw the same free memory
+                if count == len(inputs) or inputs.shape[1:] not in self._bytes_per_input:
+                    raise
+                self._bytes_per_input[inputs.shape[1:]] *= 2
 
     def _most(self, learner: Learner, inputs: Tensor) -> int:
         if len(inputs) == 1 or (free := free_memory(inputs.device)) is None:

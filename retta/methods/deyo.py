@@ -76,6 +76,6 @@ class DeYO(SelectiveMethod):
             return logits
         kept = confident[by_shape]
         weights = (self.entropy_margin * max_entropy(logits) - h[kept]).exp() + plpd[by_shape].exp()
-        selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of)
+        selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of, learner)
         learner.descend(objective(learner, selection))
         return logits

@@ -43,7 +43,8 @@ class ETA(SelectiveMethod):
         kept = learner.select((h < margin) & self._is_new(p, mean_p))
         if len(kept) == 0:
             return logits
-        selection = Selection(inputs[kept], logits[kept], (margin - h[kept]).exp(), self.entropy_of)
+        weights = (margin - h[kept]).exp()
+        selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of, learner)
         if learner.descend(objective(learner, selection) + self.regulariser_gradient()):
             batch_p = p[kept].mean(0)
             mean_p = batch_p if mean_p is None else 0.9 * mean_p + 0.1 * batch_p

@@ -1,9 +1,10 @@
 """What all methods share, and the point at which ReTTA joins the filtering ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 from torch import Tensor
 
@@ -51,16 +52,25 @@ class EntropyMethod(Method):
         return ENTROPIES[self.entropy]
 
 
-class Selection(NamedTuple):
-    """The inputs that a method trusts, their logits from `Learner.screen`, and their weights."""
+@dataclass(frozen=True)
+class Selection:
+    """The inputs that a method trusts, their logits from `learner.screen`, and their weights."""
 
     inputs: Tensor
-    logits: Tensor
+    screened: Tensor
     weights: Tensor
     entropy_of: Callable[[Tensor], Tensor]
+    learner: Learner | None = None  # needed unless `screened` has its graph
 
-    def with_graph(self, learner: Learner) -> "Selection":
-        return self._replace(logits=learner.with_graph(self.inputs, self.logits))
+    @cached_property
+    def logits(self) -> Tensor:
+        """With their graph. An objective that makes its own pass does not pay for this one."""
+        if self.learner is None:
+            return self.screened
+        return self.learner.with_graph(self.inputs, self.screened)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.inputs, self.logits, self.weights, self.entropy_of))
 
 
 Objective = Callable[[Learner, Selection], Tensor]
@@ -68,7 +78,7 @@ Objective = Callable[[Learner, Selection], Tensor]
 
 def weighted_entropy(learner: Learner, selection: Selection) -> Tensor:
     """The gradient of the mean of β·H."""
-    inputs, logits, weights, entropy_of = selection.with_graph(learner)
+    inputs, logits, weights, entropy_of = selection
     return learner.gradient((weights * entropy_of(logits)).mean(), len(inputs))
 
 

@@ -1,6 +1,7 @@
 """Park et al., Rethinking Entropy in Test-Time Adaptation (ReTTA), NeurIPS 2025."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -92,8 +93,7 @@ class ReTTA(Method):
 
         def objective(learner: Learner, selection: Selection) -> Tensor:
             if not self.ssm or fade == 0:
-                loss = self._fit(selection.with_graph(learner)).mean()
-                return learner.gradient(loss, len(selection.inputs))
+                return learner.gradient(self._fit(selection).mean(), len(selection.inputs))
             with running(runner):
                 g_entropy, g_fit, g_ssm = self._gradients(selection)
             lambda1 = fade * self._lambda1(g_entropy, g_ssm)
@@ -119,10 +119,19 @@ class ReTTA(Method):
 
     def _gradients(self, selection: Selection) -> Tensor:
         """The means of ∇H, ∇(βH + λ₂·TCC) and the estimator's gradient, as three rows."""
-        learner, (inputs, _, weights, entropy_of) = self.learner, selection
+        learner, inputs = self.learner, selection.inputs
         draw = DIRECTIONS[self.directions] if isinstance(self.directions, str) else self.directions
+        passes = partial(self._sums, selection, draw(inputs, learner.generator("directions")))
+        if learner.couples_inputs:
+            return passes(len(inputs)) / len(inputs)
+        if self.chunk or self.estimator in DRAWS_PER_PASS:  # free memory must not decide the draws
+            return passes(self.chunk or fixed_size(inputs)) / len(inputs)
+        return self._chunks.run(passes, learner, inputs) / len(inputs)
+
+    def _sums(self, selection: Selection, v: Tensor, sizes: int | list[int]) -> Tensor:
+        """The three gradients summed over the inputs, which go in chunks of these sizes."""
+        learner, entropy_of = self.learner, selection.entropy_of
         generator = learner.generator("directions")
-        v = draw(inputs, generator)
         sums = torch.zeros_like(learner.drift()).repeat(3, 1)
 
         def add_first_order(part: Selection, keep_graph: bool) -> None:
@@ -134,8 +143,8 @@ class ReTTA(Method):
         # its graph. Without, the estimator's pass gives the same logits for the kept inputs alone.
         if learner.couples_inputs:
             add_first_order(selection, keep_graph=False)
-        size = self._chunk_sizes(inputs)
-        for x, direction, beta in zip(*(t.split(size) for t in (inputs, v, weights)), strict=True):
+        chunks = (whole.split(sizes) for whole in (selection.inputs, v, selection.weights))
+        for x, direction, beta in zip(*chunks, strict=True):
             terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)
             for number, (loss, logits) in enumerate(terms):
                 if number == 0 and not learner.couples_inputs:
@@ -143,11 +152,4 @@ class ReTTA(Method):
                 sums[2] += learner.gradient(loss, len(x))
             if self.estimator == "sm" and not trace_is_exact(x):
                 learner.counts["estimated_traces"] += len(x)
-        return sums / len(inputs)
-
-    def _chunk_sizes(self, inputs: Tensor) -> int | list[int]:
-        if self.learner.couples_inputs:
-            return len(inputs)
-        if self.chunk or self.estimator in DRAWS_PER_PASS:  # free memory must not decide the draws
-            return self.chunk or fixed_size(inputs)
-        return self._chunks.sizes(self.learner, inputs)
+        return sums

@@ -54,7 +54,8 @@ class SAR(SelectiveMethod):
             if len(kept) < len(reliable) and not learner.couples_inputs:
                 second = second.detach()  # the graph covers inputs that are now dropped
             weights = torch.ones_like(h[kept])
-            selection = Selection(inputs[reliable[kept]], second[kept], weights, self.entropy_of)
+            trusted = inputs[reliable[kept]]
+            selection = Selection(trusted, second[kept], weights, self.entropy_of, learner)
             gradient = objective(learner, selection)
         if learner.descend(gradient):
             self._recover_if_collapsed(h[kept].mean(), max_entropy(logits))

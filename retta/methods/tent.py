@@ -38,11 +38,12 @@ class EntropyFilter(SelectiveMethod):
         require_range("entropy_threshold", self.entropy_threshold, 0)
 
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
-        logits = self.learner.screen(inputs)
+        learner = self.learner
+        logits = learner.screen(inputs)
         h = self.entropy_of(logits.detach())
-        kept = self.learner.select(h < self.entropy_threshold * max_entropy(logits))
+        kept = learner.select(h < self.entropy_threshold * max_entropy(logits))
         if len(kept):
             weights = torch.ones_like(h[kept])
-            selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of)
-            self.learner.descend(objective(self.learner, selection))
+            selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of, learner)
+            learner.descend(objective(learner, selection))
         return logits

@@ -76,6 +76,12 @@ def announcement(device: torch.device, precision: str) -> str:
     return line
 
 
+def make_current(device: torch.device) -> None:
+    """Otherwise pinning memory would also claim GPU 0, which may be another job's."""
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+
+
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)

@@ -38,6 +38,7 @@ class Evaluation:
         if job.data.outputs:
             self.classifier.keep_outputs(job.data.outputs)
         device = devices.resolve_device(job.device)
+        devices.make_current(device)
         self.classifier.to(device)
         self.learner = job.make_learner(self.classifier)
         self.learner.expected_inputs = stream_length(job, self.classifier)

@@ -59,12 +59,23 @@ def describe(argument: Any) -> tuple[Hashable, Any]:
 @cache
 def checked(function: Callable[..., Any], variant: Hashable) -> Callable[..., Any]:
     """The variant, compiled and then compared with the function itself on its device."""
-    arguments = example(variant)
-    compiled = compile_anew(function, arguments)
-    fused, eager = tree_leaves(compiled(*arguments)), tree_leaves(function(*arguments))
-    if not all(map(_agree, fused, eager)):
-        raise FusionError(f"the compiled {function.__name__} differs from the eager one")
-    return compiled
+    compiled = compile_anew(function, example(variant))
+
+    def compare() -> None:
+        arguments = example(variant)
+        fused, eager = tree_leaves(compiled(*arguments)), tree_leaves(function(*arguments))
+        if not all(map(_agree, fused, eager)):
+            raise FusionError(f"the compiled {function.__name__} differs from the eager one")
+
+    def call(*arguments: Any) -> Any:
+        graphs = _graph_count()
+        result = compiled(*arguments)
+        if _graph_count() != graphs:  # Dynamo compiles again if TF32, autocast or threads change
+            compare()
+        return result
+
+    compare()
+    return call
 
 
 def compile_anew(
@@ -76,7 +87,12 @@ def compile_anew(
         return function(*arguments), torch.compiler.is_compiling()
 
     def call(*arguments: Any) -> Any:
-        result, was_compiled = compiled(*arguments)
+        try:
+            result, was_compiled = compiled(*arguments)
+        except Exception as error:
+            if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                raise FusionError("they do not compile") from error
+            raise
         if not was_compiled:
             raise FusionError("torch.compile is switched off")
         return result
@@ -88,7 +104,7 @@ def compile_anew(
             call(*arguments)
     except (torch.OutOfMemoryError, FusionError):
         raise
-    except Exception as error:  # Inductor, Triton and the C++ compiler each have their own
+    except Exception as error:  # Triton, the C++ compiler and the disk each have their own
         raise FusionError("they do not compile") from error
     return call
 
@@ -105,16 +121,21 @@ def example(variant: Any, device: str | None = None) -> Any:
         x = torch.empty_strided(
             shape, _strides(shape, part.long_axes), dtype=part.dtype, device=device or part.device
         )
-        return x.copy_(torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu"))
+        drawn = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+        return x.copy_(drawn if x.is_floating_point() else drawn > 0)
 
     return fill(variant)
+
+
+def _graph_count() -> int:
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
 def _agree(got: Tensor, expected: Tensor | None) -> bool:
     if expected is None:
         return got is None
-    tolerance = {8: 1e-11, 4: 1e-4}.get(expected.itemsize, 5e-2)
-    return bool((got - expected).double().norm() <= tolerance * expected.double().norm())
+    tolerance = {8: 1e-11, 4: 1e-4, 2: 5e-2}.get(expected.itemsize, 0)
+    return bool((got.double() - expected).norm() <= tolerance * expected.double().norm())
 
 
 @lru_cache(4096)

@@ -8,6 +8,7 @@ import torch
 import retta
 from retta.contract import pocket_batches
 from retta.methods import chunks
+from retta.score.jet import Jet
 from tests.methods.test_contract import METHODS, learner_for, on
 
 FILTERING = {name: METHODS[name] for name in ("filter", "eta", "sar", "deyo", "roid")}
@@ -76,3 +77,31 @@ def test_the_memory_of_a_pass_is_that_of_its_streams_not_of_the_weights():
     model = torch.nn.Sequential(torch.nn.Linear(1000, 1000), torch.nn.LayerNorm(1000))
     x = torch.randn(2, 1000)
     assert 2 * x.nbytes < chunks.saved_bytes(retta.Learner(model), x) < 20 * x.nbytes
+
+
+def test_chunks_shrink_when_the_memory_was_not_free_after_all(monkeypatch):
+    monkeypatch.setattr(chunks, "free_memory", lambda device: 10**8)
+
+    def drift(room):
+        def run_out(module, inputs):
+            if isinstance(inputs[0], Jet) and len(inputs[0]) > room:
+                raise torch.OutOfMemoryError
+
+        learner = learner_for("gn")
+        learner.model.register_forward_pre_hook(run_out)
+        retta.ReTTA(retta.EntropyFilter(learner, 2), lambda1=1e-3)(pocket_batches(1)[0])
+        return learner.drift()
+
+    torch.testing.assert_close(drift(room=3), drift(room=8))
+
+
+@pytest.mark.parametrize("base", ["filter", "eta", "sar", "deyo"])
+def test_a_users_objective_gets_logits_with_a_graph(base):
+    def objective(learner, selection):
+        inputs, logits, weights, entropy_of = selection
+        return learner.gradient((weights * entropy_of(logits)).mean(), len(inputs))
+
+    learner = learner_for("gn")
+    with learner.stepping():
+        FILTERING[base](learner).step(pocket_batches(1)[0], objective)
+    assert learner.drift().any()

@@ -81,7 +81,7 @@ def faithful(traced):
 def slightly_wrong(traced):
     def compiled(*arguments):
         result = traced(*arguments)[0]
-        return torch.utils._pytree.tree_map(lambda x: 1.001 * x, result), True
+        return torch.utils._pytree.tree_map(lambda x: (1.001 * x).to(x), result), True
 
     return compiled
 
@@ -131,3 +131,19 @@ def test_without_a_compiler(tmp_path):
     ended = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 2
     assert "C++ compiler" in ended.stderr and "Traceback" not in ended.stderr
+
+
+def test_what_dynamo_compiles_again_is_checked_again(compile_with):
+    def wrong_under_autocast(traced):
+        def compiled(*arguments):
+            is_on = torch.is_autocast_enabled("cpu")
+            counters["stats"]["unique_graphs"] += is_on
+            return (slightly_wrong if is_on else faithful)(traced)(*arguments)
+
+        return compiled
+
+    compile_with(wrong_under_autocast)
+    x = torch.randn(2, 3)
+    retta.score_matching(torch.relu, x, x, fuse=True)
+    with torch.autocast("cpu"), pytest.raises(InputError, match="differs"):
+        retta.score_matching(torch.relu, x, x, fuse=True)

@@ -13,8 +13,9 @@ from retta.files import write_json
 _HERE = "retta.cli.doctor"
 _POCKET = ("pocket_bn", "pocket_gn", "pocket_ln")
 _PAPER = ("resnet50_bn", "resnet50_gn", "vit_b_ln")
-_SECONDS_PER_TASK = 600  # past this it hangs
+_SECONDS_PER_TASK = 400  # past this it hangs
 _SECONDS_ON_A_GPU = 450  # timings that would end later are left out
+_SECONDS_PER_TIMING = 150  # on a GPU; one that had this long and gave no answer hangs
 
 
 class Visit:
@@ -35,7 +36,9 @@ class Visit:
         self._time(device)
         failed = [each["name"] for each in self.outcomes if each["status"] not in ("ok", "skipped")]
         self._save(finished=True, failed=failed)
-        verdict = f"Failed: {', '.join(failed)}." if failed else "Nothing failed."
+        verdict = f"Failed: {'; '.join(failed)}." if failed else "Nothing failed."
+        if skipped := [each["name"] for each in self.outcomes if each["status"] == "skipped"]:
+            verdict += f" Skipped: {'; '.join(skipped)}."
         print(f"\n{verdict} It took {self._seconds():.0f} s, on {device}.")
         return not failed
 
@@ -75,10 +78,11 @@ class Visit:
 
     def _examine(self, tasks: list[Task], width: int = 1, may_skip: bool = False) -> dict[str, Any]:
         """Report each outcome as it comes. Returns the figures of those that passed, by name."""
-        limit = _SECONDS_ON_A_GPU - self._seconds() if may_skip else _SECONDS_PER_TASK
+        left = min(_SECONDS_ON_A_GPU - self._seconds(), _SECONDS_PER_TIMING)
+        limit = left if may_skip else _SECONDS_PER_TASK
         figures = {}
         for outcome in run_apart(tasks, limit, width):
-            if may_skip and outcome["status"] == "timed out":
+            if limit < _SECONDS_PER_TIMING and outcome["status"] == "timed out":
                 outcome |= {"status": "skipped", "detail": "No time left; `retta bench` times it."}
             if outcome["status"] == "ok":
                 figures[outcome["name"]] = outcome["figures"]

@@ -53,7 +53,8 @@ def bench(parser: argparse.ArgumentParser) -> Run:
         print(summary(figures))
         if arguments.json:
             write_json(arguments.json, figures)
-        return int(any("error" in each for each in figures["contenders"].values()))
+        results = *figures["contenders"].values(), *figures["counts"].values()
+        return int(any("error" in each for each in results))
 
     return run
 

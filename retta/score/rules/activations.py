@@ -105,30 +105,28 @@ def _slope(sigma: _Activation, x: Tensor) -> Tensor:
 
 
 class _Relu(torch.autograd.Function):
-    """Every stream and gradient passes where the value is positive. Saves only y₀."""
+    """Every stream and gradient passes where the value is positive. Saves a byte for each value."""
 
     @staticmethod
     def forward(ctx: Any, *x: Any) -> Series:
         ctx.run = current_runner()
-        y = _elementwise(ctx.run, _rectified, whole(x))
+        *y, is_open = _elementwise(ctx.run, _rectified, whole(x))
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(y[0])
-        return y
+        ctx.save_for_backward(is_open)
+        return tuple(y)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Any) -> Series:
-        if series.is_value_only(grads):
-            return _gated(ctx.saved_tensors, grads)
         return series.gradients(ctx, _elementwise(ctx.run, _gated, ctx.saved_tensors, grads[::-1]))
 
 
 def _rectified(x: Series) -> Series:
-    return _gated(x, x)
+    return *_gated(x[:1], x), (x[0] > 0).to(torch.uint8)
 
 
 def _gated(gate: Series, x: Series) -> Series:
-    return each(lambda stream: torch.ops.aten.threshold_backward(stream, gate[0], 0), x)
+    return each(lambda s: torch.ops.aten.threshold_backward(s, gate[0].to(s.dtype), 0), x)
 
 
 def _elementwise(

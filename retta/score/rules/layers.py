@@ -51,14 +51,32 @@ class _FrozenConvolution(torch.autograd.Function):
 def max_pool(func: Any, x: Jet, *args: Any, **kwargs: Any) -> Any:
     if x.ndim != 4:
         return NotImplemented
-    value, where = torch._C._nn.max_pool2d_with_indices(x.streams[0], *args, **kwargs)
+    value, where = torch._C._nn.max_pool2d_with_indices(x.streams[0].detach(), *args, **kwargs)
     where = where.flatten(2).mT  # gathering with channels last keeps that layout cheap
 
     def at_maxima(stream: Tensor) -> Tensor:
-        picked = stream.flatten(2).mT.gather(1, where).mT.unflatten(2, value.shape[2:])
+        picked = _Gather.apply(stream.flatten(2).mT, where).mT.unflatten(2, value.shape[2:])
         return picked.contiguous(memory_format=_layout(value))
 
-    return Jet((value, *series.each(at_maxima, x.streams[1:])))
+    return Jet(series.each(at_maxima, x.streams))
+
+
+class _Gather(torch.autograd.Function):
+    """Torch's keeps its input, though the gradient needs only the shape."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, where: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(where)
+        ctx.shape, ctx.strides = x.shape, torch.empty_like(x, device="meta").stride()
+        return x.gather(1, where)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
+        if grad is not None:
+            zeros = grad.new_empty_strided(ctx.shape, ctx.strides).zero_()
+            grad = zeros.scatter_add_(1, ctx.saved_tensors[0], grad)
+        return grad, None
 
 
 def _layout(images: Tensor) -> torch.memory_format:
