@@ -22,7 +22,10 @@ def read_record(path: Path) -> Record | None:
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         return None
     require_known_format(record["format"], path)
-    return record if {"method", "accuracy", "settings", "hashes"} <= record.keys() else None
+    if not {"method", "accuracy", "settings", "hashes"} <= record.keys():
+        return None
+    # The first release wrote none of these keys.
+    return {"domain": record.get("corruption"), "visit": 1, "metrics": {}} | record
 
 
 def require_known_format(version: int, path: Path) -> None:
