@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from retta.data.arrays import Pocket
 from retta.data.images import Crop
 from retta.data.samples import Needs
+from retta.domain import Domain
 from retta.learner import Learner
 from retta.methods.method import Method
 from retta.models.factories import from_pocket
@@ -31,7 +32,7 @@ _FROZEN = {"bn": ["layer4"], "gn": ["layer4"], "ln": ["blocks.3", "norm"]}
 
 
 def pocket_batches(count: int, size: int = 8, corruption: str = "impulse_noise") -> list[Tensor]:
-    samples = Pocket().open(Needs(10, Crop(32, 32)), corruption, severity=3, seed=0)
+    samples = Pocket().open(Needs(10, Crop(32, 32)), Domain(corruption, 3), seed=0)
     encoded = ImageInput.encode([samples.read(index) for index in range(count * size)])
     return list(Normalise([0.5] * 3, [0.5] * 3)(encoded).split(size))
 

@@ -35,7 +35,7 @@ def build_job(composed: Composed, files: FileLists) -> Job:
     corruptions = list(config["corruption"])
     scenario = bind(omit(config["scenario"], ("name", "batch_size", "wild")), "scenario")()
     for severity in scenario.severities(config["severity"]):
-        data.check(corruptions, severity)
+        data.check(data.domains(corruptions, severity))
     fisher_samples = method.get("base", method).get("fisher_samples")
     if fisher_samples is not None:
         require_count("fisher_samples", fisher_samples)

@@ -6,7 +6,7 @@ from typing import Any
 from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.cli.composer import Config
 from retta.cli.targets import as_path
-from retta.data.tables import read_manifest
+from retta.data.manifests import read_manifest
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import digest
 from retta.precision import PRECISIONS

@@ -16,7 +16,8 @@ from retta.data.classes import BUNDLED
 from retta.data.folder import unlabelled
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import DataSet, Needs, Samples, corrupted
+from retta.data.samples import DataSet, Needs, Samples, corrupted, severity_of
+from retta.domain import Domain
 from retta.errors import InputError, first_line, require
 
 _GARMENTS = (
@@ -29,12 +30,12 @@ _GARMENTS = (
 class Pocket(DataSet):
     """5,000 Fashion-MNIST test images, padded to 32 pixels and corrupted as they are read."""
 
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
+    def check(self, domains: Sequence[Domain]) -> None:
         """It comes with the package."""
 
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(10)
-        return corrupted(_pocket("test", needs.whole_images()), corruption, severity, seed)
+        return corrupted(_pocket("test", needs.whole_images()), domain, seed)
 
     def source(self, needs: Needs) -> Samples:
         return _pocket("clean", needs.whole_images())
@@ -53,7 +54,8 @@ class CifarC(DataSet):
         if (inside := self.root / f"CIFAR-{self.num_classes}-C").is_dir():
             self.root = inside
 
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
+    def check(self, domains: Sequence[Domain]) -> None:
+        corruptions = dict.fromkeys(domain.name for domain in domains)
         require(CLEAN not in corruptions, "CIFAR-C has no clean images. Choose a corruption.")
         labels = self._array("labels")
         require(
@@ -71,9 +73,10 @@ class CifarC(DataSet):
                 f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
             )
 
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(self.num_classes)
-        images, labels = (np.split(self._array(n), 5)[severity - 1] for n in (corruption, "labels"))
+        part = severity_of(domain) - 1
+        images, labels = (np.split(self._array(n), 5)[part] for n in (domain.name, "labels"))
         return _array_samples(images, labels, needs.whole_images())
 
     def source(self, needs: Needs) -> Samples | None:

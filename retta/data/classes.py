@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from retta.data.tables import read_lines
+from retta.data.manifests import read_lines
 from retta.errors import InputError, require, some_of, unknown
 
 BUNDLED = Path(__file__).parent / "bundled"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from retta.data.classes import infer_classes, read_class_list, to_labels
-from retta.data.listing import FileLists, Listing, image_samples
+from retta.data.classes import infer_classes, to_labels
+from retta.data.listing import FileLists, Listing
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted
-from retta.data.tables import locate, read_manifest
+from retta.domain import Domain
 from retta.errors import InputError, require
 
 
@@ -40,7 +40,7 @@ class Folder(DataSet):
         elif self.manifest and not self.manifest.exists():
             self.manifest = self.root / self.manifest
 
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
+    def check(self, domains: Sequence[Domain]) -> None:
         listing, found = self._contents
         if any(found) and not all(found):
             raise InputError(
@@ -48,9 +48,9 @@ class Folder(DataSet):
                 "while other images have one. Label it, remove it, or set data.labelled=false."
             )
 
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         listing, found = self._contents
-        classes = read_class_list(self.classes) if self.classes else []
+        classes = self.files.classes(self.classes) if self.classes else []
         require(
             len(classes) in (0, needs.classes),
             f"{self.classes} names {len(classes)} classes, but the model has {needs.classes}. "
@@ -60,8 +60,8 @@ class Folder(DataSet):
         if any(found):
             classes = classes or infer_classes(found, needs.classes)
             labels = to_labels(found, classes, self.manifest or self.root)
-        samples = image_samples(self.root, listing, labels, needs.images(), classes)
-        return corrupted(samples, corruption, severity, seed)
+        samples = self.files.samples(self.root, listing, labels, needs.images(), classes)
+        return corrupted(samples, domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
@@ -71,8 +71,8 @@ class Folder(DataSet):
         """The files, and the name of each one's class."""
         listing: Listing
         if self.manifest:
-            entries = read_manifest(self.manifest, self.root)
-            listing, found = locate(self.root, entries, self.manifest), [e.label for e in entries]
+            listing = self.files.listed(self.root, self.manifest)
+            found = [entry.label for entry in self.files.manifest(self.manifest, self.root)]
         else:
             listing = images_in(self.files, self.root, self.list)
             found = top_folders(listing)
@@ -80,9 +80,7 @@ class Folder(DataSet):
 
 
 def images_in(files: FileLists, folder: Path, list_file: Path | None) -> Listing:
-    if list_file:
-        return locate(folder, read_manifest(list_file, folder), list_file)
-    return files.images(folder)
+    return files.listed(folder, list_file) if list_file else files.images(folder)
 
 
 def top_folders(listing: Listing) -> list[str]:
@@ -93,4 +91,4 @@ def unlabelled(files: FileLists, folder: Path | None, needs: Needs) -> Samples |
     if folder is None:
         return None
     listing = files.images(folder)
-    return image_samples(folder, listing, [UNLABELLED] * len(listing), needs.images())
+    return files.samples(folder, listing, [UNLABELLED] * len(listing), needs.images())

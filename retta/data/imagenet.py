@@ -8,9 +8,10 @@ from pathlib import Path
 
 from retta.data.classes import imagenet_subset, to_labels, wordnet_ids
 from retta.data.folder import images_in, top_folders, unlabelled
-from retta.data.listing import FileLists, Listing, image_samples
+from retta.data.listing import FileLists, Listing
+from retta.data.manifests import read_lines
 from retta.data.samples import DataSet, Needs, Samples, corrupted
-from retta.data.tables import read_lines
+from retta.domain import Domain
 from retta.errors import InputError, first_line, require
 
 _KAGGLE_LABELS = "LOC_val_solution.csv"
@@ -44,17 +45,17 @@ class ImageNet(DataSet):
         inside = (self.root / name for name in self.folders)
         self.folder = next(filter(Path.is_dir, inside), self.root)
 
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
+    def check(self, domains: Sequence[Domain]) -> None:
         listing, _ = self._contents
         if not (self.partial or self.list):
             require_whole(self.folder, len(listing), self.images)
 
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(1000)
         listing, labels = self._contents
-        samples = image_samples(self.folder, listing, labels, needs.images(), self._classes)
+        samples = self.files.samples(self.folder, listing, labels, needs.images(), self._classes)
         samples = replace(samples, partial=len(samples) != self.images)
-        return corrupted(samples, corruption, severity, seed)
+        return corrupted(samples, domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
         folder = self.clean and ImageNet(self.files, self.clean).folder

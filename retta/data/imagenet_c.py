@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 from retta.catalogue import ALL_CORRUPTIONS, CLEAN
-from retta.data.classes import infer_classes, read_class_list, to_labels, wordnet_ids
+from retta.data.classes import infer_classes, to_labels, wordnet_ids
 from retta.data.folder import images_in, top_folders
 from retta.data.imagenet import ImageNet, require_whole
-from retta.data.listing import FileLists, image_samples
+from retta.data.listing import FileLists
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples
+from retta.domain import Domain
 from retta.errors import InputError, require, some_of
 from retta.files import read_json
 
@@ -44,43 +45,40 @@ class ImageNetC(DataSet):
     def __post_init__(self) -> None:
         self.root = next(filter(Path.is_dir, (self.root / name for name in _NAMES)), self.root)
 
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
+    def check(self, domains: Sequence[Domain]) -> None:
         require(self.root.is_dir(), f"There is no folder {self.root}. Check data.root.")
-        wanted = [name for name in corruptions if name != CLEAN]
-        missing = [
-            f"{name}/{severity}" for name in wanted if not self._folder(name, severity).is_dir()
-        ]
+        wanted = [domain for domain in dict.fromkeys(domains) if domain.name != CLEAN]
+        missing = [f"{d.name}/{d.severity}" for d in wanted if not self._folder(d).is_dir()]
         if missing:
             tool = "corrupt" if self._marker else "download imagenet_c"
             raise InputError(
                 f"{self.root} lacks {some_of(missing)}. It holds: {some_of(self._contents())}. "
                 f"Check data.root, choose another corruption= or severity=, or run `retta {tool}`."
             )
-        for name in wanted:
-            folder = self._folder(name, severity)
+        for folder in map(self._folder, wanted):
             listing = images_in(self.files, folder, self.list)
             if not self._marker:
                 to_labels(top_folders(listing), wordnet_ids(), folder)
             if not (self.partial or self.list):
                 require_whole(folder, len(listing), self._size)
-        if CLEAN in corruptions:
-            self._validation_set.check([CLEAN], severity)
+        if any(domain.name == CLEAN for domain in domains):
+            self._validation_set.check([Domain(CLEAN)])
 
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
-        if corruption == CLEAN:
-            return self._validation_set.open(needs, CLEAN, severity, seed)
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+        if domain.name == CLEAN:
+            return self._validation_set.open(needs, domain, seed)
         if not self._marker:
             needs.require_classes(1000)
-        folder = self._folder(corruption, severity)
+        folder = self._folder(domain)
         listing = images_in(self.files, folder, self.list)
         found = top_folders(listing)
-        classes = read_class_list(self.classes) if self.classes else []
+        classes = self.files.classes(self.classes) if self.classes else []
         labels = [UNLABELLED] * len(listing)
         if any(found):
             classes = classes or infer_classes(found, needs.classes)
             needs.require_classes(len(classes))
             labels = to_labels(found, classes, folder)
-        samples = image_samples(folder, listing, labels, needs.whole_images(), classes)
+        samples = self.files.samples(folder, listing, labels, needs.whole_images(), classes)
         return replace(samples, generated=bool(self._marker), partial=len(samples) != self._size)
 
     def source(self, needs: Needs) -> Samples | None:
@@ -103,12 +101,11 @@ class ImageNetC(DataSet):
         return ImageNet(self.files, self.clean, self._size, list=self.list, partial=self.partial)
 
     def _contents(self) -> Sequence[str]:
-        versions = product(ALL_CORRUPTIONS, range(1, 6))
-        found = [
-            f"{name}/{level}" for name, level in versions if self._folder(name, level).is_dir()
-        ]
+        versions = starmap(Domain, product(ALL_CORRUPTIONS, range(1, 6)))
+        found = [f"{d.name}/{d.severity}" for d in versions if self._folder(d).is_dir()]
         return found or sorted(path.name for path in self.root.iterdir()) or ["nothing"]
 
-    def _folder(self, corruption: str, severity: int) -> Path:
-        places = [self.root / group / corruption / str(severity) for group in ("", *_ARCHIVES)]
+    def _folder(self, domain: Domain) -> Path:
+        own = Path(domain.name, str(domain.severity))
+        places = [self.root / group / own for group in ("", *_ARCHIVES)]
         return next(filter(Path.is_dir, places), places[0])

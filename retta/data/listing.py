@@ -1,61 +1,111 @@
-"""Finding the image files under a folder, once per sweep."""
+"""What a sweep reads from disk before its first image: folders, lists and digests, each once."""
 
+import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from retta.data.classes import read_class_list
 from retta.data.images import Crop, has_image_suffix, read_image, starts_like_an_image
-from retta.data.samples import Samples
+from retta.data.manifests import Entry, find_layout, locate, parse, read_lines
+from retta.data.samples import Samples, spread
 from retta.errors import InputError, first_line, require
-from retta.files import read_json, write_json
+from retta.files import is_file, read_json, write_json
 from retta.hashing import digest
 
-Listing = Mapping[str, int]  # the size of each file, by its path under the folder, sorted
+T = TypeVar("T")
+Listing = Mapping[str, int]  # the size of each file, by its path under the folder
 _JUNK = {"__MACOSX", "@eaDir", "lost+found", "__pycache__", "$RECYCLE.BIN", "#recycle"}
 _JUNK |= {"System Volume Information"}
 
 
 class FileLists:
-    """Scans folders. A sweep's first process saves its scans, and the jobs read those."""
+    """The memory of one sweep. Its first process saves the listings, and the jobs read those."""
 
     def __init__(self, saved: Path | None = None) -> None:
         self._saved = saved
-        self._scans: dict[Path, Listing] = {}
+        self._listings: dict[str, Listing] = {}  # by the name of the file that each is saved in
+        self._known: dict[Hashable, Any] = {}
 
     def images(self, folder: Path) -> Listing:
-        if folder not in self._scans:
-            known = read_json(self._saved / _file_for(folder)) if self._saved else None
-            self._scans[folder] = known or _scan(folder)
-        return self._scans[folder]
+        """Every image under `folder`, sorted."""
+        return self._listing(str(folder.resolve()), lambda: _scan(folder))
+
+    def listed(self, root: Path, manifest: Path) -> Listing:
+        """The images under `root` that `manifest` names, in its order."""
+
+        def find() -> Listing:
+            entries = self.manifest(manifest, root)
+            identity = [str(root.resolve()), [entry.path for entry in entries]]
+            return self._listing(identity, lambda: locate(root, entries, manifest))
+
+        return self._once(("listed", root, manifest), find)
+
+    def manifest(self, path: Path, root: Path | None = None) -> list[Entry]:
+        """As `read_manifest`. One list may serve many roots, as ImageNet-C's does."""
+        lines = self._once(("lines", path), lambda: list(read_lines(path)))
+        under = root or path.parent
+        layout = self._once(("layout", path, under), lambda: find_layout(path, lines, under))
+        return self._once(("entries", path, layout), lambda: parse(path, lines, layout))
+
+    def classes(self, path: Path) -> list[str]:
+        return self._once(("classes", path), lambda: read_class_list(path))
+
+    def samples(
+        self,
+        root: Path,
+        listing: Listing,
+        labels: Sequence[int],
+        crop: Crop,
+        class_names: Sequence[str] = (),
+    ) -> Samples:
+        names, by_name = list(listing), sorted(listing)
+        sampled = tuple(by_name[index] for index in spread(len(names)))
+        return Samples(
+            names,
+            np.array(labels, np.int64),
+            partial(_read, root, names, crop),
+            fingerprint=digest([list(listing.items()), list(labels)]),
+            class_names=class_names,
+            contents=self._once(
+                ("contents", root, sampled), lambda: digest([_hash(root / n) for n in sampled])
+            ),
+        )
 
     def save(self, destination: Path) -> None:
-        for folder, listing in self._scans.items():
-            write_json(destination / _file_for(folder), listing, indent=None)
+        for file, listing in self._listings.items():
+            write_json(destination / file, listing, indent=None)
 
+    def _listing(self, identity: object, find: Callable[[], Listing]) -> Listing:
+        file = f"files-{digest(identity)[:16]}.json"
+        if file not in self._listings:
+            self._listings[file] = (self._saved and read_json(self._saved / file)) or find()
+        return self._listings[file]
 
-def image_samples(
-    root: Path, listing: Listing, labels: Sequence[int], crop: Crop, class_names: Sequence[str] = ()
-) -> Samples:
-    names = list(listing)
-    return Samples(
-        names,
-        np.array(labels, np.int64),
-        partial(_read, root, names, crop),
-        fingerprint=digest([list(listing.items()), list(labels)]),
-        class_names=class_names,
-    )
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
 
 
 def _read(root: Path, names: Sequence[str], crop: Crop, index: int) -> Image.Image:
     return crop(read_image(root / names[index]))
 
 
-def _file_for(folder: Path) -> str:
-    return f"files-{digest(str(folder.resolve()))[:16]}.json"
+def _hash(path: Path) -> str | None:
+    """None for an unreadable file, which the stream reports by name when it gets there."""
+    if not is_file(path):
+        return None
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
 
 
 def _scan(folder: Path) -> Listing:

@@ -15,6 +15,7 @@ import numpy as np
 
 from retta.catalogue import CLEAN
 from retta.data.samples import DataSet, Needs, Samples
+from retta.domain import Domain
 from retta.errors import InputError, first_line, require, require_choice, require_count
 from retta.hashing import digest
 
@@ -41,14 +42,15 @@ class Reviews(DataSet):
     def __post_init__(self) -> None:
         self.root = next(filter(Path.is_file, (self.root / n for n in self.names)), self.root)
 
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
-        require(set(corruptions) == {CLEAN}, "Text cannot be corrupted. Set corruption=none.")
+    def check(self, domains: Sequence[Domain]) -> None:
+        names = {domain.name for domain in domains}
+        require(names == {CLEAN}, "Text cannot be corrupted. Set corruption=none.")
         require(
             self.root.is_file(), f"{self.root} is no file of reviews. Give one as data.root=FILE."
         )
         _ = self._samples
 
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples:
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         require(needs.crop is None, "Reviews need a text model, such as model=distilbert.")
         needs.require_classes(2)
         return self._samples

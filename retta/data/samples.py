@@ -4,19 +4,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from retta.catalogue import CLEAN
+from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
 from retta.data.corruptions import corrupt, strength_for
 from retta.data.images import IMAGENET_C_QUALITY, Crop, through_jpeg
-from retta.errors import InputError, require
+from retta.domain import Domain
+from retta.errors import InputError, require, require_choice
 from retta.hashing import derive_seed
 
+if TYPE_CHECKING:  # `retta corrupt` starts sooner without torch
+    from torch import Tensor
+
 UNLABELLED = -1
+ALL = "all"
+_SAMPLED = 300
+_GROUPS: dict[str, Sequence[str]] = {
+    ALL: TEST_CORRUPTIONS,
+    **{name.lower().replace("held out", "holdout"): own for name, own in FAMILIES.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -25,11 +35,15 @@ class Samples:
 
     names: Sequence[str]
     labels: NDArray[np.int64]
-    read: Callable[[int], Any]  # an image or a text; must pickle, for the loader's workers
-    fingerprint: str  # changes when the data does, and not when it moves
+    read: Callable[[int], Any]  # an image, text or tensor; must pickle, for the loader's workers
+    fingerprint: str  # of names, sizes and labels: it does not change when the data moves
     generated: bool = False  # corrupted by this package, and so not the released benchmark
     partial: bool = False  # a part of a standard data set
     class_names: Sequence[str] = ()
+    contents: str = ""  # a digest of what sampled inputs hold; by default the fingerprint
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "contents", self.contents or self.fingerprint)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -62,23 +76,47 @@ class Needs:
 class DataSet(ABC):
     # The model's outputs that take part, if not all. Labels are then positions in this list.
     outputs: Sequence[int] | None = None
+    # Whether its domains are folders or Datasets, and not corruptions.
+    natural: bool = False
+    # A batch of two inputs, if they are tensors that the model takes as they are.
+    example: "Tensor | None" = None
+
+    def domains(self, names: Sequence[str], severity: int) -> list[Domain]:
+        """The domains that `names` stand for, in order and with repeats."""
+        require_choice("severity", severity, range(1, 6))
+        for name in names:
+            require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN, *_GROUPS))
+        return [Domain(each, severity) for name in names for each in _GROUPS.get(name, [name])]
 
     @abstractmethod
-    def check(self, corruptions: Sequence[str], severity: int) -> None:
+    def check(self, domains: Sequence[Domain]) -> None:
         """Raise unless all of it is there. This runs before any model is loaded."""
 
     @abstractmethod
-    def open(self, needs: Needs, corruption: str, severity: int, seed: int) -> Samples: ...
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples: ...
 
     def source(self, needs: Needs) -> Samples | None:
         """Clean inputs like the model's training data, for EATA."""
         return None
 
 
-def corrupted(clean: Samples, corruption: str, severity: int, seed: int) -> Samples:
-    if corruption == CLEAN:
+def spread(count: int) -> list[int]:
+    """The indices to sample: all of a small set, and a few hundred evenly through a large one."""
+    taken = min(count, _SAMPLED)
+    return [step * (count - 1) // max(taken - 1, 1) for step in range(taken)]
+
+
+def severity_of(domain: Domain) -> int:
+    if domain.severity is None:
+        raise InputError(f"The corruption {domain.name} needs a severity from 1 to 5.")
+    return domain.severity
+
+
+def corrupted(clean: Samples, domain: Domain, seed: int) -> Samples:
+    if domain.name == CLEAN:
         return clean
-    return replace(clean, read=_Corrupting(clean, corruption, severity, seed), generated=True)
+    read = _Corrupting(clean, domain.name, severity_of(domain), seed)
+    return replace(clean, read=read, generated=True)
 
 
 def corrupt_named(

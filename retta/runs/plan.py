@@ -8,6 +8,7 @@ from retta import records
 from retta.catalogue import CLEAN
 from retta.data.samples import Samples
 from retta.data.scenario import Leg, Stage
+from retta.domain import Domain
 from retta.hashing import digest, without_nulls
 from retta.models.classifier import Classifier
 from retta.runs.cells import Cell, Episode
@@ -28,7 +29,7 @@ def plan(job: Job) -> list[Episode]:
 
 def open_stream(job: Job, classifier: Classifier, leg: Leg) -> Stream:
     needs = needs_of(classifier)
-    sources = [job.data.open(needs, stage.corruption, stage.severity, job.seed) for stage in leg]
+    sources = [job.data.open(needs, Domain(s.corruption, s.severity), job.seed) for s in leg]
     order = job.scenario.stream(leg, sources, job.seed, job.samples)
     return Stream(sources, order, job.batch_size, classifier.input.encode, job.skip_damaged)
 

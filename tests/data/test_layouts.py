@@ -16,6 +16,7 @@ from retta.data.imagenet_c import ImageNetC
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import Needs
+from retta.domain import Domain
 from retta.errors import InputError
 from retta.models.pocket import WEIGHTS
 from tests.support import WNIDS, write_classes, write_image
@@ -24,8 +25,8 @@ LABELS = [0, 0, 217, 217, 701, 701]
 
 
 def opened(data, classes=1000, corruption="none", severity=5):
-    data.check([corruption], severity)
-    return data.open(Needs(classes, Crop(32, 32)), corruption, severity, seed=0)
+    data.check([Domain(corruption, severity)])
+    return data.open(Needs(classes, Crop(32, 32)), Domain(corruption, severity), seed=0)
 
 
 @pytest.mark.parametrize("place", ["", "weather", "imagenet-c", "ImageNet-C/weather"])
@@ -39,12 +40,12 @@ def test_imagenet_c_flat_or_nested(tmp_path, place):
 def test_imagenet_c_is_checked_whole(tmp_path):
     write_classes(tmp_path / "fog" / "5")
     with pytest.raises(InputError, match=r"lacks snow/5, frost/5\. It holds: fog/5"):
-        ImageNetC(FileLists(), tmp_path).check(["fog", "snow", "frost"], 5)
+        ImageNetC(FileLists(), tmp_path).check([Domain(n, 5) for n in ("fog", "snow", "frost")])
     with pytest.raises(InputError, match="holds 6 images, not 50,000"):
-        ImageNetC(FileLists(), tmp_path).check(["fog"], 5)
+        ImageNetC(FileLists(), tmp_path).check([Domain("fog", 5)])
     write_image(tmp_path / "fog" / "5" / "backup" / "x.JPEG")
     with pytest.raises(InputError, match="'backup'"):
-        ImageNetC(FileLists(), tmp_path, partial=True).check(["fog"], 5)
+        ImageNetC(FileLists(), tmp_path, partial=True).check([Domain("fog", 5)])
 
 
 def test_a_list_file_picks_a_subset_in_its_own_order(tmp_path):
@@ -54,7 +55,7 @@ def test_a_list_file_picks_a_subset_in_its_own_order(tmp_path):
     assert opened(data, 1000, "fog").labels.tolist() == [701, 0]
     listed.write_text("n03888257/gone.JPEG")
     with pytest.raises(InputError, match=r"Line 1 .*gone"):
-        data.check(["fog"], 5)
+        ImageNetC(FileLists(), tmp_path, list=listed).check([Domain("fog", 5)])
 
 
 def flat_images(folder):
@@ -146,7 +147,7 @@ def test_cifar_c_severities_are_consecutive_rows(tmp_path, classes):
     assert samples.labels.tolist() == [classes - 1, 0]
     assert [samples.read(i).getpixel((0, 0))[0] for i in (0, 1)] == [6, 7]
     with pytest.raises(InputError, match=r"snow\.npy"):
-        data.check(["snow"], 4)
+        data.check([Domain("snow", 4)])
 
 
 def test_the_fingerprint_follows_the_files_and_not_their_place(tmp_path):

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retta.data.manifests import read_manifest
 from retta.data.reviews import read_reviews, sample_reviews
-from retta.data.tables import read_manifest
 from retta.errors import InputError
 from tests.support import write_image, write_reviews
 

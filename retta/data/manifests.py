@@ -1,11 +1,10 @@
-"""Text files and tables as people and spreadsheets save them."""
+"""Tables of image paths and labels, as people and spreadsheets save them."""
 
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +25,14 @@ class Entry(NamedTuple):
     line: int
     path: str
     label: str  # empty if there is none
+
+
+class Layout(NamedTuple):
+    start: int  # the first line of data
+    delimiter: str
+    width: int
+    path_column: int
+    label_column: int  # -1 if there is none
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -53,12 +60,12 @@ def read_lines(path: Path) -> Iterator[str]:
 
 def read_manifest(path: Path, root: Path | None = None) -> list[Entry]:
     """Paths under `root` and labels, found by their column heads or else by their content."""
-    lines = read_lines(path)
-    opening = list(islice(lines, _PREAMBLE_LINES))
-    layout = _find_layout(path, root or path.parent, opening)
-    rows = csv.reader(
-        chain(opening[layout.start :], lines), delimiter=layout.delimiter, skipinitialspace=True
-    )
+    lines = list(read_lines(path))
+    return parse(path, lines, find_layout(path, lines, root or path.parent))
+
+
+def parse(path: Path, lines: list[str], layout: Layout) -> list[Entry]:
+    rows = csv.reader(lines[layout.start :], delimiter=layout.delimiter, skipinitialspace=True)
     entries = []
     try:
         for row in rows:
@@ -97,19 +104,11 @@ def locate(root: Path, entries: list[Entry], manifest: Path) -> dict[str, int]:
     return listing
 
 
-class _Layout(NamedTuple):
-    start: int  # the first line of data
-    delimiter: str
-    width: int
-    path_column: int
-    label_column: int  # -1 if there is none
-
-
-def _find_layout(path: Path, root: Path, opening: list[str]) -> _Layout:
+def find_layout(path: Path, lines: list[str], root: Path) -> Layout:
     def names_an_image(cell: str) -> bool:
         return has_image_suffix(cell) or starts_like_an_image(root / cell.replace("\\", "/"))
 
-    for number, line in enumerate(opening):
+    for number, line in enumerate(lines[:_PREAMBLE_LINES]):
         splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
         for delimiter, row in sorted(splits.items(), key=lambda item: -len(item[1])):
             cells = {i: cell.strip() for i, cell in enumerate(row) if cell.strip()}
@@ -129,7 +128,7 @@ def _find_layout(path: Path, root: Path, opening: list[str]) -> _Layout:
                     f"It is unclear which column of {path} holds the label. Head it 'label', "
                     "and the column of paths 'path'.",
                 )
-                return _Layout(start, delimiter, len(row), paths[0], (others or [-1])[0])
+                return Layout(start, delimiter, len(row), paths[0], (others or [-1])[0])
     raise InputError(
         f"{path} has no column of image paths in its first {_PREAMBLE_LINES} lines. "
         "Give it the header 'path,label'."
