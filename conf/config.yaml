@@ -12,11 +12,13 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
+domain: null  # a name, a list or all; null leaves it to `corruption`, or takes all natural domains
 seed: 0
 samples: null  # the length of each stream; null for all of it
 batch_size: ${scenario.batch_size}
 lr: ${oc.select:method.default_lr,${model.lr}}
 precision: fp32  # or bf16; or tf32, whose tensor cores may be 2 to 3 times faster on a recent GPU
+metrics: {}  # your own, as metrics.NAME=module.Class
 
 output: results/runs
 device: ${oc.env:RETTA_DEVICE,auto}
@@ -49,6 +51,6 @@ hydra:
       Groups, chosen as group=option:
 
       $APP_CONFIG_GROUPS
-      Settings, changed as key=value: seed, samples, batch_size, lr, precision, output, device,
-      fuse, workers, checkpoint_seconds, skip_damaged, save_predictions, save_weights, dry_run,
-      pocket, and those within a group, such as data.root and method.estimator.
+      Settings, changed as key=value: domain, seed, samples, batch_size, lr, precision, output,
+      device, fuse, workers, checkpoint_seconds, skip_damaged, save_predictions, save_weights,
+      dry_run, pocket, and those within a group, such as data.root and method.estimator.

@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from retta.api import evaluate as evaluate
+    from retta.api import make_method as make_method
+    from retta.domain import Domain as Domain
+    from retta.errors import InputError as InputError
     from retta.learner import Learner as Learner
     from retta.methods.aea import AEA as AEA
     from retta.methods.cotta import CoTTA as CoTTA
@@ -26,11 +30,19 @@ if TYPE_CHECKING:
     from retta.methods.unadapted import Norm as Norm
     from retta.methods.unadapted import Source as Source
     from retta.methods.zerosiam import ZeroSiam as ZeroSiam
+    from retta.report.frame import load_results as load_results
     from retta.score.estimators import score_matching as score_matching
+    from retta.streams.schedules import Leg as Leg
     from retta.theory import entropy_at_energy as entropy_at_energy
 
 # Imported on first use, so that reports and `retta --help` start without torch.
 _HOMES = {
+    "evaluate": "api",
+    "make_method": "api",
+    "load_results": "report.frame",
+    "InputError": "errors",
+    "Domain": "domain",
+    "Leg": "streams.schedules",
     "Learner": "learner",
     "Method": "methods.method",
     "Source": "methods.unadapted",
@@ -58,6 +70,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "kit":
+        return import_module("retta.kit")
     if name not in _HOMES:
         raise AttributeError(f"module 'retta' has no attribute '{name}'")
     return getattr(import_module(f"retta.{_HOMES[name]}"), name)

@@ -43,7 +43,7 @@ def test_the_wheel_runs_from_any_folder(tmp_path):
         options = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
         return subprocess.check_output([sys.executable, *words], **options)
 
-    assert python("-c", "from retta.cli.composer import ROOT; print(ROOT)").startswith(str(site))
+    assert python("-c", "from retta.config.composer import ROOT; print(ROOT)").startswith(str(site))
     words = [
         "-cn",
         "table1",

@@ -21,7 +21,7 @@ launcher:
   poll_seconds: 20
 
 # Without this a job that finds no GPU would crawl on the CPU.
-# retta/cli/slurm.py makes the request for GPUs, and any other way to ask for one gives cuda too.
+# retta/config/sbatch.py makes the request for GPUs, and any other way to ask for one gives cuda too.
 device: ${choose:${launcher.gpus},cuda,cpu}
 
 hydra:

@@ -1,9 +1,7 @@
 name: retta
 title: ReTTA
 _target_: retta.ReTTA
-base: ${base}
-default_lr: ${oc.select:base.default_lr,${model.lr}}
-learner: ${oc.select:base.learner,null}
+base: ${base}  # which lends it `default_lr` and `learner`
 estimator: ssm  # or eq15, ssm_vr, sm, cd
 directions: gaussian  # or rademacher, sphere
 ssm: true

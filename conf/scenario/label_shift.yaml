@@ -1,5 +1,5 @@
 name: label_shift
-_target_: retta.data.scenario.Scenario
+_target_: retta.streams.scenario.Scenario
 batch_size: 64
 wild: true  # DeYO filters less in the "wild" scenarios
 order: label_shift

@@ -16,7 +16,8 @@ from retta.bench.contenders import BASELINES, MethodMaker, count_step, gradient_
 from retta.bench.setting import Setting
 from retta.bench.whole_run import time_run
 from retta.errors import InputError, first_line, require_choice
-from retta.runs import devices, hardware
+from retta import hardware
+from retta.runs import devices
 
 Figures = dict[str, Any]
 

@@ -21,7 +21,8 @@ from retta.methods.method import Method
 from retta.models.classifier import Classifier, load_classifier, top_layers
 from retta.models.factories import Trained
 from retta.models.inputs import ImageInput
-from retta.runs import devices, hardware
+from retta import hardware
+from retta.runs import devices
 from retta.score import reference
 from retta.score.estimators import ssm
 from retta.score.fusion import Fuse, choose_runner, is_fused, running

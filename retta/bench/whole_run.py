@@ -3,7 +3,7 @@
 import tempfile
 import time
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,47 +17,47 @@ from retta.bench.setting import Setting
 from retta.catalogue import CLEAN
 from retta.data.folder import Folder
 from retta.data.images import IMAGENET_C_QUALITY
-from retta.data.listing import FileLists
-from retta.data.scenario import Scenario
+from retta.domain import Domain
+from retta.streams.scenario import Scenario
 from retta.methods.method import Method
-from retta.models.classifier import Classifier, load_classifier
+from retta.models.classifier import load_classifier
 from retta.models.factories import Trained
 from retta.models.inputs import ImageInput
-from retta.runs.evaluation import Evaluation
-from retta.runs.job import Job
+from retta.runs.experiment import Experiment
+from retta.runs.loop import Loop
+from retta.runs.recipe import Recipe
+from retta.runs.resources import Resources
 from retta.runs.loggers import Logger
-from retta.runs.plan import plan
-from retta.runs.signals import Signals
+from retta.runs.plan import Planner
+from retta.signals import Signals
 
 
 def time_run(setting: Setting, steps: int) -> dict[str, Any]:
     """DeYO over `steps` batches: decoding, scoring and writing included, loading the model not."""
     network, side = setting.network()
 
-    @cache
-    def classifier() -> Classifier:
-        return load_classifier(lambda: Trained(network, ImageInput(side, side)))
-
     with tempfile.TemporaryDirectory() as name:
-        folder, images = Path(name), steps * setting.batch_size
+        folder, images, resources = Path(name), steps * setting.batch_size, Resources()
         _write_jpegs(folder / "images" / "0", images, side)
-        job = Job(
-            load_classifier=classifier,
-            make_learner=lambda loaded: fixed_share_learner(setting, loaded.network, "deyo"),
-            make_method=lambda learner: build_method("deyo", learner),
-            data=Folder(FileLists(), folder / "images"),
+        experiment = Experiment(
+            model=lambda: load_classifier(lambda: Trained(network, ImageInput(side, side))),
+            method=Recipe(
+                [lambda learner: build_method("deyo", learner)],
+                lambda loaded, frozen: fixed_share_learner(setting, loaded, "deyo"),
+            ),
+            data=partial(Folder, root=folder / "images"),
             scenario=Scenario(),
-            corruptions=[CLEAN],
+            domains=[Domain(CLEAN)],
             batch_size=setting.batch_size,
-            settings={"method": {"name": "deyo"}, "model": {}},
+            settings={"method": {"name": "deyo"}, "model": {}, "data": {}},
             output=folder,
             device=setting.device,
         )
-        (episode,) = plan(job)
-        evaluation = Evaluation(job, Signals(), Logger())
-        evaluation.method = timed = _Timed(evaluation.method)
+        (episode,) = Planner(resources).plan(experiment)
+        loop = Loop(experiment, resources, Signals(), Logger())
+        loop.method = timed = _Timed(loop.method)
         start = time.perf_counter()
-        evaluation.run(episode)
+        loop.run(episode)
         seconds = time.perf_counter() - start
         record = episode.cells[0].record()
     assert record is not None

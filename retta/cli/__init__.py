@@ -1,4 +1,4 @@
-"""The command line. Nothing else in the package knows Hydra or OmegaConf."""
+"""The command line: arguments in, text out."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from retta.cli.tools import TOOLS, run_tool
 from retta.errors import InputError, first_line, unknown
-from retta.runs.signals import Interrupted
+from retta.signals import Interrupted
 
 
 def main() -> NoReturn:
@@ -41,9 +41,9 @@ def _dispatch(words: Sequence[str]) -> int:
         return run_tool(words)
     if words and words[0].isalpha():
         raise unknown("command", words[0], TOOLS)
-    from retta.cli.sweep import run_sweep
+    from retta.cli.experiments import run_experiments
 
-    return run_sweep(words)
+    return run_experiments(words)
 
 
 def _stop(status: int, message: str) -> int:

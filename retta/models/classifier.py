@@ -1,5 +1,6 @@
 """A trained network, ready to run: its input pipeline, its class count and its identity."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from retta.errors import InputError, first_line, require, require_choice
 from retta.losses import logits_of
 from retta.models.checkpoints import load_checkpoint, weights_hash
 from retta.models.factories import Trained
-from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput, Normalise
+from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput, Normalise, TensorInput
 from retta.models.text import Embed, FromEmbeddings, TextInput
 from retta.norms import NORM_LAYERS, suited_layout
 
@@ -22,7 +23,7 @@ from retta.norms import NORM_LAYERS, suited_layout
 @dataclass(frozen=True)
 class Classifier:
     network: nn.Module
-    input: ImageInput | TextInput
+    input: ImageInput | TextInput | TensorInput
     prepare: nn.Module  # from an encoded batch to the network's input
     trained: nn.Module  # the part of `network` that checkpoints describe
     classes: int
@@ -40,6 +41,9 @@ class Classifier:
     def input_settings(self) -> dict[str, Any]:
         if isinstance(self.input, TextInput):
             return {"max_tokens": self.input.max_tokens}
+        if isinstance(self.input, TensorInput):
+            own = self.input
+            return {"shape": list(own.pair.shape[1:]), "mean": own.mean, "std": own.std}
         return asdict(self.input)
 
     def keep_outputs(self, outputs: Sequence[int]) -> None:
@@ -61,8 +65,12 @@ def load_classifier(
     checkpoint: Path | None = None,
     normalization: str = "native",
     input: Mapping[str, Any] | None = None,
+    example: Tensor | None = None,
 ) -> Classifier:
-    """Build a model by `factory`; `normalization` and then `input` amend its own preprocessing."""
+    """Build a model by `factory`; `normalization` and then `input` amend its own preprocessing.
+
+    A module is copied, and never changed. With an `example` batch there is no preprocessing.
+    """
     require_choice("model.normalization", normalization, ("native", "imagenet"))
     network, own_input = _build(factory, checkpoint)
     identity = weights_hash(network.eval())
@@ -77,6 +85,12 @@ def load_classifier(
     if "size" in changes:
         changes.setdefault("resize", changes["size"])
     images = replace(own_input, **changes)  # type: ignore[arg-type]
+    if example is not None:
+        is_known = "mean" in changes or not isinstance(factory, nn.Module)
+        tensors = TensorInput(example, *[images.mean, images.std] * is_known)
+        classes = _probe(network, nn.Identity(), tensors).shape[1]
+        return Classifier(network, tensors, nn.Identity(), network, classes, identity)
+    network.float()
     normalise = Normalise(images.mean, images.std)
     try:  # channels last is faster, but a model that calls `view` on its features cannot take it
         logits = _probe(network.to(memory_format=torch.channels_last), normalise, images)
@@ -104,6 +118,8 @@ def top_layers(network: nn.Module) -> list[str]:
 
 
 def _build(factory: Callable[..., Trained | nn.Module], checkpoint: Path | None) -> Trained:
+    if isinstance(factory, nn.Module):
+        return Trained(copy.deepcopy(factory).cpu(), ImageInput())
     declared = signature(factory)
     if declared.return_annotation is Trained and "checkpoint" in declared.parameters:
         factory = partial(factory, checkpoint=checkpoint)  # ours; a user's may mean something else
@@ -122,13 +138,16 @@ def _build(factory: Callable[..., Trained | nn.Module], checkpoint: Path | None)
 
 
 @torch.no_grad()
-def _probe(network: nn.Module, prepare: nn.Module, input: ImageInput | TextInput) -> Tensor:
+def _probe(network: nn.Module, prepare: nn.Module, input: ImageInput | TextInput | TensorInput) -> Tensor:
     try:
         logits = logits_of(network(prepare(input.example())))
     except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
+        given = "RGB images to one tensor of logits; model.input.size sets their side"
+        if isinstance(input, TensorInput):
+            given = f"the data's {input.pair.dtype} batches, {list(input.pair.shape)}, to logits"
         raise InputError(
             f"The model gives no logits for a batch of its input: {first_line(error)}. It must "
-            "map RGB images to one tensor of logits; model.input.size sets their side."
+            f"map {given}."
         ) from error
     require(
         logits.ndim == 2 and logits.shape[1] >= 2,

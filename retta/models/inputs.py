@@ -49,6 +49,22 @@ class FittedInput(ImageInput):
     crop_mode: str = "squash"
 
 
+@dataclass(frozen=True, eq=False)
+class TensorInput:
+    """Tensors that are the network's input as they come. `mean` and `std` say how they were made."""
+
+    pair: Tensor  # a batch of two of them
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+
+    @staticmethod
+    def encode(tensors: Sequence[Tensor]) -> Tensor:
+        return torch.stack(list(tensors))
+
+    def example(self) -> Tensor:
+        return self.pair
+
+
 class Normalise(nn.Module):
     """From bytes, channels last, to a model's input."""
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from retta.runs.stream import Batch
+from retta.streams.batches import Batch
 
 Notes = Mapping[str, Tensor | float]
 

@@ -1,46 +1,80 @@
 """The units of work, and what their folders say about them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from retta import records
-from retta.data.scenario import Stage
 from retta.errors import require
-from retta.files import size_of
+from retta.files import read_json, size_of, write_json
 from retta.hashing import digest, without_nulls
+from retta.locks import claim
 from retta.runs import checkpoints
-from retta.runs.claims import claim, lock_of, note_status
+from retta.runs.claims import lock_of, note_status
+from retta.runs.experiment import Settings, untitled
+from retta.streams.scenario import Visit
+from retta.streams.schedules import Leg
+
+
+def settings_digest(settings: Mapping[str, Any]) -> str:
+    return digest(without_nulls(untitled(settings)))
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One stage of an episode, which leaves one record."""
+    """One scored visit to a domain, which leaves one record."""
 
     folder: Path
-    stage: Stage
-    settings: dict[str, Any]
-    files_hash: str
+    visit: Visit
+    settings: Settings
+    hashes: Mapping[str, Any]  # of the data and the user's code, which settings cannot show
     needed: Sequence[str]  # the files that it must leave
     generated: bool  # whether any corruption in its episode is
     partial: bool
 
     def record(self) -> records.Record | None:
         """The record, if the cell is finished."""
-        record = records.read_record(self.folder / records.RESULT)
-        return record if record and self._whole_files(record) >= set(self.needed) else None
+        record = self.found()
+        is_ours = record and self.is_described_by(record)
+        return record if record and is_ours and self._whole(record) >= set(self.needed) else None
+
+    def found(self) -> records.Record | None:
+        return records.read_record(self.folder / records.RESULT)
+
+    def is_described_by(self, record: records.Record) -> bool:
+        """A hash that an older record lacks is taken to agree."""
+        agree = all(record["hashes"].get(key, own) == own for key, own in self.hashes.items())
+        return agree and settings_digest(record["settings"]) == settings_digest(self.settings)
+
+    def retitled(self, record: records.Record) -> records.Record:
+        """The record under today's title, which is saved so that reports show it too."""
+        method = self.settings["method"]
+        if digest(without_nulls(method)) == digest(without_nulls(record["settings"]["method"])):
+            return record
+        change = {"settings": record["settings"] | {"method": method}}
+        with suppress(OSError):
+            path = self.folder / records.RESULT
+            write_json(path, read_json(path) | change)
+        return record | change
 
     def drop_unless_whole(self, name: str) -> None:
         """Remove a file that an earlier try left half written."""
-        record = records.read_record(self.folder / records.RESULT)
-        if not (record and name in self._whole_files(record)):
+        record = self.found()
+        if not (record and name in self._whole(record)):
             (self.folder / name).unlink(missing_ok=True)
 
-    def _whole_files(self, record: records.Record) -> set[str]:
+    def _whole(self, record: records.Record) -> set[str]:
         """The files that are as they were when the record was written."""
         sizes = record["file_sizes"].items()
         return {name for name, size in sizes if size_of(self.folder / name) == size}
+
+
+class LegCells(NamedTuple):
+    leg: Leg
+    cells: Sequence[Cell]
 
 
 @dataclass(frozen=True)
@@ -49,18 +83,43 @@ class Episode:
 
     folder: Path
     title: str
-    legs: Sequence[Sequence[Cell]]
+    legs: Sequence[LegCells]
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
-        return [cell for leg in self.legs for cell in leg]
+        return [cell for _, cells in self.legs for cell in cells]
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for equal work, wherever it is kept and whatever its title."""
+        return digest([(settings_digest(cell.settings), cell.hashes) for cell in self.cells])
 
     @property
-    def identity(self) -> str:
-        return digest([(without_nulls(cell.settings), cell.files_hash) for cell in self.cells])
+    def stamp(self) -> dict[str, str]:
+        """What its checkpoints are marked with. The first release wrote only "identity"."""
+        titled = [(without_nulls(cell.settings), cell.hashes["files"]) for cell in self.cells]
+        first = settings_digest(self.cells[0].settings)
+        return {"identity": digest(titled), "work": self.identity, "first_cell": first}
 
     def is_finished(self) -> bool:
         return all(cell.record() for cell in self.cells)
+
+    def owns_folder(self) -> bool | None:
+        """Whether the work in its folder is this episode's; None if there is none."""
+        if not self.folder.is_dir():
+            return None
+        verdicts = [cell.is_described_by(found) for cell in self.cells if (found := cell.found())]
+        if stamp := checkpoints.stamp_in(self.folder):
+            key = "work" if "work" in stamp else "identity"
+            verdicts.append(stamp[key] == self.stamp[key])
+        return all(verdicts) if verdicts else None
+
+    def require_folder(self) -> None:
+        require(
+            self.owns_folder() is not False,
+            f"{self.folder} has been taken by a run on other data, code or settings. "
+            "Run the command again, and it will choose another folder.",
+        )
 
     def announce(self) -> None:
         """Make the folder, so that `retta status` can show it as waiting."""
@@ -71,14 +130,3 @@ class Episode:
                 note_status(
                     self.folder, title=self.title, results=results, state="waiting", detail=""
                 )
-
-    def require_same_data(self) -> None:
-        """The folder's name covers the settings and the weights; this covers the data."""
-        found = [(records.read_record(c.folder / records.RESULT), c) for c in self.cells]
-        changed = any(record and record["hashes"]["files"] != c.files_hash for record, c in found)
-        require(
-            not changed and checkpoints.identity_in(self.folder) in (None, self.identity),
-            f"{self.folder} holds work on other data or settings than this command's. "
-            "Delete that folder, choose another output=DIR, or tell the data apart with "
-            "data.name=NAME.",
-        )

@@ -19,11 +19,11 @@ _LATEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 
 
 def save(
-    folder: Path, identity: str, facts: Mapping[str, Any], state: Mapping[str, Tensor]
+    folder: Path, stamp: Mapping[str, str], facts: Mapping[str, Any], state: Mapping[str, Tensor]
 ) -> None:
     tensors = {key: value.cpu().contiguous() for key, value in state.items()}
     text = json.dumps(facts)
-    header = {"format": str(FORMAT), "identity": identity, "facts": text}
+    header = {"format": str(FORMAT), **stamp, "facts": text}
     header["checksum"] = _checksum(text, tensors)
     with suppress(FileNotFoundError):
         (folder / _LATEST).replace(folder / _PREVIOUS)
@@ -38,8 +38,13 @@ def intact(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
             yield json.loads(header["facts"]), tensors
 
 
-def identity_in(folder: Path) -> str | None:
-    return next((header["identity"] for _, header in _headers(folder)), None)
+def stamp_in(folder: Path) -> dict[str, str]:
+    """Whose the checkpoint is. Empty if there is none."""
+    return next((header for _, header in _headers(folder)), {})
+
+
+def section(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
 
 
 def discard(folder: Path) -> None:

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from retta.files import read_json, write_json
-from retta.locks import NoLocks
-from retta.locks import claim as claim
+from retta.locks import NoLocks, claim
 from retta.records import read_record
 
 STATUS = "status.json"

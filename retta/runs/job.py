@@ -1,60 +1,98 @@
-"""Everything that one job needs to know, free of the configuration system."""
+"""A job runs those episodes of one experiment that are unfinished and that no one else holds."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from retta.data.images import Crop
-from retta.data.samples import DataSet, Needs
-from retta.data.scenario import Scenario
-from retta.learner import Learner
-from retta.methods.method import Method
-from retta.models.classifier import Classifier
-from retta.models.inputs import ImageInput
+from retta.calls import call_offering
+from retta.errors import InputError, first_line
+from retta.hashing import digest
+from retta.locks import claim
+from retta import hardware
+from retta.runs.cells import Episode
+from retta.runs.claims import lock_of, note_running, note_status
+from retta.streams.decoding import KILLED_WORKER_ADVICE, is_killed_worker
+from retta.runs.experiment import Experiment
+from retta.runs.loop import Loop
+from retta.runs.resources import Resources
+from retta.signals import Signals
 
-
-@dataclass(frozen=True)
-class Job:
-    """One method, model, severity and seed, over a list of corruptions."""
-
-    load_classifier: Callable[[], Classifier]  # shared between jobs: copy before changing it
-    make_learner: Callable[[Classifier], Learner]
-    make_method: Callable[..., Method]  # of the learner, and of `fisher` if it has samples
-    data: DataSet
-    scenario: Scenario
-    corruptions: Sequence[str]
-    batch_size: int
-    settings: Mapping[str, Any]  # all that decides the results, for their folders and records
-    output: Path
-    severity: int = 5
-    seed: int = 0
-    samples: int | None = None
-    fisher_samples: int | None = None
-
-    # None of these changes which experiment it is.
-    overrides: Sequence[str] = ()
-    device: str = "auto"
-    workers: int | None = None
-    checkpoint_seconds: float = 120
-    skip_damaged: bool = False
-    save_predictions: bool = False
-    save_weights: bool = False
-
-    @property
-    def cache(self) -> Path:
-        return cache_in(self.output)
+Failures = dict[Path, str]  # the cause, by the episode's folder
 
 
-def cache_in(output: Path) -> Path:
-    """Where a sweep keeps what its jobs share."""
-    return output / ".cache"
+class Job(NamedTuple):
+    experiment: Experiment
+    episodes: Sequence[Episode]
 
 
-def needs_of(classifier: Classifier) -> Needs:
-    own = classifier.input
-    if not isinstance(own, ImageInput):
-        return Needs(classifier.classes, None)
-    fill = tuple(round(255 * level) for level in own.mean)
-    crop = Crop(own.size, own.resize, own.interpolation, own.crop_mode, fill)
-    return Needs(classifier.classes, crop)
+def run_job(job: Job, resources: Resources, group: str = "", keep_going: bool = True) -> Failures:
+    """Returns when each episode is finished or has failed here.
+
+    `group` names the sweep to a logger. Without `keep_going`, the first failure is raised.
+    """
+    (experiment, episodes), signals, failures = job, Signals(), Failures()
+    logger = call_offering(experiment.logger, group=group)
+
+    @cache
+    def loop() -> Loop:
+        # Jobs over other domains can start with the same episode, so each has its own file.
+        job_id = digest([episode.folder.name for episode in episodes])[:8]
+        id_file = episodes[0].folder / f"run-{job_id}.json"
+        severity = f" severity {level}" if (level := experiment.domains[0].severity) else ""
+        name = f"{experiment.settings['method']['name']}{severity} seed {experiment.seed}"
+        logger.start(id_file, name, episodes[0].cells[0].settings, experiment.output)
+        return Loop(experiment, resources, signals, logger)
+
+    def attempt(episode: Episode) -> bool:
+        """False if another job holds the episode."""
+        with claim(lock_of(episode.folder)) as is_ours:
+            if is_ours and not episode.is_finished():
+                note_running(episode.folder)
+                try:
+                    episode.require_folder()
+                    loop().run(episode)
+                except BaseException as error:  # a plugin's sys.exit must not end the sweep
+                    if signals.stopping:
+                        note_status(episode.folder, state="waiting", detail="interrupted")
+                        raise
+                    failures[episode.folder] = cause = _explain(error, episode.folder)
+                    note_status(episode.folder, state="failed", detail=cause)
+                    if not keep_going:
+                        raise
+                else:
+                    note_status(episode.folder, state="done", detail="", saved="")
+        return is_ours
+
+    waiting = [episode for episode in episodes if not episode.is_finished()]
+    announced = False
+    with signals.held():
+        try:
+            while waiting := [episode for episode in waiting if not attempt(episode)]:
+                if not announced:
+                    logger.say(f"Waiting for another job, which holds {waiting[0].title}")
+                    announced = True
+                signals.deliver()
+                time.sleep(0.5)
+        finally:
+            results = (cell.record() for episode in episodes for cell in episode.cells)
+            logger.finish([record for record in results if record])
+        signals.deliver()
+    return failures
+
+
+def _explain(error: BaseException, folder: Path) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if hardware.is_out_of_memory(error):
+        return hardware.OUT_OF_MEMORY_ADVICE
+    if is_killed_worker(error):
+        return KILLED_WORKER_ADVICE
+    if isinstance(error, OSError):
+        return f"{first_line(error)}. Check the disk's space and permissions, then run it again."
+    with suppress(OSError):
+        (folder / "traceback.txt").write_text("".join(traceback.format_exception(error)))
+    return f"{type(error).__name__}: {first_line(error)}. See {folder / 'traceback.txt'}"

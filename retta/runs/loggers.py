@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from retta.data.scenario import Stage
 from retta.errors import first_line, require_choice
 from retta.files import read_json, write_json
 from retta.optional import import_optional
 from retta.records import Record
+from retta.streams.scenario import Visit
 
 
 class Logger:
@@ -21,7 +21,7 @@ class Logger:
     def start(self, id_file: Path, name: str, settings: Mapping[str, Any], folder: Path) -> None:
         """`id_file` is the same at every start of the job, and goes when its cells do."""
 
-    def step(self, stage: Stage, row: Mapping[str, Any]) -> None:
+    def step(self, visit: Visit, row: Mapping[str, Any]) -> None:
         pass
 
     def finish(self, results: Sequence[Record]) -> None:
@@ -36,7 +36,7 @@ class WandbLogger(Logger):
 
     _COLUMNS = (
         *("corruption", "after", "accuracy", "top5_accuracy"),
-        *("calibration_error", "collapsed", "severity"),
+        *("calibration_error", "collapsed", "severity", "domain", "visit"),
     )
 
     def __init__(
@@ -52,7 +52,7 @@ class WandbLogger(Logger):
         self._options = {"project": project, "group": group, "entity": entity, "mode": mode}
         self._system_stats = system_stats
         self._run: Any = None
-        self._stages: set[str] = set()
+        self._titles: set[str] = set()
 
     def start(self, id_file: Path, name: str, settings: Mapping[str, Any], folder: Path) -> None:
         client = {"x_disable_stats": not self._system_stats, "console": "off"}
@@ -81,14 +81,14 @@ class WandbLogger(Logger):
             open_run(run_id := uuid.uuid4().hex[:20])
             write_json(id_file, {"id": run_id})
 
-    def step(self, stage: Stage, row: Mapping[str, Any]) -> None:
+    def step(self, visit: Visit, row: Mapping[str, Any]) -> None:
         if self._run is None:
             return
-        name = stage.title
+        name = visit.title
         with self._harmless():
-            if name not in self._stages:  # a step of our own, since a resumed job repeats some
+            if name not in self._titles:  # a step of our own, since a resumed job repeats some
                 self._run.define_metric(f"{name}/*", step_metric=f"{name}/step")
-                self._stages.add(name)
+                self._titles.add(name)
             self._run.log({f"{name}/{key}": value for key, value in row.items()})
 
     def finish(self, results: Sequence[Record]) -> None:

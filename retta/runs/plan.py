@@ -1,79 +1,103 @@
-"""From a job to its cells and their folders."""
+"""From an experiment to its episodes, each in the folder that holds its work or will."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
 
 from retta import records
-from retta.catalogue import CLEAN
-from retta.data.samples import Samples
-from retta.data.scenario import Leg, Stage
-from retta.domain import Domain
 from retta.hashing import digest, without_nulls
-from retta.models.classifier import Classifier
-from retta.runs.cells import Cell, Episode
-from retta.runs.fisher import source_samples
-from retta.runs.job import Job, needs_of
-from retta.runs.stream import Stream
+from retta.runs import checkpoints
+from retta.runs.cells import Cell, Episode, LegCells, settings_digest
+from retta.runs.experiment import Experiment
+from retta.runs.resources import Resources
+from retta.streams.scenario import Visited
 
 
-def plan(job: Job) -> list[Episode]:
-    classifier = job.load_classifier()
-    source = source_samples(job, classifier)
-    runs = job.scenario.episodes(job.corruptions, job.severity)
-    episodes = [_episode(job, classifier, source, legs) for legs in runs]
-    for episode in episodes:
-        episode.require_same_data()
-    return episodes
+class Planner:
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self.passed_over: list[Path] = []  # folders of equal settings, but other data or code
+        self._subfolders = cache(_by_prefix)
+        self._namesakes = cache(self._by_first_cell)
+
+    def plan(self, experiment: Experiment) -> list[Episode]:
+        return [self._placed(*each) for each in self._episodes(experiment)]
+
+    def _placed(self, usual: Path, episode_in: Callable[[Path], Episode]) -> Episode:
+        """The usual folder is named from the settings alone, their title included.
+
+        So work under another title lies elsewhere, and work on other data needs a second name.
+        """
+        episode = episode_in(usual)
+        if is_ours := episode.owns_folder():
+            return episode
+        prefix = usual.name.rpartition("-")[0]
+        if namesakes := self._namesakes(usual.parent, prefix):
+            others = map(episode_in, namesakes.get(settings_digest(episode.cells[0].settings), ()))
+            if begun := next((other for other in others if other.owns_folder()), None):
+                return begun
+        if is_ours is None:
+            return episode
+        self.passed_over.append(usual)
+        return episode_in(usual.with_name(f"{prefix}-{episode.identity[:10]}"))
+
+    def _by_first_cell(self, parent: Path, prefix: str) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for folder in self._subfolders(parent).get(prefix, ()):
+            first = next(folder.glob("00-*"), folder) / records.RESULT
+            if record := records.read_record(first):
+                found[settings_digest(record["settings"])].append(folder)
+            elif key := checkpoints.stamp_in(folder).get("first_cell"):
+                found[key].append(folder)
+        return found
+
+    def _episodes(self, experiment: Experiment) -> Iterator[tuple[Path, Callable[[Path], Episode]]]:
+        resources = self.resources
+        classifier, source = resources.classifier(experiment), resources.source(experiment)
+        loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
+        code, open_domain = resources.own_code(experiment), resources.opener(experiment)
+        method = _file_name(experiment.settings["method"]["name"])
+        parent = experiment.output / method
+        needed = [records.TRACE, *[records.PREDICTIONS] * experiment.save_predictions]
+        needed += [records.WEIGHTS] * experiment.save_weights
+
+        def episode(legs: Sequence[Visited]) -> tuple[Path, Callable[[Path], Episode]]:
+            visits = [visit for _, visits in legs for visit in visits]
+            settings = experiment.cell_settings(loaded, visits)
+            opened = [open_domain(visit.domain) for visit in visits]
+            flags = any(each.generated for each in opened), any(each.partial for each in opened)
+            name = _file_name(visits[0].title) if len(visits) == 1 else "stream"
+            peak = max(each["severity"] or 0 for each in settings)
+            title = f"{name}{f'-{peak}' * bool(peak)}-seed{experiment.seed}"
+
+            def cell(folder: Path, i: int) -> Cell:
+                files, contents = opened[i].fingerprint, opened[i].contents
+                if source:
+                    files = digest([files, source.fingerprint])
+                    contents = digest([contents, source.contents])
+                hashes = {"files": files, "contents": contents, "source": code}
+                if len(visits) > 1:
+                    folder = folder / f"{i:02d}-{_file_name(visits[i].domain.name)}"
+                return Cell(folder, visits[i], settings[i], hashes, needed, *flags)
+
+            def episode_in(folder: Path) -> Episode:
+                cells = (cell(folder, i) for i in range(len(visits)))
+                parts = [LegCells(leg, [next(cells) for _ in own]) for leg, own in legs]
+                return Episode(folder, f"{method} {title}", parts)
+
+            return parent / f"{title}-{digest(list(map(without_nulls, settings)))[:10]}", episode_in
+
+        return map(episode, experiment.scenario.episodes(experiment.domains))
 
 
-def open_stream(job: Job, classifier: Classifier, leg: Leg) -> Stream:
-    needs = needs_of(classifier)
-    sources = [job.data.open(needs, Domain(s.corruption, s.severity), job.seed) for s in leg]
-    order = job.scenario.stream(leg, sources, job.seed, job.samples)
-    return Stream(sources, order, job.batch_size, classifier.input.encode, job.skip_damaged)
+def _by_prefix(parent: Path) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for folder in sorted(parent.glob("*-seed*-*")):
+        found[folder.name.rpartition("-")[0]].append(folder)
+    return found
 
 
-def stream_length(job: Job, classifier: Classifier) -> int:
-    """The inputs in the whole job, finished or not, taking its first leg as typical."""
-    legs = [leg for legs in job.scenario.episodes(job.corruptions, job.severity) for leg in legs]
-    return len(legs) * len(open_stream(job, classifier, legs[0]).order)
-
-
-def _episode(
-    job: Job, classifier: Classifier, source: Samples | None, legs: Sequence[Leg]
-) -> Episode:
-    stages = [stage for leg in legs for stage in leg]
-    sources = [samples for leg in legs for samples in open_stream(job, classifier, leg).sources]
-    settings = [_settings(job, classifier, stages, stage) for stage in stages]
-    name = stages[0].corruption if len(stages) == 1 else "stream"
-    title = f"{name}{f'-{job.severity}' if settings[0]['severity'] else ''}-seed{job.seed}"
-    method = re.sub(r"[^\w.+-]", "_", str(job.settings["method"]["name"]))
-    folder = job.output / method / f"{title}-{digest(list(map(without_nulls, settings)))[:10]}"
-    needed = [records.TRACE]
-    needed += [records.PREDICTIONS] * job.save_predictions + [records.WEIGHTS] * job.save_weights
-    generated, partial = any(s.generated for s in sources), any(s.partial for s in sources)
-
-    def cell(stage: Stage) -> Cell:
-        i = stages.index(stage)
-        own = folder / f"{i:02d}-{stage.corruption}" if len(stages) > 1 else folder
-        files = sources[i].fingerprint
-        files = digest([files, source.fingerprint]) if source else files
-        return Cell(own, stage, settings[i], files, needed, generated, partial)
-
-    return Episode(folder, f"{method} {title}", [list(map(cell, leg)) for leg in legs])
-
-
-def _settings(
-    job: Job, classifier: Classifier, stages: Sequence[Stage], stage: Stage
-) -> dict[str, Any]:
-    """All that decides the result of `stage`, among the others of its episode."""
-    corruptions = list(dict.fromkeys(each.corruption for each in stages if not each.after))
-    loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
-    return {**job.settings, **stage._asdict()} | {
-        "model": job.settings["model"] | loaded,
-        "severity": None if corruptions == [CLEAN] else stage.severity,
-        "seed": job.seed,
-        "stream": corruptions if len(stages) > 1 else None,
-        "peak_severity": job.severity if job.scenario.schedule == "gradual" else None,
-    }
+def _file_name(name: object) -> str:
+    return re.sub(r"[^\w.+-]|^\.", "_", str(name))[:100]

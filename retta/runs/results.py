@@ -1,29 +1,31 @@
 """The record of a finished cell."""
 
+import hashlib
 import platform
 import warnings
 from collections import Counter
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 import retta
 from retta import records
 from retta.catalogue import CLEAN
 from retta.files import size_of, write_json
 from retta.runs import devices
-from retta.runs.job import Job
+from retta.runs.experiment import Experiment
 from retta.runs.tally import CellTally, LegTally
 
 _ALWAYS_COUNTED = ("steps", "updates", "forward", "backward", "skipped_empty", "skipped_non_finite")
 
 
-def write_result(job: Job, leg: LegTally, own: CellTally) -> None:
+def write_result(experiment: Experiment, leg: LegTally, own: CellTally) -> None:
     """The record goes last: a cell that has one is complete."""
-    write_json(own.cell.folder / records.LOGITS, own.scores.logits_summary(), indent=None)
-    record = _record(job, leg, own)
+    write_json(own.cell.folder / records.LOGITS, own.scores.logits.result(), indent=None)
+    record = _record(experiment, leg, own)
     write_json(own.cell.folder / records.RESULT, record)
-    chance = 100 / len(own.scores.sums["sorted_logits"])
-    is_easy = own.cell.stage.corruption == CLEAN and not job.data.outputs
+    chance = 100 / own.scores.classes
+    is_easy = own.cell.visit.domain.name == CLEAN and not own.cell.settings["data"].get("subset")
     at_chance = record["accuracy"] is not None and record["accuracy"] < 1.1 * chance
     if is_easy and at_chance and record["samples"] >= 100:
         warnings.warn(
@@ -33,12 +35,14 @@ def write_result(job: Job, leg: LegTally, own: CellTally) -> None:
         )
 
 
-def _record(job: Job, leg: LegTally, own: CellTally) -> records.Record:
+def _record(experiment: Experiment, leg: LegTally, own: CellTally) -> records.Record:
     cell, settings, learner = own.cell, own.cell.settings, leg.learner
     counts = learner.counts - Counter(leg.progress.counts_at_start)
     return {
         "format": records.FORMAT,
         "method": settings["method"]["name"],
+        "domain": cell.visit.domain.name,
+        "visit": cell.visit.number,
         **{key: settings[key] for key in ("corruption", "after", "severity", "seed")},
         **own.scores.summary(),
         "stream_length": own.scores.length,
@@ -48,18 +52,18 @@ def _record(job: Job, leg: LegTally, own: CellTally) -> records.Record:
         "damaged_named": own.progress.damaged_named,
         "counts": dict.fromkeys(_ALWAYS_COUNTED, 0) | counts,
         "seconds": leg.progress.seconds,
-        "share": own.scores.length / len(leg.stream.order),
+        "share": own.scores.length / len(leg.stream.places),
         "peak_memory_bytes": leg.progress.peak_memory,
         "hardware": devices.describe(learner.device),
         "fused": leg.progress.fused,
         "adapted": list(learner.parameters),
         "settings": settings,
-        "overrides": list(job.overrides),
+        "overrides": list(experiment.overrides),
         "hashes": {
             "weights": settings["model"]["weights"],
-            "files": cell.files_hash,
+            **cell.hashes,
             "inputs": own.samples.fingerprint,
-            "predictions": own.scores.predictions_hash(),
+            **own.scores.hash.result(),
         },
         "file_sizes": {
             name: size
@@ -72,5 +76,13 @@ def _record(job: Job, leg: LegTally, own: CellTally) -> records.Record:
 
 @cache
 def _versions() -> dict[str, str]:
-    own = {"retta": retta.__version__, "python": platform.python_version()}
+    own = {"retta": retta.__version__, "revision": _revision(), "python": platform.python_version()}
     return own | {p: version(p) for p in ("torch", "torchvision", "timm", "numpy", "pillow")}
+
+
+def _revision() -> str:
+    """A digest of retta's own source, so it is the same in a checkout and in a wheel."""
+    content, package = hashlib.sha256(), Path(retta.__file__).parent
+    for path in sorted(package.rglob("*.py")):
+        content.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
+    return content.hexdigest()[:12]

@@ -1,111 +1,118 @@
-"""Running scores of a stream, in memory that does not grow with it."""
+"""One cell's metrics, built in and the user's, and their state as a checkpoint holds it."""
 
-import hashlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from retta.data.samples import UNLABELLED
-from retta.losses import energy, entropy
+from retta.calls import call_offering
+from retta.errors import InputError, require
+from retta.runs.metrics import (
+    Accuracy,
+    Calibration,
+    Collapse,
+    LogitSummary,
+    Metric,
+    PredictionsHash,
+)
 
-CALIBRATION_BINS = 15
-PLANE_POINTS = 500
-_LEAST_FOR_COLLAPSE = 30  # fewer predictions than this say nothing about their spread
+_CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, dict, Counter)}
 
 
 class Scores:
-    """All state is in `self.sums`, so that a checkpoint can take it whole."""
-
-    def __init__(self, classes: int, length: int) -> None:
-        self.length = length
-        shapes = {
-            **dict.fromkeys(("seen", "labelled", "top1", "top5", "finite"), ()),
-            "confidence_excess": (CALIBRATION_BINS,),
-            "sorted_logits": (classes,),
-            **dict.fromkeys(("early_predictions", "late_predictions", "late_labels"), (classes,)),
-            "plane": (0, 2),
+    def __init__(
+        self, classes: int, length: int, own: Mapping[str, Callable[..., Metric]] | None = None
+    ) -> None:
+        self.classes, self.length = classes, length
+        self.accuracy, self.logits, self.hash = Accuracy(), LogitSummary(classes), PredictionsHash()
+        self._summarised: list[Any] = [self.accuracy, Calibration(), Collapse(classes, length)]
+        self._built_in: list[Any] = [*self._summarised, self.logits, self.hash]
+        self._own: dict[str, Any] = {
+            name: call_offering(make, classes=classes, length=length)
+            for name, make in (own or {}).items()
         }
-        self.sums = {
-            name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()
-        }
-        self.sums["digest"] = torch.zeros(32, dtype=torch.uint8)
+        for name, metric in self._own.items():
+            require(
+                hasattr(metric, "update") and hasattr(metric, "result"),
+                f"The metric '{name}' needs the methods update(logits, labels) and result().",
+            )
 
-    def add(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        """Score a batch. Returns its predictions, their confidences and its row of the trace.
-
-        An input with a logit that is not finite gets the prediction -1, and counts as wrong.
-        """
-        sums, logits = self.sums, logits.double()
-        finite, labelled = logits.isfinite().all(1), labels != UNLABELLED
-        confidence, predicted = logits.softmax(1).max(1)
-        confidence, predicted = confidence.where(finite, 0), predicted.where(finite, -1)
-        correct = labelled & (predicted == labels)
-        in_top5 = (logits.topk(min(5, logits.shape[1])).indices == labels[:, None]).any(1)
-        bins = ((confidence * CALIBRATION_BINS).ceil().long() - 1).clamp(0, CALIBRATION_BINS - 1)
-        plane = torch.stack([energy(logits), entropy(logits)], 1)[finite]
-        place = (sums["seen"] + torch.arange(len(labels))) / self.length
-        early, late = finite & (place < 0.25), place >= 0.75
-
-        for name, mask in (("labelled", labelled), ("top1", correct), ("finite", finite)):
-            sums[name] += mask.sum()
-        sums["seen"] += len(labels)
-        sums["top5"] += (in_top5 & finite).sum()
-        sums["confidence_excess"].index_add_(0, bins, confidence - correct.double())
-        sums["sorted_logits"] += logits[finite].sort(1, descending=True).values.sum(0)
-        for name, classes in (
-            ("early_predictions", predicted[early]),
-            ("late_predictions", predicted[late & finite]),
-            ("late_labels", labels[late & labelled]),
-        ):
-            sums[name] += classes.bincount(minlength=logits.shape[1])
-        sums["plane"] = torch.cat([sums["plane"], plane])[-PLANE_POINTS:]
-        chain = hashlib.sha256(sums["digest"].numpy().tobytes() + predicted.numpy().tobytes())
-        sums["digest"] = torch.tensor(list(chain.digest()), dtype=torch.uint8)
-
-        mean_energy, mean_entropy = plane.mean(0).tolist()
-        accuracy = 100 * float(correct.double().mean()) if labelled.any() else None
-        row = {"accuracy": accuracy, "entropy": mean_entropy, "energy": mean_energy}
-        return predicted, confidence, {"samples": len(labels)} | row
-
-    def percent(self, name: str) -> float | None:
-        labelled = float(self.sums["labelled"])
-        return 100 * float(self.sums[name].abs().sum()) / labelled if labelled else None
+    def update(self, logits: Tensor, labels: Tensor) -> None:
+        for metric in self._built_in:
+            metric.update(logits, labels)
+        for metric in self._own.values():
+            metric.update(logits.clone(), labels.clone())
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "samples": int(self.sums["seen"]),
-            "accuracy": self.percent("top1"),
-            "top5_accuracy": self.percent("top5"),
-            "calibration_error": self.percent("confidence_excess"),
-            "non_finite": int(self.sums["seen"] - self.sums["finite"]),
-            "collapsed": self._collapsed(),
-            "effective_classes": float(_spread(self.sums["late_predictions"]).exp()),
+        built_in = {k: v for metric in self._summarised for k, v in metric.result().items()}
+        own: dict[str, float | None] = {}
+        for name, metric in self._own.items():
+            result = metric.result()
+            for key, value in (result if isinstance(result, Mapping) else {name: result}).items():
+                require(
+                    key not in own and key not in built_in,
+                    f"The metric '{name}' gives a result named '{key}', which is taken. Rename it.",
+                )
+                own[str(key)] = None if value is None else as_number(value, f"The metric '{key}'")
+        return built_in | {"metrics": own}
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What JSON can hold, and the tensors."""
+        tensors = {
+            name: value
+            for metric in self._built_in
+            for name, value in vars(metric).items()
+            if isinstance(value, Tensor)
         }
+        return {name: _packed(_state_of(m), name, tensors) for name, m in self._own.items()}, tensors
 
-    def logits_summary(self) -> dict[str, Any]:
-        """What the figures need: the mean logit at each rank, and the stream's last points."""
-        energies, entropies = self.sums["plane"].T.round(decimals=4).tolist()
-        by_rank = (self.sums["sorted_logits"] / self.sums["finite"]).round(decimals=4).tolist()
-        return {"mean_by_rank": by_rank, "energy": energies, "entropy": entropies}
-
-    def predictions_hash(self) -> str:
-        return self.sums["digest"].numpy().tobytes().hex()
-
-    def load(self, sums: Mapping[str, Tensor]) -> None:
-        self.sums = {name: sums[name].clone() for name in self.sums}
-
-    def _collapsed(self) -> bool:
-        """Whether the last quarter's predictions have under half the entropy of its labels.
-
-        Under label shift the labels are narrow too, so narrow predictions are no collapse.
-        Without labels, the first quarter's predictions stand in for them.
-        """
-        expected = self.sums["late_labels" if self.sums["labelled"] else "early_predictions"]
-        enough = expected.sum() >= _LEAST_FOR_COLLAPSE and _spread(expected) > 0.5
-        return bool(enough and _spread(self.sums["late_predictions"]) < 0.5 * _spread(expected))
+    def load(self, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        for metric in self._built_in:  # attributes of one name have one meaning
+            vars(metric).update({key: tensors[key].clone() for key in vars(metric) & tensors.keys()})
+        for name, metric in self._own.items():
+            state = _unpacked(facts[name], tensors)
+            getattr(metric, "load_state_dict", vars(metric).update)(state)
 
 
-def _spread(histogram: Tensor) -> Tensor:
-    return torch.special.entr(histogram / histogram.sum().clamp(min=1)).sum()
+def as_number(value: Any, what: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, RuntimeError):
+        kind = f"of shape {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
+        raise InputError(f"{what} must be one number, but it is {kind}.") from None
+
+
+def _state_of(metric: Any) -> Any:
+    if hasattr(metric, "load_state_dict"):
+        return dict(metric.state_dict())
+    return {name: value for name, value in vars(metric).items() if not callable(value)}
+
+
+def _packed(value: Any, metric: str, tensors: dict[str, Tensor]) -> Any:
+    """The value as JSON, with its tensors moved to `tensors`."""
+    if isinstance(value, Tensor | np.ndarray | np.number | np.bool_):
+        is_tensor, key = isinstance(value, Tensor), f"own/{len(tensors)}"
+        tensors[key] = value.detach().clone() if is_tensor else torch.from_numpy(np.array(value))
+        return ["tensor" if is_tensor else "array", key]
+    if value is None or isinstance(value, int | float | str):
+        return value
+    require(
+        type(value) in _CONTAINERS.values(),
+        f"The metric '{metric}' holds a {type(value).__name__}, which a checkpoint cannot. Keep "
+        "numbers, tensors, lists and dicts, or define state_dict() and load_state_dict(state).",
+    )
+    items = value.items() if isinstance(value, dict) else value
+    return [type(value).__name__, [_packed(item, metric, tensors) for item in items]]
+
+
+def _unpacked(packed: Any, tensors: Mapping[str, Tensor]) -> Any:
+    if not isinstance(packed, list):
+        return packed
+    kind, content = packed
+    if kind not in _CONTAINERS:
+        return tensors[content].clone() if kind == "tensor" else tensors[content].clone().numpy()[()]
+    items = [_unpacked(item, tensors) for item in content]
+    return _CONTAINERS[kind](dict(items) if kind == "Counter" else items)

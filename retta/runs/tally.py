@@ -9,23 +9,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retta import records
+from retta import hardware, records
 from retta.data.samples import UNLABELLED, Samples
-from retta.data.scenario import Stage
+from retta.errors import require
 from retta.files import spreadsheet_text
 from retta.learner import Learner
-from retta.runs import hardware
+from retta.losses import energy, entropy
 from retta.runs.behind import Notes
 from retta.runs.cells import Cell
-from retta.runs.job import Job
-from retta.runs.journal import Journal
-from retta.runs.scores import Scores
-from retta.runs.stream import Batch, Stream
+from retta.runs.checkpoints import section
+from retta.runs.experiment import Experiment
+from retta.runs.journal import Journal, Trace
+from retta.runs.metrics import top1
+from retta.runs.scores import Scores, as_number
+from retta.streams.batches import Batch, Stream
+from retta.streams.scenario import Visit
 
-TRACE_COLUMNS = (
-    *("step", "samples", "accuracy", "entropy", "energy", "kept_share"),
-    *("lambda1", "entropy_gradient_norm", "ssm_gradient_norm"),
-)
+_MEASURED = ("step", "samples", "accuracy", "entropy", "energy", "kept_share")
+TRACE_COLUMNS = (*_MEASURED, "lambda1", "entropy_gradient_norm", "ssm_gradient_norm")
 PREDICTION_COLUMNS = ("path", "label", "prediction", "class", "confidence")
 _MOST_NAMED = 100  # damaged images that a record names; it counts all
 
@@ -37,6 +38,7 @@ class CellProgress:
     damaged: int = 0
     damaged_named: list[str] = field(default_factory=list)
     journal_sizes: dict[str, int] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)  # the state of the user's own
 
 
 @dataclass
@@ -59,23 +61,20 @@ class Progress:
         return replace(Progress(**facts), cells=[CellProgress(**own) for own in facts["cells"]])
 
 
-def journals_of(job: Job) -> dict[str, tuple[str, ...]]:
-    if job.save_predictions:
-        return {records.TRACE: TRACE_COLUMNS, records.PREDICTIONS: PREDICTION_COLUMNS}
-    return {records.TRACE: TRACE_COLUMNS}
-
-
 class CellTally:
     """One cell's scores and journals."""
 
     def __init__(
-        self, job: Job, cell: Cell, samples: Samples, scores: Scores, progress: CellProgress
+        self, cell: Cell, samples: Samples, scores: Scores, progress: CellProgress, step: int
     ) -> None:
         self.cell, self.samples, self.scores, self.progress = cell, samples, scores, progress
-        self._journals = {
-            name: Journal(cell.folder / name, columns, progress.journal_sizes.get(name, 0))
-            for name, columns in journals_of(job).items()
-        }
+        self._trace = Trace(cell.folder / records.TRACE, TRACE_COLUMNS, step)
+        self._journals: dict[str, Journal] = {records.TRACE: self._trace}
+        if (name := records.PREDICTIONS) in cell.needed:
+            kept = progress.journal_sizes.get(name, 0)
+            self._journals[name] = Journal(cell.folder / name, PREDICTION_COLUMNS, kept)
+        else:
+            cell.drop_unless_whole(name)
 
     def skip(self, message: str) -> None:
         self.progress.damaged += 1
@@ -84,9 +83,17 @@ class CellTally:
 
     def add(self, indices: list[int], logits: Tensor, of_step: Mapping[str, float]) -> TraceRow:
         labels = torch.from_numpy(self.samples.labels[indices])
-        predicted, confidence, row = self.scores.add(logits, labels)
-        row |= of_step
-        self._journals[records.TRACE].add([map(row.get, TRACE_COLUMNS)])
+        self.scores.update(logits, labels)
+        (predicted, confidence), labelled = top1(logits), labels != UNLABELLED
+        correct, finite = labelled & (predicted == labels), logits[predicted >= 0]
+        row = {
+            "samples": len(labels),
+            "accuracy": 100 * float(correct.double().mean()) if labelled.any() else None,
+            "entropy": float(entropy(finite).mean()),
+            "energy": float(energy(finite).mean()),
+            **of_step,
+        }
+        self._trace.add_step(row)
         if records.PREDICTIONS in self._journals:
             names = dict(enumerate(self.samples.class_names))
             columns = indices, labels.tolist(), predicted.tolist(), confidence.tolist()
@@ -111,47 +118,53 @@ class LegTally:
 
     def __init__(
         self,
-        job: Job,
+        experiment: Experiment,
         cells: Sequence[Cell],
         stream: Stream,
         learner: Learner,
         classes: int,
         progress: Progress,
     ) -> None:
-        self.stream, self.learner, self.progress = stream, learner, progress
+        self.stream, self.learner, self.progress, self.classes = stream, learner, progress, classes
         progress.cells = progress.cells or [CellProgress() for _ in cells]
-        self.cells = [
-            CellTally(job, cell, stream.sources[i], Scores(classes, stream.count(i)), own)
-            for i, (cell, own) in enumerate(zip(cells, progress.cells, strict=True))
-        ]
+        scores = [Scores(classes, stream.count(i), experiment.metrics) for i in range(len(cells))]
+        parts = zip(cells, stream.sources, scores, progress.cells, strict=True)
+        self.cells = [CellTally(*own, progress.step) for own in parts]
         hardware.reset_peak_memory(learner.device)
         self._clock = time.perf_counter()
 
     def add(
         self, batch: Batch, logits: Tensor | None, notes: Notes
-    ) -> list[tuple[Stage, TraceRow]]:
+    ) -> list[tuple[Visit, TraceRow]]:
         """Take in one step, and return its row in the trace of each cell that it touched."""
         self.progress.step += 1
         for source, message in batch.damaged:
             self.cells[source].skip(message)
         if logits is None:
             return []
-        of_step = {name: float(value) for name, value in notes.items()}
+        require(
+            logits.shape == (len(batch.indices), self.classes),
+            f"The method returned shape {list(logits.shape)} for {len(batch.indices)} inputs and "
+            f"{self.classes} classes. Its step must return the logits of the whole batch.",
+        )
+        of_step = {
+            f"noted_{name}" if name in _MEASURED else name: as_number(value, f"The note '{name}'")
+            for name, value in notes.items()
+        }
         self.progress.fused |= bool(of_step.pop("fused", False))
         kept = of_step.pop("kept", len(logits) if self.learner.parameters else 0)
         of_step |= {"step": self.progress.step, "kept_share": kept / len(logits)}
         rows = []
         for source in batch.sources.unique().tolist():
             cell, own = self.cells[source], batch.sources == source
-            row = cell.add(batch.indices[own].tolist(), logits[own], of_step)
-            rows.append((cell.cell.stage, row))
+            row = cell.add(batch.indices[own].tolist(), logits[own].double(), of_step)
+            rows.append((cell.cell.visit, row))
         return rows
 
     def accuracy(self) -> float | None:
-        right, labelled = (
-            sum(float(own.scores.sums[name]) for own in self.cells) for name in ("top1", "labelled")
-        )
-        return 100 * right / labelled if labelled else None
+        counts = [own.scores.accuracy for own in self.cells]
+        labelled = sum(float(each.labelled) for each in counts)
+        return 100 * sum(float(each.top1) for each in counts) / labelled if labelled else None
 
     def flush(self) -> None:
         """Bring the journals and `progress` up to date."""
@@ -160,3 +173,15 @@ class LegTally:
         progress.peak_memory = max(progress.peak_memory, hardware.peak_memory(self.learner.device))
         for own in self.cells:
             own.flush()
+
+    def state(self) -> dict[str, Tensor]:
+        """The scores' tensors. The rest of their state goes into `progress`."""
+        state = {}
+        for number, own in enumerate(self.cells):
+            own.progress.metrics, tensors = own.scores.state()
+            state |= {f"{number}/{key}": value for key, value in tensors.items()}
+        return state
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        for number, own in enumerate(self.cells):
+            own.scores.load(own.progress.metrics, section(state, f"{number}/"))

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from retta.catalogue import FAMILIES, TEST_CORRUPTIONS
-from retta.cli.composer import ROOT, Composer
-from retta.cli.words import parse_axes
+from retta.config.composer import ROOT, Composer
+from retta.config.words import parse_axes
 
 composer = cache(Composer)
 

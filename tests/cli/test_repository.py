@@ -4,7 +4,7 @@ from hydra._internal.config_repository import ConfigRepository
 from omegaconf import OmegaConf
 
 from retta.cli import composer as module
-from retta.cli.composer import Composer
+from retta.config.composer import Composer
 
 
 def test_no_job_leaves_a_trace_in_the_next(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 from submitit.slurm.slurm import _make_sbatch_string
 
 from retta.cli import slurm
-from retta.cli.composer import Composer
+from retta.config.composer import Composer
 from retta.cli.sweep import compose_jobs
 from retta.errors import InputError
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import yaml
 
-from retta.cli.composer import ROOT, Composer
-from retta.cli.words import parse_axes
+from retta.config.composer import ROOT, Composer
+from retta.config.words import parse_axes
 from retta.report import paper
 from tests.support import records_in
 

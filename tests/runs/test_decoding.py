@@ -13,8 +13,8 @@ import torch
 
 import retta
 from retta.cli import run
-from retta.runs.signals import STOP_SIGNALS
-from retta.runs.stream import Stream
+from retta.signals import STOP_SIGNALS
+from retta.streams.batches import Stream
 
 LINE = "method=source corruption=none batch_size=2 samples=24 workers=2 device=cpu output=out"
 

@@ -9,14 +9,14 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from retta.cli.builder import build_job
-from retta.cli.composer import Composer
-from retta.cli.words import parse_axes
+from retta.config.builder import build_job
+from retta.config.composer import Composer
+from retta.config.words import parse_axes
 from retta.data.listing import FileLists
 from retta.errors import InputError
 from retta.runs.loggers import Logger
 from retta.runs.plan import plan
-from retta.runs.signals import Interrupted
+from retta.signals import Interrupted
 from retta.runs.worker import run_job
 from tests.support import QUICK, outcomes_in
 

@@ -5,6 +5,7 @@ import signal
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,21 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from retta import records
-from retta.cli.builder import build_job
-from retta.cli.composer import Composer
+from retta.config.builder import Builder
+from retta.config.composer import Composer
 from retta.cli.doctor.apart import Failed
 from retta.cli.doctor.machine import Finding
-from retta.cli.words import parse_axes, quoted
-from retta.data.listing import FileLists
-from retta.data.scenario import Stage
+from retta.config.words import parse_axes, quoted
 from retta.learner import Learner
 from retta.losses import entropy
 from retta.models.factories import from_pocket
 from retta.norms import suited_layout
 from retta.runs.loggers import Logger
-from retta.runs.plan import plan
-from retta.runs.signals import Interrupted
-from retta.runs.worker import run_job
+from retta.runs.plan import Planner
+from retta.runs.resources import Resources
+from retta.signals import Interrupted
+from retta.runs.job import Job, run_job
+from retta.streams.scenario import Visit
 from retta.score import reference
 from retta.score.estimators import ssm
 from retta.score.fusion import choose_runner, running
@@ -117,7 +118,7 @@ class _Quiet(Logger):
     def __init__(self, stop_at: int | None = None) -> None:
         self.stop_at, self.steps = stop_at, list[int]()
 
-    def step(self, stage: Stage, row: Mapping[str, Any]) -> None:
+    def step(self, visit: Visit, row: Mapping[str, Any]) -> None:
         self.steps.append(row["step"])
         if row["step"] == self.stop_at:
             os.kill(os.getpid(), signal.SIGUSR2)
@@ -128,10 +129,11 @@ class _Quiet(Logger):
 
 def _run(words: str, device: str, output: str, logger: Logger | None = None) -> records.Record:
     common = ["corruption=fog", "samples=24", "batch_size=8", f"device={quoted(device)}"]
-    (composed,) = Composer().jobs(parse_axes([*common, *words.split(), f"output={output}"]))
-    job = build_job(composed, FileLists())
-    (episode,) = plan(job)
-    for cause in run_job(job, [episode], logger or _Quiet()).values():
+    (composed,) = Composer().sweep(parse_axes([*common, *words.split(), f"output={output}"]))
+    experiment = Builder(resources := Resources()).experiment(composed)
+    experiment = replace(experiment, logger=lambda: logger or _Quiet())
+    (episode,) = Planner(resources).plan(experiment)
+    for cause in run_job(Job(experiment, [episode]), resources).values():
         raise Failed(cause.partition(f" See {output}")[0])
     record = episode.cells[0].record()
     assert record is not None

@@ -33,7 +33,7 @@ def devices(asked: str) -> Finding:
     import torch
 
     from retta.runs.devices import describe, resolve_device, unusable_gpu
-    from retta.runs.hardware import usable_cores
+    from retta.hardware import usable_cores
 
     device = resolve_device(asked)
     if asked == "auto" and (problem := unusable_gpu()):

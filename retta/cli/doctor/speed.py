@@ -9,10 +9,10 @@ import torch
 from retta.bench.contenders import time_step
 from retta.bench.setting import Setting
 from retta.catalogue import TEST_CORRUPTIONS
-from retta.cli.composer import ROOT, Composer
+from retta.config.composer import ROOT, Composer
 from retta.cli.doctor.machine import Finding
-from retta.cli.words import combinations
-from retta.runs import hardware
+from retta.config.words import combinations
+from retta import hardware
 
 _TIMED = {"source": "Source", "deyo": "DeYO", "retta": "ReTTA"}
 # Forward and backward passes per input, when the filters keep half. What is not timed takes as

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from retta.cli.composer import ROOT
+from retta.config.composer import ROOT
 from retta.cli.doctor.apart import Outcome, Task, run_apart
 from retta.files import write_json
 

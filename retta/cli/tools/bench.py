@@ -63,7 +63,7 @@ def _setting(arguments: Arguments) -> "Setting":
     import timm
 
     from retta.bench.setting import Setting
-    from retta.cli.composer import Composer
+    from retta.config.composer import Composer
     from retta.precision import PRECISIONS
     from retta.runs.devices import resolve_device
 
@@ -89,8 +89,8 @@ def _setting(arguments: Arguments) -> "Setting":
 
 def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker"]:
     """Each method as a run would build it, by the words that tell it from the others."""
-    from retta.cli.composer import Composer
-    from retta.cli.words import parse_axes
+    from retta.config.composer import Composer
+    from retta.config.words import parse_axes, spelled
 
     given = [*arguments.settings, *(arguments.method or [])]
     words = [word for word in given if "=" in word]
@@ -109,24 +109,24 @@ def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker
         model = ["model=timm", f"model.name={setting.architecture}"]
     fixed = [f"batch_size={setting.batch_size}", f"precision={setting.precision}", "lr=1e-6"]
     composer = Composer(config_dir=arguments.config_dir)
-    sys.path += [str(folder) for folder in (*composer.user_folders, Path.cwd())]
+    sys.path += map(str, composer.import_paths)
     swept = tuple(f"{key}=" for key, values in typed.items() if len(values) > 1 and key != "method")
     return {
-        " ".join([config["method"]["name"], *(w for w in overrides if w.startswith(swept))]): (
+        " ".join([config["method"]["name"], *(w for w in spelled(choices) if w.startswith(swept))]): (
             partial(_build, config)
         )
-        for overrides, config, _ in composer.jobs(typed | parse_axes([*model, *fixed]))
+        for choices, config in composer.sweep(typed | parse_axes([*model, *fixed]))
     }
 
 
 def _build(config: dict[str, Any], classifier: "Classifier", fuse: "Fuse") -> "Method":
-    import torch
-
-    from retta.cli.builder import build_learner, build_method
+    from retta.config.builder import recipe_of
+    from retta.runs.supplies import input_supplies, stand_ins
 
     node = config["method"]
     options = (node.get("learner") or {}) | {"_target_": "retta.bench.contenders.FixedShare"}
-    learner = build_learner(config | {"method": node | {"learner": options}}, classifier)
-    has_fisher = node.get("base", node).get("fisher_samples")
-    shared = {"fisher": torch.ones_like(learner.drift())} if has_fisher else {}
-    return build_method(node, classifier, learner, "method", fuse, **shared)
+    recipe = recipe_of(config | {"method": node | {"learner": options}, "fuse": fuse})
+    learner = recipe.learner(classifier.network, classifier.fixed_layers)
+    names = {"class_names": lambda: [str(index) for index in range(classifier.classes)]}
+    offers = stand_ins(classifier, learner) if recipe.needs_source else {}
+    return recipe.method(learner, offers | input_supplies(classifier) | names)

@@ -21,7 +21,7 @@ def train(parser: argparse.ArgumentParser) -> Run:
 
     def run(arguments: Arguments) -> None:
         from retta.runs.devices import resolve_device
-        from retta.runs.hardware import keep_freed_memory
+        from retta.hardware import keep_freed_memory
         from retta.training.pocket import DEBIAN_FOLDER, EPOCHS, train_pocket
         from retta.training.reviews import train_on_reviews
 

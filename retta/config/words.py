@@ -1,8 +1,11 @@
 """Overrides as users type them, turned into one list of plain overrides per job."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -15,16 +18,17 @@ Axes = dict[str, list[str]]  # the values of each key, as Hydra spells them
 _PATH_KEYS = {
     *("output", "model.name", "model.checkpoint"),
     *("data.root", "data.clean", "data.manifest", "data.list", "data.classes"),
+    "data.lists",
 }
 
 
 def parse_axes(words: Iterable[str]) -> Axes:
-    axes, parser = Axes(), OverridesParser.create()
+    axes, parser = Axes(), _parser()
     for word in words:
         require(not word.startswith("~"), f"'{word}' would remove a setting. Write key=null.")
         require("=" in word, f"'{word}' is no setting. Write key=value.")
         try:
-            override = parser.parse_override(_with_path_quoted(word))
+            override = parser.parse_override(_with_domains_quoted(_with_path_quoted(word)))
             if override.is_sweep_override():
                 values = list(override.sweep_string_iterator())
             else:
@@ -37,6 +41,12 @@ def parse_axes(words: Iterable[str]) -> Axes:
         require(values, f"{word} gives no values.")
         axes[override.get_key_element()] = values
     return axes
+
+
+@lru_cache(4096)
+def value_of(spelling: str) -> Any:
+    """Shared between its callers, so none may change it."""
+    return _parser().parse_override(f"key={spelling}").value()
 
 
 def combinations(axes: Axes) -> list[dict[str, str]]:
@@ -55,6 +65,11 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+@lru_cache(1)
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
 def _with_path_quoted(word: str) -> str:
     """Hydra's grammar would refuse or reinterpret many ordinary paths."""
     key, _, value = word.partition("=")
@@ -62,3 +77,11 @@ def _with_path_quoted(word: str) -> str:
         return word
     is_one = key == "output" or Path(value).expanduser().exists()
     return f"{key}={','.join(map(quoted, [value] if is_one else value.split(',')))}"
+
+
+def _with_domains_quoted(word: str) -> str:
+    """A domain's name stays as typed, be it 2019, null or Küche."""
+    key, _, value = word.partition("=")
+    if key != "domain" or value == "null" or re.search(r"""['"]|\$\{""", value):
+        return word
+    return "domain=" + re.sub(r"[^][,]+", lambda name: quoted(name[0].strip()), value)

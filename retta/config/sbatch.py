@@ -16,7 +16,7 @@ _SBATCH_LINE = re.compile(r"#SBATCH\s+--([\w-]+)[=\s]+['\"]?([^'\"\s]+)")
 
 
 class Request(NamedTuple):
-    parameters: dict[str, Any]  # submitit's, in place of those that Hydra gives it
+    parameters: dict[str, Any]  # submitit's, in place of those under hydra.launcher
     has_gpu: bool
 
 

@@ -1,8 +1,9 @@
 """Turning a config node with a `_target_` into a call, with its settings checked first."""
 
 import inspect
+import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import UnionType
@@ -11,9 +12,13 @@ from typing import Any, get_args
 from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 
+from retta.calls import open_parameters
+from retta.config.trees import omit
 from retta.errors import InputError, first_line, require, unknown
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
+# Users' YAML files may name a target where an earlier release had it.
+_MOVED = {"retta.data.scenario.Scenario": "retta.streams.scenario.Scenario"}
 
 
 def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
@@ -32,9 +37,23 @@ def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
     return partial(target, **arguments)
 
 
-def require_arguments(call: partial[Any], where: str, *given: object) -> None:
+def part(value: Any, where: str) -> Any:
+    """A user's function or class, given as a node, as `module.name` or as itself, with its
+    arguments. Any other value is the name of a built-in part, and stays as it is."""
+    if isinstance(value, str) and "." in value:
+        value = {"_target_": value}
+    if isinstance(value, dict):
+        return bind(omit(value, ["_partial_"]), where)
+    return value
+
+
+def require_arguments(
+    call: partial[Any], where: str, *given: object, offered: Sequence[str] = ()
+) -> None:
+    """`offered` names what will be supplied to a target that declares it."""
     try:
-        inspect.signature(call).bind(*given)
+        offers = dict.fromkeys(open_parameters(call).keys() & offered)
+        inspect.signature(call).bind(*given, **offers)
     except TypeError as error:
         raise InputError(
             f"{where}._target_ cannot be called: {error}. Add it to {where}."
@@ -46,9 +65,13 @@ def as_path(value: object) -> Path:
 
 
 def _locate(name: object, where: str) -> Callable[..., Any]:
+    if callable(name):
+        return name
     require(isinstance(name, str), f"Name the function or class to call in {where}._target_.")
+    logger = logging.getLogger("hydra.utils")
+    was_disabled, logger.disabled = logger.disabled, True  # it would repeat the errors below
     try:
-        target = get_object(str(name))
+        target = get_object(_MOVED.get(str(name), str(name)))
     except (ImportError, ValueError) as error:
         home, _, last = str(name).rpartition(".")
         if module := sys.modules.get(home):
@@ -58,6 +81,8 @@ def _locate(name: object, where: str) -> Callable[..., Any]:
             f"Cannot import {where}._target_, {name}: {first_line(error.__cause__ or error)}. "
             "Its file must be installed, in the current folder or in --config-dir."
         ) from error
+    finally:
+        logger.disabled = was_disabled
     require(callable(target), f"{where}._target_, {name}, is neither a function nor a class.")
     return target
 

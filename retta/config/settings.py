@@ -1,37 +1,46 @@
 """A resolved configuration as plain values: are they valid, and which decide the result?"""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
+from inspect import isclass, isroutine
 from typing import Any
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN
-from retta.cli.composer import Config
-from retta.cli.targets import as_path
-from retta.data.manifests import read_manifest
+from retta.config.targets import as_path
+from retta.config.trees import Config, omit
+from retta.data.listing import FileLists
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import digest
 from retta.precision import PRECISIONS
 from retta.runs.devices import check_device_name
+from retta.runs.own_code import qualified_name
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.score.fusion import check_fuse
 
 # Keys of the model's node that are no arguments of its factory.
 FOR_METHODS = ("lr", "top_layers", "tuned", "pocket")
 FOR_LOADING = ("checkpoint", "normalization", "input")
-_DATA_PLACES = ("root", "clean", "manifest", "list", "classes", "folders", "names", "partial")
+_DATA_PLACES = (
+    *("root", "clean", "manifest", "list", "lists", "classes", "folders", "names", "partial"),
+    "sizes",
+)
 _SWITCHES = ("skip_damaged", "save_predictions", "save_weights", "dry_run", "pocket")
 
 
-def deciding_settings(config: Config) -> Config:
-    """What decides a job's results, beside its seed, corruptions and weights. No paths."""
+def deciding_settings(config: Config, files: FileLists) -> Config:
+    """What decides an experiment's results, beside its seed, domains and weights. No paths."""
     model = omit(config["model"], (*FOR_METHODS, *FOR_LOADING))
     model["own_checkpoint"] = bool(config["model"].get("checkpoint")) or None
     if "/" in str(model.get("name")) and as_path(model["name"]).is_dir():
         model["name"] = "local"
     data = omit(config["data"], (*_DATA_PLACES, "_target_"))
     if subset := config["data"].get("list"):
-        data["list"] = digest([entry.path for entry in read_manifest(as_path(subset))])[:8]
+        data["list"] = digest([entry.path for entry in files.manifest(as_path(subset))])[:8]
+    scenario = omit(config["scenario"], ("_target_", "batch_size", "wild"))
+    for key in {"order", "schedule"} & scenario.keys():
+        scenario[key] = _as_node(scenario[key])
+    metrics = {name: _as_node(each) for name, each in (config.get("metrics") or {}).items()}
 
     def method(node: Config) -> Config:
+        node = node.get("described") or node
         draws_by_chunk = node.get("estimator") in DRAWS_PER_PASS
         own = omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
         return own | {"base": method(own["base"])} if "base" in own else own
@@ -41,19 +50,29 @@ def deciding_settings(config: Config) -> Config:
             "method": method(config["method"]),
             "model": model,
             "data": data,
-            "scenario": omit(config["scenario"], ("_target_", "batch_size", "wild")),
+            "scenario": scenario,
+            **({"metrics": metrics} if metrics else {}),
             **{key: config[key] for key in ("lr", "batch_size", "samples", "precision")},
         }
     )
 
 
+def _as_node(part: Any) -> Any:
+    """The ways to name a user's order, schedule or metric come to the same."""
+    is_target = "." in part if isinstance(part, str) else not isinstance(part, Mapping)
+    return {"_target_": part} if is_target and part is not None else part
+
+
 def _canonical(value: Any) -> Any:
-    """1.0 and 1 are the same setting, and JSON has no infinity."""
+    """1.0 and 1 are the same setting, JSON has no infinity, and an object goes by its name."""
     if isinstance(value, dict):
         return {key: _canonical(item) for key, item in value.items()}
     if isinstance(value, float):
         return int(value) if value.is_integer() else value if abs(value) < 1e300 else str(value)
-    return value
+    if value is None or isinstance(value, str | int | list):
+        return value
+    value = getattr(value, "func", value)
+    return qualified_name(value if isclass(value) or isroutine(value) else type(value))
 
 
 def check_top_level(config: Config) -> None:
@@ -70,11 +89,9 @@ def check_top_level(config: Config) -> None:
             require_count(key, config[key], least)
     for key in _SWITCHES:
         require(isinstance(config[key], bool), f"{key} must be true or false, not {config[key]!r}.")
-    for name in config["corruption"]:
-        require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN))
     for group in ("method", "data"):
         require("name" in config[group], f"The {group}'s YAML file needs a `name`.")
-
-
-def omit(node: Mapping[str, Any], keys: Container[str]) -> Config:
-    return {key: value for key, value in node.items() if key not in keys}
+    require(
+        isinstance(config.get("metrics") or {}, dict),
+        "Give each metric a name and a class, as in metrics.brier=my_module.Brier.",
+    )

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from retta.runs.signals import STOP_SIGNALS
+from retta.signals import STOP_SIGNALS
 
 KILLED_WORKER_ADVICE = (
     "A process that decodes its inputs was killed, most often for lack of memory or of room in "
@@ -31,6 +32,7 @@ def decoded(batches: Dataset[Batch], steps: range, workers: int, pin: bool) -> I
         num_workers=workers,
         worker_init_fn=_ignore_stop_signals,
         pin_memory=pin,
+        generator=torch.Generator(),  # or the loader would draw from the caller's
     )
     loading = iter(loader)
     if not workers:

@@ -13,8 +13,8 @@ from torch.utils.data import Dataset
 
 from retta.data.images import DamagedImage
 from retta.data.samples import Samples
-from retta.runs.decoding import decoded
-from retta.runs.hardware import choose_workers
+from retta.streams.decoding import decoded
+from retta.hardware import choose_workers
 
 _BYTES_PER_INPUT = 3 * 224 * 224
 
@@ -29,28 +29,28 @@ class Batch(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Stream(Dataset[Batch]):
     sources: Sequence[Samples]
-    order: NDArray[np.int64]  # rows of a source and an index into it
+    places: NDArray[np.int64]  # rows of a source and an index into it
     batch_size: int
     encode: Callable[[Sequence[Any]], Tensor]
     skip_damaged: bool = False
 
     def __len__(self) -> int:
-        return math.ceil(len(self.order) / self.batch_size)
+        return math.ceil(len(self.places) / self.batch_size)
 
     def __getitem__(self, step: int) -> Batch:
-        read, places, damaged = [], [], []
+        read, taken, damaged = [], [], []
         start = step * self.batch_size
-        for source, index in self.order[start : start + self.batch_size].tolist():
+        for source, index in self.places[start : start + self.batch_size].tolist():
             try:
                 read.append(self.sources[source].read(index))
-                places.append((source, index))
+                taken.append((source, index))
             except DamagedImage as error:
                 damaged.append((source, str(error)))
-        sources, indices = torch.tensor(places).view(-1, 2).unbind(1)
+        sources, indices = torch.tensor(taken).view(-1, 2).unbind(1)
         return Batch(self.encode(read) if read else None, sources.clone(), indices.clone(), damaged)
 
     def count(self, source: int) -> int:
-        return int((self.order[:, 0] == source).sum())
+        return int((self.places[:, 0] == source).sum())
 
     def batches(self, start: int, device: torch.device, workers: int | None) -> Iterator[Batch]:
         workers = choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT)

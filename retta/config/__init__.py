@@ -1,0 +1,1 @@
+"""From words and YAML files to experiments. Nothing else knows Hydra or OmegaConf."""

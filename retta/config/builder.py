@@ -1,0 +1,152 @@
+"""From a resolved configuration to an experiment."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import isclass
+from typing import Any, TypeVar
+
+from torch import nn
+
+from retta.catalogue import CLEAN
+from retta.config.composer import Composed
+from retta.config.settings import FOR_LOADING, FOR_METHODS, check_top_level, deciding_settings
+from retta.config.targets import as_path, bind, part, require_arguments
+from retta.config.trees import Config, omit
+from retta.config.words import spelled
+from retta.data.samples import ALL, DataSet
+from retta.domain import Domain
+from retta.errors import require, require_count
+from retta.models.classifier import Classifier, load_classifier
+from retta.runs.experiment import Experiment
+from retta.runs.recipe import SUPPLIES, Recipe
+from retta.runs.resources import Resources
+from retta.streams.scenario import Scenario
+
+T = TypeVar("T")
+# Keys that the runner reads; the others in a method's node are its target's arguments.
+_METHOD_KEYS = ("name", "title", "default_lr", "learner", "base", "fisher_samples", "described")
+_AS_THEY_ARE = (
+    *("seed", "samples", "batch_size", "device", "workers", "checkpoint_seconds"),
+    *("skip_damaged", "save_predictions", "save_weights"),
+)
+
+
+class Builder:
+    """Equal nodes give the very same part, so that a sweep loads and checks each only once."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self._parts: dict[tuple[object, object], Any] = {}
+
+    def experiment(self, composed: Composed) -> Experiment:
+        config = composed.config
+        check_top_level(config)
+        data = self._once(_data, omit(config["data"], ["name"]))
+        recipe = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
+        return Experiment(
+            model=self._once(_model, omit(config["model"], FOR_METHODS)),
+            method=self._once(recipe_of, recipe),
+            data=data,
+            scenario=self._once(_scenario, config["scenario"]),
+            domains=_domains(config, self.resources.data(data)),
+            metrics=self._once(_metrics, config.get("metrics") or {}),
+            settings=deciding_settings(config, self.resources.files),
+            overrides=spelled(composed.choices),
+            output=as_path(config["output"]),
+            logger=self._once(_logger, config["logger"]),
+            **{key: config[key] for key in _AS_THEY_ARE},
+        )
+
+    def _once(self, build: Callable[[Config], T], node: Config) -> T:
+        key = build, _key(node)
+        if key not in self._parts:
+            self._parts[key] = build(node)
+        return self._parts[key]
+
+
+def _key(node: Any) -> Any:
+    if isinstance(node, dict):
+        return tuple((key, _key(value)) for key, value in node.items())
+    if type(node) is list:
+        return tuple(map(_key, node))
+    return repr(node) if node is None or isinstance(node, str | int | float) else id(node)
+
+
+def recipe_of(config: Config) -> Recipe:
+    node, makers, where = config["method"], list[Any](), "method"
+    options = node.get("learner") or {}
+    require(isinstance(options, dict), "Set method.learner by its keys, such as `adapt`.")
+    for key in {"lr", "precision", "seed"} & options.keys():
+        require(False, f"The learner's {key} is a setting of its own. Write {key}={options[key]}.")
+    frozen = options.get("frozen") or []
+    require(isinstance(frozen, str | list), "Give the frozen layers as names, such as [layer4].")
+    learner = bind({"_target_": "retta.Learner"} | omit(options, ["frozen"]), "method.learner")
+    while True:
+        makers.insert(0, make := bind(omit(node, _METHOD_KEYS), where, fuse=config["fuse"]))
+        require_arguments(make, where, "learner", offered=SUPPLIES)
+        if "base" not in node:
+            break
+        node, where = node["base"], "base"
+        require(isinstance(node, dict), "A method's base is a node, such as `base: ${base}`.")
+    if (samples := node.get("fisher_samples")) is not None:
+        require_count("fisher_samples", samples)
+    return Recipe(
+        makers,
+        partial(learner, lr=config["lr"], precision=config["precision"]),
+        None if frozen == "auto" else [frozen] if isinstance(frozen, str) else frozen,
+        samples,
+    )
+
+
+def _model(node: Config) -> Callable[..., Classifier]:
+    factory = node.get("_target_")
+    if not isinstance(factory, nn.Module):
+        require_arguments(factory := bind(omit(node, FOR_LOADING), "model"), "model")
+    return partial(
+        load_classifier,
+        factory,
+        checkpoint=as_path(node["checkpoint"]) if node.get("checkpoint") else None,
+        normalization=node.get("normalization", "native"),
+        input=node.get("input"),
+    )
+
+
+def _data(node: Config) -> Callable[..., DataSet]:
+    require_arguments(make := bind(node, "data"), "data", offered=["files"])
+    return make
+
+
+def _scenario(node: Config) -> Scenario:
+    parts = {}
+    for key in {"order", "schedule"} & node.keys():
+        parts[key] = made = part(node[key], f"scenario.{key}")
+        if isclass(getattr(made, "func", made)):
+            require_arguments(partial(made), f"scenario.{key}")
+            parts[key] = made()
+    return bind(omit(node, ("name", "batch_size", "wild", *parts)), "scenario")(**parts)
+
+
+def _metrics(node: Config) -> Config:
+    metrics = {name: part(each, f"metrics.{name}") for name, each in node.items() if each}
+    for name, make in metrics.items():
+        require(callable(make), f"metrics.{name} must name a class, such as my_module.Brier.")
+        require_arguments(partial(make), f"metrics.{name}", offered=["classes", "length"])
+    return metrics
+
+
+def _logger(node: Config) -> Any:
+    return bind(node, "logger")
+
+
+def _domains(config: Config, data: DataSet) -> list[Domain]:
+    asked, corruptions = config.get("domain"), list(config["corruption"])
+    require(
+        not data.natural or corruptions == [CLEAN],
+        "This data set has domains of its own, and no corruptions. Choose among them with "
+        "domain=, or corrupt one domain's folder with data=folder.",
+    )
+    if asked is None:
+        return data.domains([ALL] if data.natural else corruptions, config["severity"])
+    names = [str(name) for name in (asked if isinstance(asked, list) else [asked])]
+    require(names, "domain=[] names no domain. Give at least one, or domain=all.")
+    return data.domains(names, config["severity"])

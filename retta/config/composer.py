@@ -1,0 +1,236 @@
+"""From the words of a command to one resolved configuration per experiment."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from retta.config import trees
+from retta.config.hydra_internals import Loader, own_resolvers
+from retta.config.mistakes import check_bases, check_domains, check_user_folder, unknown_key
+from retta.config.trees import Config
+from retta.config.words import Axes, combinations, parse_axes, spelled, value_of
+from retta.errors import InputError, first_line, require, require_choice
+
+# conf/ and sweeps/ lie inside the installed package, and beside it in a checkout.
+_PACKAGE = Path(__file__).resolve().parent.parent
+ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent
+
+Choices = Mapping[str, str]  # one value for each key, as Hydra spells them
+
+# A built-in option of one of these groups sets that group's node and nothing else.
+_APART = ("method", "base", "model", "corruption", "severity", "scenario")
+# Keys under these need no + before them.
+_OPEN = ("scenario.order.", "scenario.schedule.", "metrics.")
+_FROM_BASE = {
+    "default_lr": "${oc.select:.base.default_lr,${model.lr}}",
+    "learner": "${oc.select:.base.learner,null}",
+}
+
+
+class Composed(NamedTuple):
+    choices: Choices
+    config: Config  # resolved, without Hydra's own node; its parts are shared, so change none
+
+
+class Composer:
+    """Hydra takes a tenth of a second to compose, so it meets each option once, not each job."""
+
+    def __init__(self, config_name: str | None = None, config_dir: str | None = None) -> None:
+        self.name = (config_name or "config").removesuffix(".yaml")
+        user_folders = [Path(config_dir).resolve()] if config_dir else []
+        self.import_paths = [*user_folders, Path.cwd()]
+        for folder in user_folders:
+            check_user_folder(folder, ROOT)
+        self.loader = Loader(self.name, [ROOT / "conf", ROOT / "sweeps", *user_folders])
+        self._options = cache(lambda key: [] if "." in key else self.loader.options(key.lstrip("+")))
+        require_choice("sweep or config", self.name, self._options(""))
+        self._from_hydra, self._assembled = cache(self._ask_hydra), cache(self._assemble)
+        self._resolved, self._keys = cache(self._resolve), cache(self._known_keys)
+        self._is_apart = cache(_is_apart)
+        self._sweeps: dict[str, list[Composed]] = {}
+        self._anchors: dict[tuple[Any, ...], dict[str, str]] = {}
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """By Hydra alone."""
+        with explained():
+            return self.loader.compose(overrides)
+
+    def sweep(self, typed: Axes) -> list[Composed]:
+        """The sweep's rows, crossed with its axes; a typed value replaces the sweep's.
+
+        A setting such as `method.chunk` goes to the jobs that have it, and must fit at least one.
+        """
+        if repr(typed) not in self._sweeps:
+            self._sweeps[repr(typed)] = self._sweep(typed)
+        return self._sweeps[repr(typed)]
+
+    def _sweep(self, typed: Axes) -> list[Composed]:
+        check_domains([key for key in typed if typed[key] not in (["none"], ["null"])])
+        rows = [row | typed for row in self.rows()]
+        fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
+        with explained():
+            for choices in (choices for row in rows for choices in combinations(row)):
+                known.add(keys := self._keys(_owners(self._groups(choices), choices)))
+                kept = {key: value for key, value in choices.items() if self._fits(key, keys)}
+                fitting[frozenset(kept.items())] = kept
+            for key in typed:
+                if not any(self._fits(key, keys) for keys in known):
+                    raise unknown_key(key.lstrip("+"), set[str]().union(*known))
+            composed = list(map(self._composed, fitting.values()))
+        check_bases([each.config for each in composed], [key.lstrip("+") for key in typed])
+        return composed
+
+    def rows(self) -> list[Axes]:
+        """Each row of the sweep, with the axes that all rows share."""
+        if self.name == "config":
+            return [{}]
+        primary = self.compose([])
+        require(
+            "rows" in primary, f"{self.name}.yaml must start with `defaults: [config, _self_]`."
+        )
+        common = parse_axes(f"{k}={v}" for k, v in (primary.hydra.sweeper.params or {}).items())
+        return [common | parse_axes(row.split()) for row in primary.rows or [""]]
+
+    def unresolved(self, choices: Choices) -> Config:
+        groups = self._groups(choices, with_launcher=True)
+        return _with(self._assembled(groups)[0], trees.omit(choices, dict(groups)))
+
+    def for_hydra(self, choices: Choices) -> list[str]:
+        """The words that choose the groups and set up the launcher."""
+        return spelled(dict(self._groups(choices, with_launcher=True)))
+
+    def _composed(self, choices: Choices) -> Composed:
+        groups = self._groups(choices, with_launcher=True)
+        tree, read = self._assembled(groups)
+        values = trees.omit(choices, dict(groups))
+        read = read | trees.references(list(values.values()))
+        # Resolving is slow too. What no interpolation reads, such as the seed, is set afterwards.
+        late = {key: value for key, value in values.items() if _is_inert(tree, key, value, read)}
+        late_groups = [
+            group
+            for group, option in groups
+            if group in ("corruption", "severity")
+            and self._is_apart(group, option)
+            and not trees.is_read_by(group, read)
+            and not any(key.lstrip("+").startswith(f"{group}.") for key in values)
+        ]
+        early = tuple((key, value) for key, value in groups if key not in late_groups)
+        config = self._resolved(early, tuple(trees.omit(values, late).items()))
+        config = _with_bases_learner(_with(config | {key: tree[key] for key in late_groups}, late))
+        if config["pocket"] is True and config["data"].get("name") != "pocket":
+            require(
+                config["model"].get("pocket"),
+                "pocket=true needs a model with a pocket twin: one of the paper's image models.",
+            )
+            kept = {k: v for k, v in choices.items() if not k.startswith(("data.", "model."))}
+            usual = tree["hydra"]["runtime"]["choices"]["corruption"]
+            twin = {"model": config["model"]["pocket"], "data": "pocket"}
+            return self._composed(kept | twin | {"corruption": choices.get("corruption", usual)})
+        return Composed(choices, config)
+
+    def _groups(self, choices: Choices, with_launcher: bool = False) -> tuple[tuple[str, str], ...]:
+        """The choices that only Hydra can apply."""
+        own = ("hydra.", "launcher.") if with_launcher else ("hydra.searchpath",)
+        return tuple(
+            (key, value)
+            for key, value in choices.items()
+            if self._options(key) or key.lstrip("+").startswith(own)
+        )
+
+    def _assemble(self, groups: tuple[tuple[str, str], ...]) -> tuple[Config, set[str]]:
+        """The unresolved tree, and the words in its interpolations."""
+        apart = {group: option for group, option in groups if self._is_apart(group, option)}
+        others = tuple((key, value) for key, value in groups if key not in apart)
+        anchor = self._anchors.setdefault((others, *apart), dict(groups))
+        tree = dict(self._from_hydra(tuple(spelled(anchor))))
+        for group, option in apart.items():
+            tree[group] = self._from_hydra(tuple(spelled(anchor | {group: option})))[group]
+        if isinstance(tree["method"], dict) and "base" in tree["method"]:
+            tree["method"] = tree["method"] | trees.omit(_FROM_BASE, tree["method"])
+        return tree, trees.references(trees.omit(tree, ["hydra"]))
+
+    def _ask_hydra(self, overrides: tuple[str, ...]) -> Any:
+        for key, _, value in (word.lstrip("+").partition("=") for word in overrides):
+            for option in value.strip("[]").split(",") if self._options(key) else ():
+                if "hydra.searchpath" not in " ".join(overrides):
+                    require_choice(key, option.strip("'\" "), self._options(key))
+        return OmegaConf.to_container(self.loader.compose(overrides))
+
+    def _resolve(self, groups: Any, values: tuple[tuple[str, str], ...]) -> Config:
+        tree = _with(trees.omit(self._assembled(groups)[0], ["hydra"]), dict(values))
+        config: Any = OmegaConf.create(tree)
+        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore
+
+    def _known_keys(self, groups: tuple[tuple[str, str], ...]) -> frozenset[str]:
+        return frozenset(trees.dotted_keys(self._assembled(groups)[0]))
+
+    def _fits(self, key: str, keys: frozenset[str]) -> bool:
+        bare = key.lstrip("+")
+        is_addition = key.startswith("+") and "." in bare and bare.partition(".")[0] in keys
+        return bare in keys or is_addition or f"{bare}.".startswith(_OPEN) or bool(self._options(key))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Surrounds all work with Hydra, and turns its complaints into ours."""
+    try:
+        with own_resolvers():
+            yield
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"A config file is not valid YAML: {' '.join(str(error).split())}"
+        ) from None
+    except (HydraException, OmegaConfBaseException) as error:
+        if isinstance(error, MissingConfigException) and "submitit" in str(error.missing_cfg_file):
+            raise InputError(
+                "launcher=local and launcher=slurm need the hydra-submitit-launcher package. "
+                "Use launcher=serial, or install it: pip install 'hydra-submitit-launcher<1.3'"
+            ) from None
+        message = first_line(error).rpartition("InputError raised while resolving interpolation: ")
+        key = getattr(error, "full_key", None)
+        missing = "Missing mandatory value" in message[2]
+        remedy = f"Give a value for {key}" + ", or choose a model" * (key == "model._target_")
+        raise InputError(f"{remedy if missing else message[2]}.") from error
+
+
+def _owners(groups: tuple[tuple[str, str], ...], choices: Choices) -> tuple[tuple[str, str], ...]:
+    """The groups that can bring one of these choices' keys, so not a swept severity."""
+    owners = {key.lstrip("+").partition(".")[0] for key in choices if "." in key}
+    return tuple(each for each in groups if each[0] in owners or each[0] not in _APART[3:5])
+
+
+def _is_apart(group: str, option: str) -> bool:
+    names = (name.strip("'\" ") for name in option.strip("[]").split(","))
+    return group in _APART and all((ROOT / f"conf/{group}/{n}.yaml").is_file() for n in names)
+
+
+def _is_inert(tree: Config, key: str, value: str, read: set[str]) -> bool:
+    bare = key.lstrip("+")
+    parent = tree.get(bare.partition(".")[0])
+    # A key that is set late must not be missing until then, nor the dict that it is merged into.
+    is_given = "???" not in repr(parent) and not value.startswith("{")
+    is_direct = trees.followed(tree, bare) == bare
+    return is_given and is_direct and "${" not in value and not trees.is_read_by(bare, read)
+
+
+def _with(tree: Config, values: Choices) -> Config:
+    for key, value in values.items():
+        tree = trees.assigned(tree, trees.followed(tree, key.lstrip("+")), value_of(value))
+    return tree
+
+
+def _with_bases_learner(config: Config) -> Config:
+    """A method that wraps another keeps those settings of its learner that it does not change."""
+    method = config["method"]
+    require(isinstance(method, dict), "Choose a method by its name, as in method=tent.")
+    own, bases = method.get("learner"), (method.get("base") or {}).get("learner")
+    if isinstance(own, dict) and isinstance(bases, dict):
+        return config | {"method": method | {"learner": bases | own}}
+    return config

@@ -1,0 +1,62 @@
+"""Where a sweep's jobs are to run, from the `launcher` and `hydra.launcher` nodes."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from retta.config import sbatch
+from retta.config.composer import Composed, Composer, explained
+from retta.config.words import quoted
+from retta.errors import require, require_count
+from retta.launch.launcher import Launcher
+
+_KINDS = {"BasicLauncher": "serial", "LocalLauncher": "local", "SlurmLauncher": "slurm"}
+_LEAST = {"jobs": 1, "gpus": 0, "cpus": 1, "minutes": 1, "array_width": 1}
+_FOR_ANY_EXECUTOR = (
+    *("timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes"),
+    *("name", "stderr_to_stdout"),
+)
+
+
+def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher, list[Composed]]:
+    """The launcher, and the sweep with the device that follows from it."""
+    own, words = sweep[0].config["launcher"], composer.for_hydra(sweep[0].choices)
+    require(
+        all(each.config["launcher"] == own for each in sweep),
+        "A sweep has one launcher. Give each launcher setting a single value.",
+    )
+    for key, least in _LEAST.items():
+        if own.get(key) is not None:
+            require_count(f"launcher.{key}", own[key], least)
+    target = composer.unresolved(sweep[0].choices)["hydra"]["launcher"]["_target_"]
+    kind = _KINDS.get(target.rpartition(".")[2], "plugin")
+    imports = composer.import_paths
+    if kind in ("serial", "plugin"):
+        plugin = partial(_on_plugin, composer, words) if kind == "plugin" else None
+        return Launcher(kind, imports, plugin=plugin), list(sweep)
+    config = composer.compose(words)
+    with explained():
+        request = sbatch.request(config) if kind == "slurm" else sbatch.Request({}, False)
+        given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+    parameters = {
+        key if key in _FOR_ANY_EXECUTOR else f"{kind}_{key}": value
+        for key, value in (given | request.parameters).items()
+        if key not in ("_target_", "submitit_folder")
+    }
+    sweep = [_on_gpu(composer, each) if request.has_gpu else each for each in sweep]
+    return Launcher(kind, imports, own, parameters), list(sweep)
+
+
+def _on_gpu(composer: Composer, composed: Composed) -> Composed:
+    """The YAML's default sees only launcher.gpus. A device that the user chose stays."""
+    choices, config = composed
+    if config["device"] == "cpu" and "${" in composer.unresolved(choices)["device"]:
+        return Composed({**choices, "device": "cuda"}, config | {"device": "cuda"})
+    return composed
+
+
+def _on_plugin(composer: Composer, words: list[str], logs: Path, tasks: Sequence[Any]) -> list[Any]:
+    return composer.loader.launch([*words, f"hydra.sweep.dir={quoted(str(logs))}"], tasks)

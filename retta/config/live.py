@@ -1,0 +1,206 @@
+"""Objects given from Python, put into a configuration in place of the nodes that would name them."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from inspect import isclass, isroutine
+from typing import Any
+
+import torch
+from torch import nn
+
+from retta.config.builder import Builder
+from retta.config.composer import ROOT, Composed, Composer
+from retta.config.trees import Config, omit
+from retta.config.words import Axes
+from retta.data.live import TorchDatasets
+from retta.errors import require
+from retta.learner import Learner
+from retta.methods.method import Method
+from retta.runs.own_code import attributes_of, qualified_name, value_digest
+from retta.runs.preflight import Rehearsal
+
+_KEYWORDS_KEEP = {  # the words that still mean something beside each keyword
+    "model": ("model.input", "model.normalization", "model.lr", "model.top_layers", "model.name"),
+    "data": ("data.name", "data.clean"),
+}
+_FOR_ANY_METHOD = ("method.learner", "method.title", "method.name")
+_NO_SETTINGS = ("learner", "fuse")
+
+
+@dataclass(frozen=True)
+class Live:
+    model: nn.Module | None = None
+    method: Any = None
+    data: Any = None
+    order: Any = None
+    schedule: Any = None
+    metrics: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            self.model is None or isinstance(self.model, nn.Module),
+            'The keyword model takes a torch.nn.Module. Name a model by a word: "model=vit_b_ln".',
+        )
+        for make in self._methods().values():
+            require(
+                callable(make) and not isinstance(make, Method),
+                "The keyword method takes a function from a learner to a method, such as "
+                'retta.Tent or lambda learner: Mine(learner). Name one by a word: "method=tent".',
+            )
+        require(
+            not isinstance(self.data, str),
+            'The keyword data takes Datasets. Name a data set by words: "data=pacs".',
+        )
+        require(
+            isinstance(self.metrics or {}, Mapping),
+            'Give each metric a name, as in metrics={"brier": Brier}.',
+        )
+
+    def sweep(self, composer: Composer, builder: Builder, typed: Axes) -> list[Composed]:
+        """The methods that the words name, if any, and then those given here."""
+        typed = self._with_stand_ins(typed)
+        nodes = self._nodes()
+
+        def composed(axes: Axes) -> list[Composed]:
+            found = composer.sweep(axes)
+            return [Composed(choices, _merged(config, nodes)) for choices, config in found]
+
+        if self.method is None:
+            return composed(typed)
+        is_beside = "method" in typed or any("method" in row for row in composer.rows())
+        own = [key for key in typed if _is_under(key, ("method", "base"))]
+        for key in own:
+            require(
+                is_beside or _is_under(key, _FOR_ANY_METHOD),
+                f"{key} cannot reach a method that is given as a function. Set it in the function.",
+            )
+        others = omit(typed, [key for key in own if not _is_under(key, _FOR_ANY_METHOD[:1])])
+        names = {} if is_beside else {key: typed[key] for key in own if key in _FOR_ANY_METHOD[1:]}
+        typed_names = [key.removeprefix("method.") for key in names]
+        sweep, rehearsal = composed(typed) if is_beside else [], Rehearsal(builder.resources)
+
+        def built(each: Composed, make: Callable[..., Method]) -> Method:
+            torch.default_generator.manual_seed(0)  # what it draws must not change its identity
+            return rehearsal.method(builder.experiment(_with_method(each, make)))
+
+        for name, make in self._methods().items():
+            plain = composed(omit(others, own) | {"method": ["tent"]})[0]
+            like = _built_in_like(built(plain, make))
+            for each in composed(others | names | {"method": [like]}):
+                described = _described(built(each, make), name)
+                described |= {key: each.config["method"][key] for key in typed_names}
+                sweep.append(_with_method(each, make, described))
+        return sweep
+
+    def _methods(self) -> Mapping[str | None, Any]:
+        is_several = isinstance(self.method, Mapping)
+        return {} if self.method is None else self.method if is_several else {None: self.method}
+
+    def _with_stand_ins(self, typed: Axes) -> Axes:
+        """Options that bring no settings of their own, for the groups that objects replace."""
+        for group, kept in _KEYWORDS_KEEP.items():
+            for key in typed if getattr(self, group) is not None else ():
+                require(
+                    not _is_under(key, [group]) or _is_under(key, kept),
+                    f"The word {key}= and the keyword {group} both choose the {group}. Give one.",
+                )
+        if self.model is not None:
+            name = typed.get("model.name") or [type(self.model).__name__]
+            own = {"model": ["custom"], "model._target_": ["live"], "+model.name": name}
+            typed = omit(typed, ["model.name"]) | own
+        if self.data is not None:
+            own = {"data": ["folder"], "data.root": ["live"]}
+            typed = {"corruption": ["none"], "data.name": ["datasets"]} | typed | own
+        return typed
+
+    def _nodes(self) -> Config:
+        nodes: Config = {"scenario": {}, "metrics": {}}
+        if self.model is not None:
+            nodes["model"] = {"_target_": self.model}
+        if self.data is not None:
+            datasets = self.data if isinstance(self.data, Mapping) else {"data": self.data}
+            nodes["data"] = {"_target_": _Datasets(datasets)}
+            nodes["data"] |= dict.fromkeys(("root", "labelled"))
+        for key in ("order", "schedule"):
+            if (given := getattr(self, key)) is not None:
+                nodes["scenario"][key] = given
+        for name, metric in (self.metrics or {}).items():
+            is_made = not isclass(metric) and hasattr(metric, "update")
+            nodes["metrics"][name] = _Copies(metric) if is_made else metric
+        return nodes
+
+
+class _Datasets:
+    """Stands between the Datasets and the configuration, so that no setting holds them."""
+
+    def __init__(self, datasets: Mapping[str, Any]) -> None:
+        self.datasets = datasets
+
+    def __call__(self, clean: str | None = None) -> TorchDatasets:
+        return TorchDatasets(self.datasets, clean)
+
+
+@dataclass(frozen=True)
+class _Copies:
+    """Each cell needs a metric of its own."""
+
+    metric: object
+
+    def __call__(self) -> object:
+        return copy.deepcopy(self.metric)
+
+
+def _is_under(key: str, parents: Any) -> bool:
+    return f"{key.lstrip('+')}.".startswith(tuple(f"{parent}." for parent in parents))
+
+
+def _merged(config: Config, nodes: Config) -> Config:
+    return config | {key: (config.get(key) or {}) | node for key, node in nodes.items()}
+
+
+def _with_method(composed: Composed, make: Any, described: Config | None = None) -> Composed:
+    """The configured method lends its rate and its learner, and nothing else."""
+    choices, config = composed
+    learner = {"learner": config["method"].get("learner")}
+    node = {"_target_": make, "name": "method"} | learner
+    if described:
+        node["described"] = described | learner
+        node["name"] = described["name"]
+    return Composed(omit(choices, ["method"]), config | {"method": node})
+
+
+def _built_in_like(method: Method) -> str:
+    """The option whose rate and learner suit it: its innermost base's, or else Tent's."""
+    while isinstance(getattr(method, "base", None), Method):
+        method = method.base  # type: ignore[attr-defined]
+    return next(filter(None, map(_option_of, type(method).__mro__)), "tent")
+
+
+def _option_of(cls: type) -> str | None:
+    name = cls.__name__.lower().removeprefix("entropy")
+    is_ours = cls.__module__.startswith("retta.")
+    return name if is_ours and (ROOT / f"conf/method/{name}.yaml").is_file() else None
+
+
+def _described(method: Method, name: str | None = None) -> Config:
+    """A built method as the node that would configure it."""
+    cls, option = type(method), _option_of(type(method))
+    node: Config = {"name": option or cls.__name__.lower(), "title": cls.__name__}
+    node |= {"name": name, "title": name} if name else {}
+    node["_target_"] = f"retta.{cls.__name__}" if option else qualified_name(cls)
+    hidden = [each.name for each in fields(method) if not each.repr] if is_dataclass(method) else []
+    for key, value in omit(attributes_of(method), (*_NO_SETTINGS, *hidden)).items():
+        if key == "base" and isinstance(value, Method):
+            node[key] = _described(value)
+        elif not isinstance(value, Learner):
+            node[f"own_{key}" if key in node or key == "base" else key] = _plain(value)
+    return node
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple) and len(value) <= 8:
+        return list(map(_plain, value))
+    return value.__name__ if isroutine(value) or isclass(value) else value_digest(value)[:8]

@@ -1,0 +1,55 @@
+"""What to say about settings and files that would not do what the user meant."""
+
+import warnings
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from retta.config.trees import Config
+from retta.errors import InputError, require, unknown
+
+
+def check_domains(typed: Sequence[str]) -> None:
+    require(
+        not {"domain", "corruption"} <= set(typed),
+        "domain= and corruption= both choose the domains. Give only one of them.",
+    )
+
+
+def check_bases(configs: Sequence[Config], typed: Sequence[str]) -> None:
+    bases = [each["base"] for each in configs if each["method"].get("base") == each["base"]]
+    require(
+        bases or not any(key.partition(".")[0] == "base" for key in typed),
+        "Only ReTTA has a base. Add method=retta, or put the setting under method.",
+    )
+    for name in sorted({name for base in bases for name in base} - {"name", "title", "learner"}):
+        if f"method.{name}" in typed and f"base.{name}" not in typed:
+            warnings.warn(
+                f"method.{name} does not reach ReTTA's base. To set that too, add base.{name}.",
+                stacklevel=2,
+            )
+
+
+def unknown_key(key: str, known: set[str]) -> InputError:
+    ours = sorted(name for name in known if not name.startswith("hydra"))
+    namesakes = [name for name in ours if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    if namesakes:
+        nearest = min(namesakes, key=lambda name: (name.count("."), not name.startswith("method")))
+        return InputError(f"Unknown setting '{key}'. Did you mean '{nearest}'?")
+    if key.startswith("model.") and not get_close_matches(key, ours, cutoff=0.85):
+        return InputError(
+            f"Unknown setting '{key}'. To pass it to the model's factory, write +{key}."
+        )
+    siblings = [name for name in ours if name.rpartition(".")[0] == key.rpartition(".")[0]]
+    guess = unknown("setting", key, ours)
+    return guess if "Did you mean" in str(guess) else unknown("setting", key, siblings or ours)
+
+
+def check_user_folder(folder: Path, root: Path) -> None:
+    require(folder.is_dir(), f"There is no folder {folder}. Check --config-dir.")
+    for path in (*folder.glob("*.y*ml"), *folder.glob("*/*.y*ml")):
+        name = path.relative_to(folder)
+        if path.suffix == ".yml":
+            warnings.warn(f"{path} is ignored. Rename it to end in .yaml.", stacklevel=2)
+        elif (root / "conf" / name).exists() or (root / "sweeps" / name).exists():
+            warnings.warn(f"{path} loses to the built-in {name}. Rename it.", stacklevel=2)

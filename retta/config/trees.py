@@ -1,0 +1,80 @@
+"""A configuration as nested dicts: its keys, what its interpolations name, and changing it."""
+
+import re
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
+
+Config = dict[str, Any]
+
+_REFERENCE = re.compile(r"\$\{(?:oc\.select:)?(\.*)([\w.]+)(?:,null)?\}")
+
+
+def omit(node: Mapping[str, Any], keys: Container[str]) -> Config:
+    return {key: value for key, value in node.items() if key not in keys}
+
+
+def assigned(node: Any, key: str, value: Any) -> Config:
+    """A copy with the dotted `key` set. As in Hydra, a dict is merged into a dict."""
+    if not isinstance(node, dict):  # a part that was given by name is being given its arguments
+        node = {"_target_": node} if isinstance(node, str) and "." in node else {}
+    first, _, rest = key.partition(".")
+    if rest:
+        return node | {first: assigned(node.get(first), rest, value)}
+    if isinstance(value, dict) and isinstance(node.get(first), dict):
+        for name, item in value.items():
+            node = assigned(node, f"{first}.{name}", item)
+        return node
+    return node | {first: value}
+
+
+def followed(tree: Config, key: str) -> str:
+    """Where the value of `key` really lies, if its path goes through a node such as `${base}`."""
+    parts, node = key.split("."), tree
+    for depth, part in enumerate(parts[:-1]):
+        node = node.get(part, {}) if isinstance(node, dict) else {}
+        if target := _target(node, parts[: depth + 1]):
+            return followed(tree, ".".join([target, *parts[depth + 1 :]]))
+    return key
+
+
+def dotted_keys(tree: Config, node: Any = None, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every key, also those that lie behind a reference."""
+    for key, value in (tree if node is None else node).items():
+        here = (*path, str(key))
+        yield ".".join(here)
+        real = here
+        while target := _target(value, real):
+            real = tuple(followed(tree, target).split("."))
+            value = _at(tree, real)
+        if isinstance(value, dict) and value:
+            yield from dotted_keys(tree, value, here)
+
+
+def references(node: Any) -> set[str]:
+    """Every word within an interpolation, so at least the keys that they read."""
+    if isinstance(node, dict | list):
+        items = node.values() if isinstance(node, dict) else node
+        return {word for item in items for word in references(item)}
+    return set(re.findall(r"[\w.]+", node)) if isinstance(node, str) and "${" in node else set()
+
+
+def is_read_by(key: str, words: set[str]) -> bool:
+    """Whether one of those words may name `key`, a node above it or a key below it."""
+    parts = key.split(".")
+    return any(
+        word.strip(".").partition(".")[0] in parts
+        if word.startswith(".")
+        else f"{key}.".startswith(f"{word.rstrip('.')}.") or word.startswith(f"{key}.")
+        for word in words
+    )
+
+
+def _target(value: Any, path: Any) -> str | None:
+    match = _REFERENCE.fullmatch(value) if isinstance(value, str) else None
+    return match and ".".join([*(path[: -len(match[1])] if match[1] else ()), match[2]])
+
+
+def _at(node: Any, path: tuple[str, ...]) -> Any:
+    for part in path:
+        node = node.get(part) if isinstance(node, dict) else None
+    return node

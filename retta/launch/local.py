@@ -1,0 +1,67 @@
+"""Jobs side by side on this machine."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import submitit
+import torch
+
+from retta import hardware
+from retta.launch.launcher import Launcher
+from retta.launch.task import Task, outcome_of, settled
+from retta.locks import claim
+from retta.runs.job import Failures
+
+
+def run_locally(
+    launcher: Launcher, tasks: Sequence[Task], logs: Path, devices: set[str]
+) -> Failures:
+    """Submitit would start every job at once and on the same GPU, so each waits for a slot."""
+    gpus, cores = _gpu_slots(devices), hardware.usable_cores()
+    width = min(launcher.options.get("jobs") or len(gpus) or cores, len(tasks))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // width))
+    executor = submitit.AutoExecutor(logs, cluster="local")
+    executor.update_parameters(**launcher.parameters)
+    waiting, running, failures = list(enumerate(tasks, 1)), dict[int, Any](), Failures()
+    with claim(lifeline := logs / "launcher.lock", wait=True):
+        while waiting or running:
+            for slot in range(width):
+                if slot in running and running[slot][2].done():
+                    number, task, submitted = running.pop(slot)
+                    failures |= settled(task, outcome_of(submitted, task))
+                    print(f"job {number} of {len(tasks)} has ended", file=sys.stderr)
+                if slot not in running and waiting:
+                    number, task = waiting.pop(0)
+                    visible = {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)] if gpus else ""}
+                    task = replace(task, environment=visible, lifeline=lifeline)
+                    running[slot] = number, task, _submit(executor, task, threads)
+            time.sleep(0.1)
+    return failures
+
+
+def _submit(executor: Any, task: Task, threads: str) -> Any:
+    """torch reads its number of threads as it is imported, which is before a task runs."""
+    with submitit.helpers.clean_env(["OMP_NUM_THREADS"]):
+        os.environ["OMP_NUM_THREADS"] = threads
+        try:
+            return executor.submit(task)
+        finally:
+            del os.environ["OMP_NUM_THREADS"]
+
+
+def _gpu_slots(asked: set[str]) -> list[str]:
+    """The values of CUDA_VISIBLE_DEVICES for jobs that run side by side."""
+    if numbered := [device for device in asked if device.startswith("cuda:")]:
+        return [",".join(_visible_gpus())] * len(numbered)  # so a number means what it does here
+    return [] if asked == {"cpu"} else _visible_gpus()
+
+
+def _visible_gpus() -> list[str]:
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return named.split(",")[:count] if named else [str(index) for index in range(count)]

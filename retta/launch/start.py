@@ -1,0 +1,72 @@
+"""Handing a sweep's jobs to its launcher."""
+
+import shutil
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+
+import torch
+
+from retta.errors import require
+from retta.launch.launcher import Launcher
+from retta.launch.task import settled, task_of
+from retta.optional import import_optional
+from retta.runs.devices import resolve_device
+from retta.runs.experiment import Experiment
+from retta.runs.job import Failures, Job, run_job
+from retta.runs.resources import Resources
+from retta.score.estimators import score_matching
+
+
+def check_launcher(launcher: Launcher, experiments: Sequence[Experiment], dry_run: bool) -> None:
+    if launcher.kind in ("local", "slurm"):
+        import_optional("submitit", "This launcher")
+    if launcher.kind != "slurm":
+        for device in {experiment.device for experiment in experiments}:
+            resolve_device(device)
+    elif not dry_run:
+        require(
+            shutil.which("sbatch"), "sbatch is not on PATH. Launch from the cluster's login node."
+        )
+    if launcher.kind == "serial" and not dry_run:
+        for device in {each.device for each in experiments if _must_fuse(each)}:
+            x = torch.ones(2, 2, device=resolve_device(device))
+            score_matching(torch.relu, x, x, fuse=True)  # no compiler? Say so now
+
+
+def launch(
+    launcher: Launcher, jobs: Sequence[Job], resources: Resources, group: str, keep_going: bool
+) -> Failures | None:
+    """The causes of what failed, or None if the jobs were only submitted."""
+    if launcher.kind == "serial":
+        outcomes = (run_job(job, resources, group, keep_going) for job in jobs)
+        return {folder: cause for outcome in outcomes for folder, cause in outcome.items()}
+    experiments = [job.experiment for job in jobs]
+    for cache in {experiment.cache for experiment in experiments}:
+        resources.files.save(cache)
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    (logs := experiments[0].output / ".jobs" / name).mkdir(parents=True)
+    tasks = [
+        task_of(job, logs / f"experiment{number}.pkl", group, launcher.import_paths)
+        for number, job in enumerate(jobs)
+    ]
+    # A job in another process meets its own device, and reports on it in its log.
+    ways = {f"device={each.device} in {each.settings['precision']}" for each in experiments}
+    print(f"Jobs run with {' or '.join(sorted(ways))}", file=sys.stderr)
+    print(f"{len(jobs)} job(s), with logs in {logs}", file=sys.stderr)
+    if launcher.plugin:
+        outcomes = (settled(*each) for each in zip(tasks, launcher.plugin(logs, tasks), strict=True))
+        return {folder: cause for outcome in outcomes for folder, cause in outcome.items()}
+    if launcher.kind == "local":
+        from retta.launch.local import run_locally
+
+        return run_locally(launcher, tasks, logs, {each.device for each in experiments})
+    from retta.launch.slurm import run_on_slurm
+
+    return run_on_slurm(launcher, tasks, logs)
+
+
+def _must_fuse(experiment: Experiment) -> bool:
+    options = (getattr(make, "keywords", {}) for make in experiment.method.makers)
+    return any(own.get("fuse") is True and own.get("ssm") for own in options)

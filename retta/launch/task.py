@@ -1,0 +1,99 @@
+"""A job on its way to a process of its own."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from retta import hardware
+from retta.data.listing import FileLists
+from retta.errors import InputError, first_line, require
+from retta.locks import claim
+from retta.optional import import_optional
+from retta.runs.claims import note_failure, read_status
+from retta.runs.job import Failures, Job, run_job
+from retta.runs.plan import Planner
+from retta.runs.resources import Resources
+from retta.signals import Interrupted
+
+
+@dataclass(frozen=True)
+class Task:
+    experiment: Path  # its pickle, which can be opened only once the user's modules can be found
+    identities: Mapping[Path, str]  # of its episodes, by their folders
+    group: str
+    import_paths: Sequence[Path]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    lifeline: Path | None = None  # a lock; the job stops when the launching process lets it go
+
+    def __call__(self) -> Failures:
+        if self.lifeline:
+            threading.Thread(target=_stop_when_free, args=[self.lifeline], daemon=True).start()
+        os.environ.update(self.environment)
+        sys.path += map(str, self.import_paths)
+        hardware.keep_freed_memory()
+        try:
+            return self._run()
+        except InputError as error:  # such as a mount that has no locks on this node
+            return dict.fromkeys(self.identities, str(error))
+        except (KeyboardInterrupt, Interrupted):
+            cause = "The job was stopped, or ran out of time and requeues."
+            return dict.fromkeys(self.identities, cause)
+
+    def checkpoint(self) -> Any:
+        """Submitit requeues what this returns. The episodes have checkpoints of their own."""
+        return import_optional("submitit", "This launcher").helpers.DelayedSubmission(self)
+
+    def _run(self) -> Failures:
+        experiment = pickle.loads(self.experiment.read_bytes())
+        resources = Resources(FileLists(saved=experiment.cache))
+        planned = Planner(resources).plan(experiment)
+        episodes = [each for each in planned if each.identity in self.identities.values()]
+        require(
+            episodes,
+            "The weights, data or code changed while the job was waiting. Run the command again.",
+        )
+        return run_job(Job(experiment, episodes), resources, self.group)
+
+
+def task_of(job: Job, file: Path, group: str, import_paths: Sequence[Path]) -> Task:
+    try:  # cloudpickle takes lambdas, and classes from a notebook
+        file.write_bytes(import_optional("cloudpickle", "This launcher").dumps(job.experiment))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"An object of yours cannot be sent to another process: {first_line(error)}. "
+            "Use launcher=serial, or make that object inside your own class."
+        ) from error
+    identities = {episode.folder: episode.identity for episode in job.episodes}
+    return Task(file, identities, group, import_paths)
+
+
+def outcome_of(submitted: Any, task: Task) -> Failures:
+    """What a submitit job that has ended says of itself. A killed one says nothing."""
+    try:
+        return submitted.result() if submitted.paths.result_pickle.exists() else {}
+    except Exception as error:  # the job's own, with its traceback in the log
+        cause = [line for line in str(error).splitlines() if "Error" in line][-1:]
+        return dict.fromkeys(task.identities, f"{(cause or [first_line(error)])[0]}.")
+
+
+def settled(task: Task, failures: Failures) -> Failures:
+    """Give each unfinished episode of a job that has ended a cause, here and on the disk."""
+    causes, logs = Failures(), task.experiment.parent
+    for folder in task.identities:
+        status = read_status(folder)
+        if status.state != "done":
+            own = status.detail if status.state == "failed" else "Its job ended early"
+            causes[folder] = failures.get(folder) or f"{own.rstrip('.')}. See {logs}"
+            note_failure(folder, causes[folder])
+    return causes
+
+
+def _stop_when_free(lifeline: Path) -> None:
+    with claim(lifeline, wait=True):
+        os.kill(os.getpid(), signal.SIGINT)

@@ -1,0 +1,148 @@
+"""The one evaluation loop: it takes an episode from wherever it stands to its end."""
+
+import copy
+import math
+import time
+from collections.abc import Mapping
+
+from torch import Tensor
+from tqdm import tqdm
+
+from retta import records
+from retta.errors import first_line
+from retta.files import size_of, write_atomically
+from retta.hashing import derive_seed
+from retta.models.checkpoints import weights_file
+from retta.runs import checkpoints, devices
+from retta.runs.behind import Behind, Notes
+from retta.runs.cells import Episode
+from retta.runs.checkpoints import section
+from retta.runs.claims import note_status
+from retta.runs.experiment import Experiment
+from retta.runs.loggers import Logger
+from retta.runs.resources import Resources, needs_of
+from retta.runs.results import write_result
+from retta.runs.supplies import supplies
+from retta.runs.tally import LegTally, Progress
+from retta.signals import Signals
+from retta.streams.batches import Batch, Stream
+from retta.streams.scenario import Visited
+
+_MOST_TIME_SAVING = 0.05  # the share of a run that its checkpoints may take
+
+
+class Loop:
+    """An experiment's model and method, on their device."""
+
+    def __init__(
+        self, experiment: Experiment, resources: Resources, signals: Signals, logger: Logger
+    ) -> None:
+        self.experiment, self.signals, self.logger = experiment, signals, logger
+        self.data = resources.data(experiment.data)
+        self.classifier = classifier = copy.deepcopy(resources.classifier(experiment))
+        if self.data.outputs:
+            classifier.keep_outputs(self.data.outputs)
+        device = devices.resolve_device(experiment.device)
+        devices.make_current(device)
+        classifier.to(device)
+        self.learner = experiment.method.learner(classifier.network, classifier.fixed_layers)
+        legs = [leg for legs in experiment.scenario.episodes(experiment.domains) for leg in legs]
+        self.learner.expected_inputs = len(legs) * len(self._open(legs[0]).places)
+        logger.say(devices.announcement(device, self.learner.precision))
+        offers = supplies(experiment, resources, classifier, self.learner, signals)
+        self.method = experiment.method.method(self.learner, offers)
+        self._save_at = math.inf
+
+    def run(self, episode: Episode) -> None:
+        self.learner.reset()
+        self.learner.seed = derive_seed(self.experiment.seed, "method", *episode.cells[0].visit.key)
+        progress, scores = self._resume(episode)
+        self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
+        classes = len(self.data.outputs or range(self.classifier.classes))
+        for leg, cells in episode.legs[progress.leg :]:
+            stream = self._open((leg, [cell.visit for cell in cells]))
+            tally = LegTally(self.experiment, cells, stream, self.learner, classes, progress)
+            if progress.step:
+                tally.load(scores)
+            self._adapt(episode, tally)
+            self._finish(episode, tally)
+            progress = Progress(progress.leg + 1, counts_at_start={**self.learner.counts})
+        checkpoints.discard(episode.folder)
+
+    def _open(self, visited: Visited) -> Stream:
+        own, needs = self.experiment, needs_of(self.classifier)
+        sources = [self.data.open(needs, domain, own.seed) for domain in visited[0].domains]
+        places = own.scenario.places(visited, sources, own.seed, own.samples)
+        return Stream(sources, places, own.batch_size, self.classifier.input.encode, own.skip_damaged)
+
+    def _adapt(self, episode: Episode, tally: LegTally) -> None:
+        device, stream, start = self.learner.device, tally.stream, tally.progress.step
+        names = {own.cell.visit.domain.name for own in tally.cells}
+        title = f"{episode.title.partition(' ')[0]} {'mixed' if len(names) > 1 else min(names)}"
+        bar = tqdm(desc=title, total=len(stream), initial=start, leave=False, disable=None)
+
+        def score(batch: Batch, logits: Tensor | None, notes: Notes) -> None:
+            for visit, row in tally.add(batch, logits, notes):
+                self.logger.step(visit, row)
+            if (accuracy := tally.accuracy()) is not None:
+                bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
+            bar.update()
+
+        with bar, Behind(score, device) as scoring:
+            for batch in stream.batches(start, device, self.experiment.workers):
+                logits = None
+                if batch.inputs is not None:
+                    inputs = self.classifier.prepare(batch.inputs.to(device, non_blocking=True))
+                    logits = self.method(inputs)
+                scoring.add(batch, logits, self.learner.notes)
+                stopping, now = bool(self.signals.pending), time.monotonic()
+                if stopping or now >= self._save_at:
+                    scoring.catch_up()
+                    self._save(episode, tally)
+                    if stopping:
+                        self.signals.deliver()
+                    self._save_at = time.monotonic() + self._pause(time.monotonic() - now)
+
+    def _pause(self, seconds_to_save: float) -> float:
+        """Until the next checkpoint. Only checkpoint_seconds=0 gets one per step at any cost."""
+        asked = self.experiment.checkpoint_seconds
+        return asked and max(asked, seconds_to_save / _MOST_TIME_SAVING)
+
+    def _finish(self, episode: Episode, tally: LegTally) -> None:
+        accuracy = tally.accuracy()
+        outcome = "has no labels to score" if accuracy is None else f"scored {accuracy:.2f}%"
+        try:
+            tally.flush()
+            for own in tally.cells:
+                if self.experiment.save_weights:
+                    weights = weights_file(self.classifier.trained)
+                    write_atomically(own.cell.folder / records.WEIGHTS, weights)
+                write_result(self.experiment, tally, own)
+        except OSError as error:
+            raise OSError(f"It {outcome}, but could not be saved: {first_line(error)}") from error
+        part = f" ({tally.cells[0].cell.visit.title})" * (len(episode.legs) > 1)
+        self.logger.say(f"{episode.title}{part} {outcome} in {tally.progress.seconds:.1f} s")
+
+    def _save(self, episode: Episode, tally: LegTally) -> None:
+        tally.flush()
+        parts = {"scores": tally.state(), "learner": self.learner.state_dict()}
+        state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
+        checkpoints.save(episode.folder, episode.stamp, tally.progress.as_facts(), state)
+        part = f" of part {tally.progress.leg + 1}" * (len(episode.legs) > 1)
+        note_status(episode.folder, saved=f"step {tally.progress.step}/{len(tally.stream)}{part}")
+
+    def _resume(self, episode: Episode) -> tuple[Progress, Mapping[str, Tensor]]:
+        """Load the latest checkpoint whose earlier results and journals are all still there."""
+        for facts, state in checkpoints.intact(episode.folder):
+            progress = Progress.from_facts(facts)
+            earlier = (cell for _, cells in episode.legs[: progress.leg] for cell in cells)
+            if all(cell.record() for cell in earlier) and all(
+                size_of(cell.folder / name) >= own.journal_sizes.get(name, math.inf)
+                for cell, own in zip(episode.legs[progress.leg].cells, progress.cells, strict=True)
+                for name in cell.needed
+                if name != records.WEIGHTS
+            ):
+                self.learner.load_state_dict(section(state, "learner/"))
+                self.logger.say(f"{episode.title} resumes after step {progress.step}")
+                return progress, section(state, "scores/")
+        return Progress(), {}

@@ -1,0 +1,85 @@
+"""What the experiments of one sweep share: loaded models, data sets and their digests."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from retta.calls import call_offering
+from retta.data.images import Crop
+from retta.data.listing import FileLists
+from retta.data.samples import DataSet, Needs, Samples
+from retta.domain import Domain
+from retta.errors import InputError, require
+from retta.models.classifier import Classifier
+from retta.models.inputs import ImageInput
+from retta.runs.experiment import Experiment
+from retta.runs.own_code import own_code_digest
+
+
+class Resources:
+    """It lasts for one sweep, so the next one in this process meets edited files afresh."""
+
+    def __init__(self, files: FileLists | None = None) -> None:
+        self.files = files or FileLists()
+        self.data = cache(self._data)
+        self._classifier = lru_cache(3)(self._load)
+        self._open = cache(lambda data, needs, domain: self.data(data).open(needs, domain, 0))
+        self._source = cache(lambda data, needs: self.data(data).source(needs))
+        self._digests: dict[int, tuple[Any, str | None]] = {}
+
+    def classifier(self, experiment: Experiment) -> Classifier:
+        """Shared, so copy it before changing it."""
+        data = self.data(experiment.data)
+        return self._classifier(experiment.model, None if data.example is None else experiment.data)
+
+    def opener(self, experiment: Experiment) -> Callable[[Domain], Samples]:
+        """For a domain's names, labels and digests. Generated noise here is not the seed's."""
+        return partial(self._open, experiment.data, self.needs(experiment))
+
+    def source(self, experiment: Experiment) -> Samples | None:
+        """The clean inputs, if the method declares that it needs some."""
+        if not experiment.method.needs_source:
+            return None
+        source = self._source(experiment.data, self.needs(experiment))
+        if source is None:
+            raise InputError(
+                "This method needs clean inputs, as EATA does for its Fisher term. Give a folder "
+                "of them as data.clean=DIR, or use ETA, which is EATA without that term: "
+                "method=eta, or base=eta."
+            )
+        asked = experiment.method.source_samples or 0
+        key = "base" if "base" in experiment.settings["method"] else "method"
+        require(
+            len(source) >= asked,
+            f"EATA asks for {asked:,} clean images, and there are {len(source):,}. "
+            f"Add more, or set {key}.fisher_samples={len(source)}.",
+        )
+        return source
+
+    def needs(self, experiment: Experiment) -> Needs:
+        return needs_of(self.classifier(experiment))
+
+    def own_code(self, experiment: Experiment) -> dict[str, str]:
+        """A digest for each of its parts that holds code of the user's."""
+        for part in experiment.parts.values():
+            if id(part) not in self._digests:  # the part is kept, so that its id stays its own
+                self._digests[id(part)] = part, own_code_digest(part)
+        found = {name: self._digests[id(part)][1] for name, part in experiment.parts.items()}
+        return {name: digest for name, digest in found.items() if digest}
+
+    def _data(self, make: Callable[..., DataSet]) -> DataSet:
+        return call_offering(make, files=self.files)
+
+    def _load(
+        self, load: Callable[..., Classifier], tensors: Callable[..., DataSet] | None
+    ) -> Classifier:
+        return call_offering(load, example=tensors and self.data(tensors).example)
+
+
+def needs_of(classifier: Classifier) -> Needs:
+    own = classifier.input
+    if not isinstance(own, ImageInput):
+        return Needs(classifier.classes, None)
+    fill = tuple(round(255 * level) for level in own.mean)
+    crop = Crop(own.size, own.resize, own.interpolation, own.crop_mode, fill)
+    return Needs(classifier.classes, crop)

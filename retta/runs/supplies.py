@@ -1,0 +1,109 @@
+"""What a method may ask for by declaring a parameter of that name."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from retta.data.samples import Samples
+from retta.files import write_atomically
+from retta.hashing import digest
+from retta.learner import Learner
+from retta.locks import claim
+from retta.methods.eata import fisher_information
+from retta.models.classifier import Classifier
+from retta.runs.experiment import Experiment
+from retta.runs.recipe import Supplies
+from retta.runs.resources import Resources
+from retta.signals import Signals
+from retta.streams.batches import Stream
+
+_MOST_SOURCE_SAMPLES = 2000  # for a method that declares clean batches but not their number
+
+
+def supplies(
+    experiment: Experiment,
+    resources: Resources,
+    classifier: Classifier,
+    learner: Learner,
+    signals: Signals | None = None,
+) -> Supplies:
+    """Without `signals` this is a rehearsal, and nothing slow is worked out."""
+    names = resources.opener(experiment)(experiment.domains[0]).class_names
+    offers = input_supplies(classifier) | {"class_names": lambda: list(names)}
+    source = resources.source(experiment)
+    if source is None:
+        return offers
+    if signals is None:
+        return offers | stand_ins(classifier, learner)
+    batches = _SourceBatches(experiment, source, classifier, learner.device, signals)
+    code = resources.own_code(experiment).get("model")
+    return offers | {
+        "source_batches": lambda: batches,
+        "fisher": lambda: _shared_fisher(batches, learner, code),
+    }
+
+
+def input_supplies(classifier: Classifier) -> Supplies:
+    own = classifier.input_settings()
+    return {key: lambda key=key: own[key] for key in ("mean", "std") if own.get(key)}
+
+
+def stand_ins(classifier: Classifier, learner: Learner) -> Supplies:
+    """Of the right shape, for when no clean inputs are to be read."""
+    return {
+        "source_batches": lambda: [classifier.prepare(classifier.input.example().to(learner.device))],
+        "fisher": lambda: torch.ones_like(learner.drift()),
+    }
+
+
+@dataclass(frozen=True)
+class _SourceBatches:
+    """Clean, unlabelled batches on the device. They can be gone through many times."""
+
+    experiment: Experiment
+    source: Samples
+    classifier: Classifier
+    device: torch.device
+    signals: Signals
+
+    @property
+    def count(self) -> int:
+        return self.experiment.method.source_samples or min(len(self.source), _MOST_SOURCE_SAMPLES)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        experiment, classifier = self.experiment, self.classifier
+        # The choice ignores the experiment's seed, so that all seeds share the Fisher term.
+        chosen = np.random.default_rng(0).permutation(len(self.source))[: self.count]
+        places = np.stack([np.zeros_like(chosen), chosen], 1)
+        options = experiment.batch_size, classifier.input.encode, experiment.skip_damaged
+        stream = Stream([self.source], places, *options)
+        for batch in stream.batches(0, self.device, experiment.workers):
+            self.signals.deliver()
+            if batch.inputs is not None:
+                yield classifier.prepare(batch.inputs.to(self.device, non_blocking=True))
+
+
+def _shared_fisher(batches: _SourceBatches, learner: Learner, model_code: str | None) -> Tensor:
+    """One job of a sweep computes it, and the others read it."""
+    experiment, classifier, source = batches.experiment, batches.classifier, batches.source
+    model = [experiment.settings["model"], classifier.weights_hash, classifier.input_settings()]
+    use = [experiment.settings["data"], list(learner.parameters), learner.precision]
+    data = [source.fingerprint, source.contents, batches.count, experiment.batch_size]
+    path = experiment.cache / f"fisher-{digest([model, model_code, use, data])[:16]}.safetensors"
+    while True:
+        with claim(path.with_suffix(".lock")) as is_ours:
+            try:
+                return safetensors.torch.load(path.read_bytes())["fisher"].to(learner.device)
+            except (FileNotFoundError, SafetensorError):
+                if is_ours:
+                    fisher = fisher_information(learner, batches)
+                    write_atomically(path, safetensors.torch.save({"fisher": fisher.cpu()}))
+                    return fisher
+        batches.signals.deliver()
+        time.sleep(0.5)

@@ -1,0 +1,1 @@
+"""Which inputs follow which: orders, schedules and batches."""

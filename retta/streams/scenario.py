@@ -1,0 +1,134 @@
+"""An order and a schedule together decide every stream of an experiment."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retta.calls import call_offering
+from retta.data.samples import Samples
+from retta.domain import Domain
+from retta.errors import require, require_choice, require_range
+from retta.hashing import derive_seed
+from retta.streams.orders import ORDERS, Indices, Order
+from retta.streams.schedules import SCHEDULES, Leg, Schedule
+
+
+class Visit(NamedTuple):
+    """A domain at its place in a schedule. Scoring it gives a cell."""
+
+    domain: Domain
+    after: str | None = None  # for a clean pass, the domain that it follows
+    number: int = 1  # 2 when the same domain comes again
+
+    @property
+    def key(self) -> tuple[str | int | None, ...]:
+        """What seeds it. Severities share their order, so that only the noise differs."""
+        return self.domain.name, self.after, *[self.number] * (self.number > 1)
+
+    @property
+    def title(self) -> str:
+        name = f"clean_after_{self.after}" if self.after else self.domain.name
+        return name + f"_visit{self.number}" * (self.number > 1)
+
+
+Visited = tuple[Leg, Sequence[Visit]]  # a leg, and a visit for each of its domains
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """
+    Args:
+        order: one of `ORDERS` by name, or a function like them.
+        imbalance: under label shift, how much likelier the current class is than any other.
+        schedule: one of `SCHEDULES` by name, or a function like them.
+    """
+
+    order: Order | str = "shuffled"
+    imbalance: float = 500_000
+    schedule: Schedule | str = "episodic"
+
+    def __post_init__(self) -> None:
+        require_range("scenario.imbalance", self.imbalance, 1)
+        for part, known in (("order", ORDERS), ("schedule", SCHEDULES)):
+            if not callable(getattr(self, part)):
+                require_choice(f"scenario.{part}", getattr(self, part), known)
+
+    def episodes(self, domains: Sequence[Domain]) -> list[list[Visited]]:
+        schedule = SCHEDULES[self.schedule] if isinstance(self.schedule, str) else self.schedule
+        seen = Counter[tuple[Domain, str | None]]()
+
+        def visit(domain: Domain, after: str | None) -> Visit:
+            seen[domain, after] += 1
+            return Visit(domain, after, seen[domain, after])
+
+        return [
+            [(leg, [visit(domain, leg.after) for domain in leg.domains]) for leg in legs]
+            for legs in _as_legs(schedule(list(domains)))
+        ]
+
+    def places(
+        self, visited: Visited, sources: Sequence[Samples], seed: int, length: int | None
+    ) -> Indices:
+        """For each place of a leg's stream, which visit and which of its inputs, as two columns.
+
+        `length` is that of each turn. The method plays no part.
+        """
+        leg, visits = visited
+        rngs = {v.key: np.random.default_rng(derive_seed(seed, "order", *v.key)) for v in visits}
+        turns = leg.turns or range(len(visits))
+        drawn = ((i, self.indices(sources[i], rngs[visits[i].key], length)) for i in turns)
+        places = np.concatenate([np.stack([np.full_like(own, i), own], 1) for i, own in drawn])
+        if leg.mixed:  # each visit keeps its own order
+            mixing = np.random.default_rng(derive_seed(seed, "mixing")).permutation(places[:, 0])
+            places[np.argsort(mixing, kind="stable")] = places.copy()
+        return places
+
+    def indices(self, samples: Samples, rng: np.random.Generator, length: int | None) -> Indices:
+        order = ORDERS[self.order] if isinstance(self.order, str) else self.order
+        offers = {"names": samples.names, "length": length, "imbalance": self.imbalance}
+        given = call_offering(order, samples.labels.copy(), rng, **offers)
+        indices = np.asarray(list(given) if hasattr(given, "__next__") else given)
+        require(
+            indices.ndim == 1
+            and indices.size
+            and indices.dtype.kind in "iu"
+            and 0 <= indices.min() <= indices.max() < len(samples),
+            f"An order must return a list of whole numbers from 0 to {len(samples) - 1}, which "
+            f"are indices into its labels. This one returned {_briefly(given)}.",
+        )
+        require(
+            (length or 0) <= len(indices),
+            f"samples={length} is more than the {len(indices):,} that this stream has, from "
+            f"{len(samples):,} inputs. Ask for fewer, or leave samples unset.",
+        )
+        return indices[:length].astype(np.int64)
+
+
+def _as_legs(given: Any) -> list[list[Leg]]:
+    def items(value: Any) -> list[Any]:
+        is_list = hasattr(value, "__iter__") and not isinstance(value, str | Domain)
+        return list(value) if is_list else []
+
+    def is_whole(leg: Any) -> bool:
+        domains = items(leg.domains) if isinstance(leg, Leg) else []
+        positions = set(range(len(domains)))
+        has_domains = bool(domains) and all(isinstance(each, Domain) for each in domains)
+        return has_domains and set(leg.turns or positions) == positions
+
+    episodes = [
+        [Leg([item]) if isinstance(item, Domain) else item for item in items(episode)]
+        for episode in items(given)
+    ]
+    require(
+        episodes and all(legs and all(map(is_whole, legs)) for legs in episodes),
+        "A schedule must return a list of episodes, each a list of domains or of retta.Leg, as in "
+        f"[[domains[0], domains[1]], [domains[0]]]. This one returned {_briefly(given)}.",
+    )
+    return episodes
+
+
+def _briefly(value: object) -> str:
+    return " ".join(repr(value).split())[:120]
