@@ -1,6 +1,14 @@
 """A benchmark's figures as text."""
 
+from collections.abc import Sequence
+
+from rich.table import Column, Table
+from rich.text import Text
+
 from retta.bench.compare import Figures
+from retta.report.console import drawn
+
+_Row = tuple[str, Sequence[str], str]  # a name, its numbers and a remark
 
 
 def summary(figures: Figures) -> str:
@@ -9,29 +17,35 @@ def summary(figures: Figures) -> str:
         f"{setting['model']}, batch {setting['batch_size']}, {setting['kept']:.0%} kept, "
         f"{setting['precision']}, {figures['hardware']}"
     )
-    width = max([15, *map(len, figures["contenders"]), *map(len, figures["counts"])]) + 1
-    times = [f"{name:{width}}{_times(own)}" for name, own in figures["contenders"].items()]
-    counts = [f"{name:{width}}{_counts(own)}" for name, own in figures["counts"].items()]
-    blocks = [
-        [heading],
-        times and [f"{'':{width}}{'s/step':>9}{'images/s':>10}  peak GiB  step GiB", *times],
-        counts
-        and [f"{'On a GPU, fp32':{width}}{'kernels':>9}  elementwise GB  tensors GiB", *counts],
-        [f"{label:50}{ratio:6.2f}" for label, ratio in figures["ratios"].items()],
+    times = [_times(*item) for item in figures["contenders"].items()]
+    counts = [_counts(*item) for item in figures["counts"].items()]
+    ratios = [(label, [f"{ratio:.2f}"], "") for label, ratio in figures["ratios"].items()]
+    tables = [
+        _table(["", "s/step", "images/s", "peak GiB", "step GiB"], times),
+        _table(["On a GPU, fp32", "kernels", "elementwise GB", "tensors GiB"], counts),
+        _table(["", ""], ratios),
     ]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return "\n\n".join([heading, *(drawn([t]).rstrip() for t in tables if t.row_count)])
 
 
-def _times(result: Figures) -> str:
+def _table(heads: Sequence[str], rows: Sequence[_Row]) -> Table:
+    numbers = [Column(head, justify="right") for head in heads[1:]]
+    table = Table(heads[0], *numbers, "", box=None, pad_edge=False, show_header=any(heads))
+    for name, values, remark in rows:
+        table.add_row(*map(Text, [name, *values, *[""] * (len(numbers) - len(values)), remark]))
+    return table
+
+
+def _times(name: str, result: Figures) -> _Row:
     if "seconds" not in result:
-        return result.get("error") or ", ".join(f"{k} {v:.1e}" for k, v in result.items())
-    memory = (result[key] / 2**30 for key in ("peak_bytes", "step_bytes") if key in result)
-    text = f"{result['seconds']:9.3f}{result['images_per_second']:10.1f}"
-    return text + "".join(f"{gib:10.2f}" for gib in memory) + "  fused" * result.get("fused", False)
+        return name, [], result.get("error") or ", ".join(f"{k} {v:.1e}" for k, v in result.items())
+    memory = (f"{result[key] / 2**30:.2f}" for key in ("peak_bytes", "step_bytes") if key in result)
+    numbers = [f"{result['seconds']:.3f}", f"{result['images_per_second']:.1f}", *memory]
+    return name, numbers, "fused" * result.get("fused", False)
 
 
-def _counts(result: Figures) -> str:
+def _counts(name: str, result: Figures) -> _Row:
     if "kernels" not in result:
-        return f"not counted: {result['error']}"
+        return name, [], f"not counted: {result['error']}"
     traffic, memory = result["elementwise_bytes"] / 1e9, result["tensor_bytes"] / 2**30
-    return f"{result['kernels']:9,}{traffic:16.1f}{memory:13.2f}"
+    return name, [f"{result['kernels']:,}", f"{traffic:.1f}", f"{memory:.2f}"], ""

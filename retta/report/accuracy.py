@@ -1,155 +1,92 @@
-"""The papers' table: top-1 accuracy by corruption, with mean and deviation over seeds."""
+"""The papers' table: top-1 accuracy by domain, with mean and deviation over seeds."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 
 import pandas as pd
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
 from retta.records import Record
-from retta.report import paper
+from retta.report import notes, paper
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
 from retta.report.paper import AVERAGE
-from retta.report.reading import Group, grouped
+from retta.report.places import BENCHMARK, Place, averaged_among, columns_of, places_by_protocol
+from retta.report.protocols import describe
+from retta.report.seeds import at, averages, by_seed, summarised
+from retta.report.sheet import ROW, sheet_of
 
-_SHORT = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Brit. Contr. Elast. Pixel JPEG"
-HEADS = dict(zip(ALL_CORRUPTIONS, f"{_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
-COLLAPSED, FEWER_SEEDS = "†", "‡"
-MISSING_NOTE = "– missing; an average needs every one of its corruptions."
+_SEEDS = "seeds"
+_Key = Place | str  # a column: a place, the average or the number of seeds
+_PASS = [*ROW, "is_clean_pass"]
 
 
 def accuracy_table(records: Sequence[Record], asked: Iterable[str] = ()) -> Table:
-    """`asked` names corruptions that should have a column even if no run of them finished."""
-    shared, groups = grouped(records)
-    present = {*asked, *map(_column_of, records)}
-    names = [name for name in (CLEAN, *ALL_CORRUPTIONS) if name in present]
-    averaged = averaged_among(present)
-    is_benchmark = averaged == TEST_CORRUPTIONS
-    family = {name: title for title, members in FAMILIES.items() for name in members}
-    columns = [Column(name, HEADS.get(name, "Clean"), family.get(name, "")) for name in names]
-    if len(averaged) > 1:
-        columns.append(Column(AVERAGE, "Avg." if is_benchmark else f"Avg. of {len(averaged)}"))
-    if len({record["seed"] for record in records}) > 1:
-        columns.append(Column("seeds", "Seeds"))
-    keys = [column.key for column in columns]
-    sections = [Section(group.caption, _rows(group, keys, averaged)) for group in groups]
-    table = Table(f"Top-1 accuracy (%): {shared}", columns, sections)
-    table.notes = _notes(table, groups)
-    return table
+    """`asked` names domains that should have a column even if no run of them finished."""
+    return accuracy_by_domain(sheet_of(records), asked)
 
 
-def averaged_among(present: Set[str]) -> tuple[str, ...]:
-    """The benchmark's 15 corruptions if they are all there, and otherwise those that are."""
-    if present >= set(TEST_CORRUPTIONS):
-        return TEST_CORRUPTIONS
-    return tuple(name for name in ALL_CORRUPTIONS if name in present)
+def accuracy_by_domain(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> Table:
+    places = places_by_protocol(sheet, asked)
+    averaged = {protocol: averaged_among(own) for protocol, own in places.items()}
+    columns: dict[_Key, Column] = {}
+    columns |= columns_of([place for own in places.values() for place in own]).items()
+    counts = {len(own) for own in averaged.values() if own}
+    if max(counts, default=0) > 1:
+        is_plain = len(counts) > 1 or all(own in ([], BENCHMARK) for own in averaged.values())
+        columns[AVERAGE] = Column(AVERAGE, "Avg." if is_plain else f"Avg. of {max(counts)}")
+    if sheet["seed"].nunique() > 1:
+        columns[_SEEDS] = Column(_SEEDS, "Seeds")
+
+    collapsed = sheet[sheet["collapsed"]].groupby(_PASS)["place"].agg(set)
+    measured, rows = defaultdict(list), defaultdict(list)
+    for first, scores in by_seed(sheet.sort_values("is_clean_pass", kind="stable"), _PASS):
+        protocol, label, is_clean_pass = key = tuple(first[name] for name in _PASS)
+        cells = _cells(scores, places[protocol], averaged[protocol], collapsed.get(key, set()))
+        row = Row(
+            label + ", clean after" * is_clean_pass, [cells.get(k, Cell("")) for k in columns]
+        )
+        published = _published(first["record"], places[protocol], averaged[protocol])
+        measured[protocol, is_clean_pass].append(row)
+        rows[protocol] += [row, *_beside_paper(row, [published.get(k) for k in columns])]
+    for rivals in measured.values():
+        mark_best(rivals)
+
+    shared, captions = describe(sheet["protocol"].unique())
+    sections = [Section(caption, rows[protocol]) for protocol, caption in captions.items()]
+    said = notes.on_accuracy(sheet, [c for own in rows.values() for row in own for c in row.cells])
+    said += ["Each section is averaged over its own columns."] * (len(counts) > 1)
+    return Table(f"Top-1 accuracy (%): {shared}", list(columns.values()), sections, said)
 
 
-def by_seed(records: Sequence[Record]) -> pd.DataFrame:
-    """Accuracy, with a row per seed and a column per corruption."""
-    cells = [(record["seed"], _column_of(record), record["accuracy"]) for record in records]
-    frame = pd.DataFrame(cells, columns=["seed", "corruption", "accuracy"])
-    return frame.pivot(index="seed", columns="corruption", values="accuracy").astype(float)
+def _cells(
+    scores: pd.DataFrame, places: Sequence[Place], averaged: Sequence[Place], collapsed: Set[Place]
+) -> dict[_Key, Cell]:
+    seeds = len(scores)
+    cells: dict[_Key, Cell] = {_SEEDS: Cell(str(seeds))}
+    for place, values in zip(places, at(scores, places), strict=True):
+        cells[place] = summarised(values, seeds, place in collapsed)
+    if averaged:
+        cells[AVERAGE] = summarised(averages(scores, averaged), seeds)
+    return cells
 
 
-def summarised(values: pd.Series) -> Cell:
-    """The mean and the sample deviation."""
-    count = values.count()
-    return Cell(float(values.mean()) if count else None, float(values.std()) if count > 1 else None)
+def _published(
+    record: Record, places: Sequence[Place], averaged: Sequence[Place]
+) -> Mapping[_Key, float]:
+    theirs = paper.published(record)
+    usable: dict[_Key, float] = {p: theirs[p.name] for p in places if p.name in theirs}
+    if AVERAGE in theirs and averaged == BENCHMARK:
+        usable[AVERAGE] = theirs[AVERAGE]
+    return usable
 
 
-def notes_on_data(records: Sequence[Record]) -> list[str]:
-    generated = {record["corruption"] for record in records if record["generated"]}
-    frost = ", frost from synthetic textures" * ("frost" in generated)
-    return [f"Generated corruptions{frost}: not the released benchmark."] if generated else []
-
-
-def _rows(group: Group, keys: Sequence[str], averaged: Sequence[str]) -> list[Row]:
-    rows = []
-    for is_clean_pass in (False, True):
-        measured = []
-        for label, records in group.rows.items():
-            if own := [record for record in records if bool(record["after"]) == is_clean_pass]:
-                row = Row(label + ", clean after" * is_clean_pass, _cells(own, keys, averaged))
-                measured.append(row)
-                rows += [row, *_beside_paper(row, paper.published(own[0]), keys, averaged)]
-        mark_best(measured)
-    return rows
-
-
-def _cells(records: Sequence[Record], keys: Sequence[str], averaged: Sequence[str]) -> list[Cell]:
-    frame = by_seed(records).reindex(columns=list(dict.fromkeys([*keys, *averaged])))
-    frame[AVERAGE] = frame[list(averaged)].mean(axis=1, skipna=False)  # of whole seeds only
-    collapsed = {_column_of(record) for record in records if record["collapsed"]}
-    cells = {key: summarised(frame[key]) for key in keys}
-    for key, cell in cells.items():
-        cell.marks = COLLAPSED * (key in collapsed)
-        cell.marks += FEWER_SEEDS * bool(0 < frame[key].count() < len(frame))
-    return [Cell(str(len(frame))) if key == "seeds" else cells[key] for key in keys]
-
-
-def _beside_paper(
-    row: Row, published: Mapping[str, float], keys: Sequence[str], averaged: Sequence[str]
-) -> list[Row]:
-    usable = {
-        k: v for k, v in published.items() if k != AVERAGE or tuple(averaged) == TEST_CORRUPTIONS
-    }
-    if not usable.keys() & set(keys):
+def _beside_paper(row: Row, published: Sequence[float | None]) -> list[Row]:
+    if all(value is None for value in published):
         return []
-    theirs = [Cell(usable.get(key, "")) for key in keys]
+    theirs = [Cell("" if value is None else value) for value in published]
     gaps = [
-        Cell(cell.value - usable[key], style="+.1f")
-        if key in usable and isinstance(cell.value, float)
+        Cell(cell.value - value, style="+.1f")
+        if value is not None and isinstance(cell.value, float)
         else Cell("")
-        for key, cell in zip(keys, row.cells, strict=True)
+        for cell, value in zip(row.cells, published, strict=True)
     ]
     return [Row(f"{row.label}: published", theirs), Row(f"{row.label}: difference", gaps)]
-
-
-def _notes(table: Table, groups: Sequence[Group]) -> list[str]:
-    cells = [cell for section in table.sections for row in section.rows for cell in row.cells]
-    records = [record for group in groups for record in group.records]
-    notes = []
-    if len(groups) > 1:
-        notes.append(
-            "The sections differ in protocol as captioned, and are never averaged together."
-        )
-    notes += notes_on_data(records)
-    if any(record["accuracy"] is None for record in records):
-        notes.append(
-            "Unlabelled data has no accuracy. save_predictions=true keeps its predictions."
-        )
-    elif any(cell.value is None for cell in cells):
-        notes.append(MISSING_NOTE)
-    if any(FEWER_SEEDS in cell.marks for cell in cells):
-        notes.append(f"{FEWER_SEEDS} from fewer seeds than the rest of its row.")
-    if collapses := _collapses(groups):
-        notes.append(f"{COLLAPSED} collapsed to a few classes: {collapses}.")
-    if all(record["counts"]["steps"] == 1 for record in records):
-        notes.append("Each stream is a single batch, which most methods predict before they adapt.")
-    if damaged := sum(record["damaged"] for record in records):
-        notes.append(f"{damaged} damaged image(s) were skipped.")
-    if non_finite := sum(record["non_finite"] for record in records):
-        notes.append(f"{non_finite} prediction(s) were not finite, and count as wrong.")
-    schedules = {record["settings"]["scenario"].get("schedule") for record in records}
-    if unbroken := sorted(schedules - {None, "episodic"}):
-        notes.append(f"There is no reset between corruptions in {' and '.join(unbroken)} runs.")
-    if any(record["method"] in ("tea", "aea") for record in records):
-        notes.append("TEA and AEA publish no settings for ImageNet; these are ours.")
-    if any(record["settings"]["data"]["name"] == "amazon_electronics" for record in records):
-        notes.append(paper.text_study())
-    return notes
-
-
-def _collapses(groups: Sequence[Group]) -> str:
-    found = [
-        f"{label} on {_column_of(record)}, seed {record['seed']}"
-        for group in groups
-        for label, records in group.rows.items()
-        for record in records
-        if record["collapsed"]
-    ]
-    return "; ".join(found[:4]) + f"; and {len(found) - 4} more" * (len(found) > 4)
-
-
-def _column_of(record: Record) -> str:
-    return str(record["after"] or record["corruption"])

@@ -1,15 +1,16 @@
 """Differences between methods that saw the same streams, with their uncertainty."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 
 import pandas as pd
-from scipy import stats
 
 from retta.errors import require_choice
-from retta.records import Record
-from retta.report.accuracy import by_seed, notes_on_data
 from retta.report.layout import Cell, Column, Row, Section, Table
-from retta.report.reading import grouped
+from retta.report.notes import on_data
+from retta.report.places import noun
+from retta.report.protocols import describe
+from retta.report.seeds import by_seed
+from retta.report.sheet import ROW
 
 _HEADS = {
     "accuracy": "Top-1",
@@ -22,27 +23,35 @@ _HEADS = {
 }
 
 
-def paired_table(records: Sequence[Record], against: str) -> Table:
-    shared, groups = grouped([record for record in records if not record["after"]])
-    labels = {label.lower(): label for group in groups for label in group.rows}
+def paired_table(sheet: pd.DataFrame, against: str) -> Table:
+    sheet = sheet[~sheet["is_clean_pass"]]
+    labels = {label.lower(): label for label in sheet["label"].unique()}
     against = labels.get(against.lower(), against)
     require_choice("row", against, labels.values())
+    scores = defaultdict[str, dict[str, pd.DataFrame]](dict)
+    for first, own in by_seed(sheet, ROW):
+        scores[first["protocol"]][first["label"]] = own
+    shared, captions = describe(scores)
     sections = []
-    for group in (group for group in groups if against in group.rows):
-        scores = {label: by_seed(own) for label, own in group.rows.items()}
-        rows = [Row(label, _cells(own, scores[against])) for label, own in scores.items()]
-        sections.append(Section(group.caption, rows))
+    for protocol, by_label in scores.items():
+        if against in by_label:
+            base = by_label[against] = by_label[against].dropna(axis=1, how="all")
+            rows = [Row(label, _cells(own, base)) for label, own in by_label.items()]
+            sections.append(Section(captions[protocol], rows))
     note = (
-        f"Means over the corruptions of {against}, for the seeds at which both rows have them all. "
+        f"Means over the {noun(sheet)}s of {against}, "
+        "for the seeds at which both rows have them all. "
         "The interval is Student's t over those seeds: it covers stream order and noise, not the "
         "choice of images or of the trained model."
     )
     columns = [Column(key, head) for key, head in _HEADS.items()]
     title = f"Top-1 accuracy (%) paired with {against}: {shared}"
-    return Table(title, columns, sections, [note, *notes_on_data(records)])
+    return Table(title, columns, sections, [note, *on_data(sheet)])
 
 
 def _cells(own: pd.DataFrame, base: pd.DataFrame) -> list[Cell]:
+    from scipy import stats  # it takes a second, which other tables need not wait
+
     gaps = (own.reindex_like(base) - base).dropna()
     if gaps.empty:
         return [Cell() for _ in _HEADS]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from retta.catalogue import CLEAN, TEST_CORRUPTIONS
 from retta.records import Record
+from retta.report.naming import base_of
 
 AVERAGE = "average"
 _MODELS = {
@@ -73,14 +74,16 @@ def _is_papers_protocol(record: Record) -> bool:
     settings = record["settings"]
     model, scenario = settings["model"], settings["scenario"]
     stream = settings["batch_size"], *map(scenario.get, ("order", "imbalance", "schedule"))
-    whole = (None, 100_000 if scenario["order"] == "label_shift" else 50_000)
+    whole = (None, 100_000 if scenario.get("order") == "label_shift" else 50_000)
     return (
         not (record["generated"] or record["partial"] or model.get("own_checkpoint"))
+        and not record["hashes"].get("source")
+        and record["corruption"] is not None
         and model.get("name") in _MODELS
-        and model["input"] == _INPUT
+        and model.get("input") == _INPUT
         and stream == _STREAMS.get(scenario["name"])
-        and settings["samples"] in whole
-        and settings["stream"] in (None, list(TEST_CORRUPTIONS))
+        and settings.get("samples") in whole
+        and settings.get("stream") in (None, list(TEST_CORRUPTIONS))
         and has_papers_settings(settings)
     )
 
@@ -88,18 +91,20 @@ def _is_papers_protocol(record: Record) -> bool:
 def has_papers_settings(settings: Mapping[str, Any]) -> bool:
     """Whether the rate and all of the method's settings are the paper's."""
     method, size = settings["method"], settings["batch_size"]
-    base, is_vit = method.get("base", method), "vit" in settings["model"]["name"]
+    base, is_vit = base_of(method), "vit" in settings["model"]["name"]
     rate = 1e-3 * size / 64 if is_vit else 2.5e-4 * min(1, size / 32)
-    rate *= 2 if size == 1 and base["name"] in ("sar", "deyo") else 1
-    rate = {"memo": 1e-5 if is_vit else 2.5e-4, "tea": 1e-3}.get(base["name"], rate)
+    rate *= 2 if size == 1 and base.get("name") in ("sar", "deyo") else 1
+    rate = {"memo": 1e-5 if is_vit else 2.5e-4, "tea": 1e-3}.get(base.get("name", ""), rate)
     is_wild = settings["scenario"]["name"] in ("label_shift", "batch_size_1")
     wanted = _METHOD_SETTINGS | {
         "plpd_threshold": 0.2 if is_wild else 0.3,
-        "entropy_threshold": 0.5 if base["name"] == "deyo" else 0.4,
-        "learner": _papers_learner(base["name"], is_vit),
+        "entropy_threshold": 0.5 if base.get("name") == "deyo" else 0.4,
+        "learner": _papers_learner(base.get("name", ""), is_vit),
     }
-    return (method["name"] == "source" or math.isclose(settings["lr"], rate)) and all(
-        value.lower() == f"retta.{node['name']}" if key == "_target_" else value == wanted.get(key)
+    return (method["name"] == "source" or math.isclose(settings.get("lr") or 0, rate)) and all(
+        value.lower() == f"retta.{node.get('name')}"
+        if key == "_target_"
+        else value == wanted.get(key)
         for node in (method, base)
         for key, value in node.items()
         if key not in _FREE
@@ -124,9 +129,9 @@ def _papers_learner(method: str, is_vit: bool) -> dict[str, Any]:
 
 def row_name(method: Mapping[str, Any]) -> str:
     """Both signs of Eq. 15 are set beside the paper's one ReTTA row."""
-    if method["name"] != "retta":
+    if method["name"] != "retta" or not {"base", "estimator", "ssm", "tcc"} <= method.keys():
         return str(method["name"])
-    base, estimator = method["base"]["name"], method["estimator"]
+    base, estimator = base_of(method).get("name"), method["estimator"]
     variant = "" if estimator in ("ssm", "eq15") else f"({estimator})"
     if method["ssm"] and method["tcc"]:
         return f"retta+{base}{variant}"
@@ -134,10 +139,9 @@ def row_name(method: Mapping[str, Any]) -> str:
 
 
 def _matching(name: str, wanted: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    table = _read(name)
-    return table[table[list(wanted)].isin(wanted).all(axis=1)].to_dict("records")
+    return [row for row in _read(name) if all(row[key] in wanted[key] for key in wanted)]
 
 
 @cache
-def _read(name: str) -> pd.DataFrame:
-    return pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv")
+def _read(name: str) -> list[dict[str, Any]]:
+    return list(pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv").to_dict("records"))

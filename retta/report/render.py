@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 import pandas as pd
+from rich.text import Text
 
 from retta.files import spreadsheet_text
-from retta.report.layout import Cell, Table
+from retta.report.console import drawn, grid, widths_of
+from retta.report.layout import Cell, Row, Table
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -31,81 +33,57 @@ def document(tables: Sequence[Table], form: str, bold: bool = False) -> str:
 
 
 def terminal(table: Table, bold: bool = False) -> str:
-    """Deviations get a line of their own, to keep fifteen columns narrow."""
-    rows = [row for section in table.sections for row in section.rows]
-    margin = max(len(_one_line(row.label)) for row in rows)
-    widths = [
-        1 + max(6, len(column.head), *(len(r.cells[i].text() + r.cells[i].marks) for r in rows))
-        for i, column in enumerate(table.columns)
-    ]
-
-    def line(label: str, texts: Sequence[str], strong: Sequence[bool] = ()) -> str:
-        cells = [text.rjust(width) for text, width in zip(texts, widths, strict=True)]
-        for i in (i for i, is_strong in enumerate(strong) if is_strong and bold):
-            cells[i] = f"\033[1m{cells[i]}\033[0m"
-        return (_one_line(label).ljust(margin) + "".join(cells)).rstrip()
-
-    families = " " * margin
+    heads = [Text(), *(Text(_one_line(column.head)) for column in table.columns)]
+    bodies = [[line for row in section.rows for line in _lines(row)] for section in table.sections]
+    margin, *widths = widths_of([heads, *(line for body in bodies for line in body)])
+    widths = [margin, *(1 + max(6, width) for width in widths)]
+    rule, families = Text("─" * sum(widths)), " " * margin
     for family, start, count in _families(table):
-        span = sum(widths[start : start + count]) - 1
+        span = sum(widths[start + 1 : start + count + 1]) - 1
         families += " " + (family.center(span, "─") if 0 < len(family) <= span else " " * span)
-    rule = "─" * (margin + sum(widths))
-    lines = [_one_line(table.title), *filter(None, [families.rstrip()])]
-    lines.append(line("", [_one_line(column.head) for column in table.columns]))
-    for section in table.sections:
-        lines += [rule, *filter(None, [_one_line(section.caption)])]
-        for row in section.rows:
-            texts, best = [c.marks + c.text() for c in row.cells], [c.best for c in row.cells]
-            lines.append(line(row.label, texts, best))
-            if any(cell.deviation is not None for cell in row.cells):
-                lines.append(line("", [_deviation(cell, "±") for cell in row.cells]))
-    notes = [
-        textwrap.fill(note, max(len(rule), 100), subsequent_indent="  ") for note in table.notes
-    ]
-    return "\n".join([*lines, rule, *notes]) + "\n"
+    parts = [Text(_one_line(table.title)), Text(families.rstrip()), grid([heads], widths)]
+    for section, body in zip(table.sections, bodies, strict=True):
+        parts += [rule, Text(_one_line(section.caption)), grid(body, widths)]
+    fill = textwrap.TextWrapper(max(len(rule), 100), subsequent_indent="  ").fill
+    parts += [rule, *(Text(fill(_one_line(note))) for note in table.notes)]
+    return drawn(filter(None, parts), bold)
 
 
 def markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*|<>\[\]$&~]|(?<!\w)_|_(?!\w))", r"\\\1", _one_line(text))
 
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(cells)} |"
-
-    first_of_family = {start: family for family, start, _ in _families(table) if family}
-    heads = [
-        (f"{first_of_family[i]}:<br>" if i in first_of_family else "") + escaped(column.head)
-        for i, column in enumerate(table.columns)
-    ]
-    lines = [f"**{escaped(table.title)}**", "", line(["Method", *heads])]
-    lines.append(line([":--", *["--:"] * len(heads)]))
+    heads = [escaped(column.head) for column in table.columns]
+    for family, start, _ in _families(table):
+        heads[start] = f"{family}:<br>" * bool(family) + heads[start]
+    lines = []
     for section in table.sections:
-        if section.caption:
-            lines.append(line([f"*{escaped(section.caption)}*", *[""] * len(heads)]))
-        for row in section.rows:
-            cells = [_styled(cell, escaped, "**{}**", " ± ") for cell in row.cells]
-            lines.append(line([escaped(row.label), *cells]))
-    return "\n".join([*lines, *(f"\n{escaped(note)}" for note in table.notes)]) + "\n"
+        lines += [[f"*{escaped(section.caption)}*", *[""] * len(heads)]] * bool(section.caption)
+        lines += [_styled(row, escaped, "**{}**", " ± ") for row in section.rows]
+    body = pd.DataFrame(lines, columns=["Method", *heads]).to_markdown(
+        index=False, disable_numparse=True, colalign=["left", *["right"] * len(heads)]
+    )
+    return "\n\n".join([f"**{escaped(table.title)}**", body, *map(escaped, table.notes)]) + "\n"
 
 
 def csv(table: Table) -> str:
     """Unrounded, with a `_sd` column after each that has deviations, and marks in `flags`."""
-    lines, keys = [], [spreadsheet_text(column.key) for column in table.columns]
-    for section in table.sections:
-        protocol = ", ".join(filter(None, [table.title.partition(": ")[2], section.caption]))
-        for row in section.rows:
-            line: dict[str, object] = {
-                "protocol": spreadsheet_text(protocol),
-                "method": spreadsheet_text(row.label),
-            }
-            pairs = list(zip(keys, row.cells, strict=True))
-            for key, cell in pairs:
-                line |= {key: cell.value, f"{key}_sd": cell.deviation}
-            line["flags"] = " ".join(f"{key}{cell.marks}" for key, cell in pairs if cell.marks)
-            lines.append(line)
-    frame = pd.DataFrame(lines)
-    unused = [key for key in frame if key.endswith("_sd") and frame[key].isna().all()]
-    return str(frame.drop(columns=unused).to_csv(index=False, lineterminator="\n"))
+    shared, keys = table.title.partition(": ")[2], [spreadsheet_text(c.key) for c in table.columns]
+    rows = [row for section in table.sections for row in section.rows]
+    protocols = [
+        ", ".join(filter(None, [shared, s.caption])) for s in table.sections for _ in s.rows
+    ]
+    columns = [
+        pd.Series(map(spreadsheet_text, protocols), name="protocol"),
+        pd.Series([spreadsheet_text(row.label) for row in rows], name="method"),
+    ]
+    for key, *cells in zip(keys, *(row.cells for row in rows), strict=True):
+        columns.append(pd.Series([cell.value for cell in cells], name=key))
+        if any(cell.deviation is not None for cell in cells):
+            columns.append(pd.Series([cell.deviation for cell in cells], name=f"{key}_sd"))
+    marks = ([k + c.marks for k, c in zip(keys, row.cells, strict=True) if c.marks] for row in rows)
+    columns.append(pd.Series(map(" ".join, marks), name="flags"))
+    return str(pd.concat(columns, axis=1).to_csv(index=False, lineterminator="\n"))
 
 
 def latex(table: Table) -> str:
@@ -114,42 +92,48 @@ def latex(table: Table) -> str:
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(c, c if c < "\u0180" else "?") for c in _one_line(text))
 
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    count, families = len(table.columns), _families(table)
-    lines = [rf"\begin{{tabular}}{{l{'r' * count}}}", r"\toprule"]
-    if any(family for family, _, _ in families):
-        lines.append(line(["", *(rf"\multicolumn{{{n}}}{{c}}{{{f}}}" for f, _, n in families)]))
-        lines += [rf"\cmidrule(lr){{{i + 2}-{i + n + 1}}}" for f, i, n in families if f]
-    lines.append(line(["Method", *(escaped(column.head) for column in table.columns)]))
-    for section in table.sections:
-        lines.append(r"\midrule")
-        if section.caption:
-            caption = rf"\emph{{{escaped(section.caption)}}}"
-            lines.append(line([rf"\multicolumn{{{count + 1}}}{{l}}{{{caption}}}"]))
-        for row in section.rows:
-            cells = [_styled(cell, escaped, r"\textbf{{{}}}", r"$\pm$") for cell in row.cells]
-            lines.append(line([escaped(row.label), *cells]))
+    # pandas draws neither rules nor captions between rows, so they lead the cell that follows.
+    count, lines = len(table.columns), []
+    for number, section in enumerate(table.sections):
+        caption = rf"\multicolumn{{{count + 1}}}{{l}}{{\emph{{{escaped(section.caption)}}}}} \\"
+        rows = [_styled(row, escaped, r"\textbf{{{}}}", r"$\pm$") for row in section.rows]
+        rows[0][0] = (
+            "\\midrule\n" * (number > 0) + f"{caption}\n" * bool(section.caption) + rows[0][0]
+        )
+        lines += rows
+    rules = "".join(f"\\cmidrule(lr){{{i + 2}-{i + n + 1}}}\n" for f, i, n in _families(table) if f)
+    heads = [f"{rules}Method", *(escaped(column.head) for column in table.columns)]
+    families = ["", *(column.family for column in table.columns)]
+    frame = pd.DataFrame(lines, columns=[families, heads] if rules else heads)
+    tabular = frame.style.hide().to_latex(
+        column_format="l" + "r" * count, hrules=True, multicol_align="c", sparse_columns=True
+    )
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{escaped(' '.join([f'{table.title}.', *table.notes]))}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            *lines,
-            r"\bottomrule",
-            r"\end{tabular}}",
+            tabular.rstrip() + "}",
             r"\end{table}",
             "",
         ]
     )
 
 
-def _styled(cell: Cell, escaped: Callable[[str], str], strong: str, plus_minus: str) -> str:
-    text = escaped(cell.text())
-    text = strong.format(text) if cell.best else text
-    return text + _deviation(cell, plus_minus) + escaped(cell.marks)
+def _lines(row: Row) -> list[list[Text]]:
+    """Deviations get a line of their own, to keep fifteen columns narrow."""
+    means = [Text(cell.marks + cell.text(), "bold" * cell.best) for cell in row.cells]
+    deviations = [Text(_deviation(cell, "±")) for cell in row.cells]
+    return [[Text(_one_line(row.label)), *means]] + [[Text(), *deviations]] * any(deviations)
+
+
+def _styled(row: Row, escaped: Callable[[str], str], strong: str, plus_minus: str) -> list[str]:
+    def styled(cell: Cell) -> str:
+        text = (strong if cell.best else "{}").format(escaped(cell.text()))
+        return text + _deviation(cell, plus_minus) + escaped(cell.marks)
+
+    return [escaped(row.label), *map(styled, row.cells)]
 
 
 def _deviation(cell: Cell, sign: str) -> str:
@@ -163,4 +147,4 @@ def _families(table: Table) -> list[tuple[str, int, int]]:
 
 
 def _one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)

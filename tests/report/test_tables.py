@@ -1,5 +1,3 @@
-import copy
-import io
 import json
 import shutil
 import subprocess
@@ -11,47 +9,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import stats
 
-from retta.catalogue import TEST_CORRUPTIONS
 from retta.errors import InputError
 from retta.report import render
 from retta.report.accuracy import accuracy_table
+from retta.report.contents import tables_of
 from retta.report.figures.differences import differences
+from retta.report.mce import ALEXNET_ERRORS
 from retta.report.paired import paired_table
 from retta.report.reading import find_records
-from retta.report.tables import ALEXNET_ERRORS, tables_of
-
-FORMAT_1 = Path(__file__).parent.parent / "released" / "format1"
-TEMPLATE = json.loads(next(FORMAT_1.glob("deyo/*/result.json")).read_text())
-PAPERS_INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
-PAPERS_INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-
-
-def record(accuracy, corruption="fog", seed=0, severity=5, method="deyo", changes=None):
-    """An invented result, under the protocol of the paper's Table 1 unless `changes` differ."""
-    made = copy.deepcopy(TEMPLATE)
-    own = {"corruption": corruption, "seed": seed, "severity": severity}
-    made |= own | {"accuracy": accuracy, "method": method, "generated": False, "overrides": []}
-    made |= {"stream_length": 50_000, "collapsed": False}
-    made["settings"] |= own | {"samples": None, "batch_size": 64, "data": {"name": "imagenet_c"}}
-    made["settings"]["method"] |= {"name": method, "title": method, "plpd_threshold": 0.3}
-    made["settings"]["method"]["entropy_threshold"] = 0.5 if method == "deyo" else 0.4
-    made["settings"]["lr"] = 2.5e-4
-    made["settings"]["model"] |= {"name": "resnet50.tv_in1k", "input": dict(PAPERS_INPUT)}
-    for path, value in (changes or {}).items():
-        *parents, key = path.split(".")
-        place = made
-        for parent in parents:
-            place = place[parent]
-        place[key] = value
-    return made
-
-
-def whole(accuracy, **options):
-    return [record(accuracy, name, **options) for name in TEST_CORRUPTIONS]
-
-
-def as_frame(table):
-    return pd.read_csv(io.StringIO(render.csv(table))).set_index("method")
+from retta.report.sheet import sheet_of
+from tests.report.invented import as_frame, record, whole
 
 
 def test_mean_deviation_seeds_and_the_collapsed_one():
@@ -134,17 +101,17 @@ def test_paired_differences_agree_with_scipys_paired_test():
     for seed, pair in enumerate(zip(ours, theirs, strict=True)):
         records += whole(pair[0], seed=seed, method="tent") + whole(pair[1], seed=seed)
     records += whole(10, seed=4) + whole(90, seed=4, method="tent")[1:]  # nor is this one whole
-    row = as_frame(paired_table(records, "DEYO")).loc["tent"]
+    row = as_frame(paired_table(sheet_of(records), "DEYO")).loc["tent"]
     interval = stats.ttest_rel(ours, theirs).confidence_interval()
     assert row[["difference", "low", "high"]].tolist() == pytest.approx([6.5 / 3, *interval])
     assert (row["better"], row["worse"], row["seeds"]) == ("45 of 45", "0 of 45", 3)
     with pytest.raises(InputError, match="Did you mean 'deyo'"):
-        paired_table(records, "dejo")
+        paired_table(sheet_of(records), "dejo")
 
 
 def test_a_row_that_ties_everywhere_differs_by_zero():
     records = [record(50, seed=seed, method=name) for seed in (0, 1) for name in ("deyo", "tent")]
-    row = as_frame(paired_table(records, "deyo")).loc["tent"]
+    row = as_frame(paired_table(sheet_of(records), "deyo")).loc["tent"]
     assert row[["difference", "low", "high"]].tolist() == [0, 0, 0]
     assert row["better"] == row["worse"] == "0 of 2"
 
@@ -152,7 +119,7 @@ def test_a_row_that_ties_everywhere_differs_by_zero():
 def test_the_differences_figure_shows_the_paired_table():
     records = [record(a, seed=seed) for seed, a in enumerate([40, 50, 60])]
     records += [record(a, seed=seed, method="tent") for seed, a in enumerate([41, 52, 63])]
-    (panel,) = differences(paired_table(records, "deyo")).axes
+    (panel,) = differences(paired_table(sheet_of(records), "deyo")).axes
     _, interval, point = panel.lines
     assert [*interval.get_xdata(), *point.get_xdata()] == pytest.approx([-0.484, 4.484, 2], 1e-3)
     assert panel.get_yticklabels()[point.get_ydata()[0]].get_text() == "tent"
@@ -162,7 +129,7 @@ def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():
     shifted, short = {"settings.scenario.name": "label_shift"}, {"stream_length": 32}
     records = whole(40) + whole(50, seed=1) + whole(99, seed=2)[1:] + whole(20, changes=shifted)
     records += whole(7, method="memo", changes=short) + whole(30, method="tent")[1:]
-    frame = as_frame(*tables_of(records, "summary"))
+    frame = as_frame(*tables_of(sheet_of(records), "summary"))
     assert list(frame.index) == ["tent", "deyo", "memo"]
     assert frame.loc["deyo", ["mild", "mild_sd", "label_shift"]].tolist() == pytest.approx(
         [45, 50**0.5, 20]
@@ -174,7 +141,7 @@ def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():
 def test_the_summary_marks_collapses_and_averages_of_fewer_seeds():
     records = whole(40) + whole(50, seed=1) + whole(60, method="tent") + whole(1, method="sar")[1:]
     records[0]["collapsed"] = True
-    (table,) = tables_of(records, "summary")
+    (table,) = tables_of(sheet_of(records), "summary")
     marks = {row.label: row.cells[0].marks for row in table.sections[0].rows}
     assert marks == {"deyo": "†", "tent": "‡", "sar": ""}
     assert [note[0] for note in table.notes[-3:]] == ["†", "‡", "–"]
@@ -187,16 +154,18 @@ def test_mce_is_100_for_alexnet_and_needs_all_severities():
         for severity in range(1, 6)
     ]
     assert ALEXNET_ERRORS["fog"] == 0.819324
-    assert as_frame(*tables_of(records, "mce")).loc["deyo", "mce"] == pytest.approx(100)
+    assert as_frame(*tables_of(sheet_of(records), "mce")).loc["deyo", "mce"] == pytest.approx(100)
     with pytest.raises(InputError, match="all five severities"):
-        tables_of(records[1:], "mce")
+        tables_of(sheet_of(records[1:]), "mce")
 
 
 HOSTILE = "=1|a_b & \\input{x} 5% $#^~ <b>\nß模"
 
 
 def test_users_words_stay_text_in_column_heads():
-    (table,) = tables_of([record(1), record(2, changes={"settings.data.name": HOSTILE})], "summary")
+    (table,) = tables_of(
+        sheet_of([record(1), record(2, changes={"settings.data.name": HOSTILE})]), "summary"
+    )
     assert "'" + HOSTILE in as_frame(table)
     assert render.markdown(table).splitlines()[2].replace("\\|", "").count("|") == 4
     assert "\\input" not in render.latex(table)
@@ -215,7 +184,7 @@ def test_the_latex_compiles(tmp_path):
     records = (
         whole(50) + whole(51, seed=1)[1:] + whole(9, method=HOSTILE, changes={"collapsed": True})
     )
-    body = render.document(tables_of([*records, record(1, severity=3)]), "latex")
+    body = render.document(tables_of(sheet_of([*records, record(1, severity=3)])), "latex")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
@@ -256,3 +225,16 @@ def test_costs_and_figures_from_a_real_sweep(cli):
     for name in ("energy_entropy", "top_logits", "lambda1", "stream", "differences"):
         assert Path(f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert len(Image.open(f"figures/{name}.png").getcolors(2**24)) > 100
+
+
+@pytest.mark.parametrize("bold", [False, True])
+def test_a_narrow_terminal_cuts_nothing_and_reads_no_markup(monkeypatch, bold):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("TERM", "dumb")
+    name = "[red]a :smile: [/b] " + "long " * 30 + "end"
+    records = whole(50, method=name) + whole(52, seed=1, method=name) + whole(7, method="\x1b[2Jb")
+    text = render.terminal(accuracy_table(records), bold)
+    (line,) = [line for line in text.splitlines() if line.startswith(name)]
+    best = "\x1b[1m51.0\x1b[0m" if bold else "51.0"
+    assert line.removeprefix(name).split() == [*[best] * 16, "2"]
+    assert text.count("±1.4") == 16 and text.count("\x1b") == 32 * bold

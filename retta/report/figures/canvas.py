@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 STYLE: Any = {
@@ -11,6 +12,12 @@ STYLE: Any = {
     "font.size": 9,
     "legend.frameon": False,
 }
+
+
+def common(cells: pd.DataFrame) -> pd.DataFrame:
+    """Only the places and seeds that all the methods have."""
+    methods = cells.groupby(["place", "seed"], sort=False)["label"].transform("nunique")
+    return cells[methods == cells["label"].nunique()]
 
 
 def grid(count: int, width: float, height: float, columns: int = 2, **sharing: bool) -> Any:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from retta.files import read_json
 from retta.records import LOGITS, Record
-from retta.report.figures.canvas import grid
-from retta.report.reading import Group
+from retta.report.figures.canvas import common, grid
 from retta.theory import entropy_at_energy
 
 
-def energy_entropy(group: Group) -> Figure | None:
+def energy_entropy(cells: pd.DataFrame) -> Figure | None:
     """The last inputs of each stream, without adaptation (Source) and after it."""
-    summaries = _summaries(group)
+    summaries = _summaries(cells)
     if not summaries:
         return None
     figure, panels = grid(len(summaries), 3.4, 3, columns=3, sharex=True, sharey=True)
@@ -38,9 +38,9 @@ def energy_entropy(group: Group) -> Figure | None:
     return figure
 
 
-def top_logits(group: Group) -> Figure | None:
+def top_logits(cells: pd.DataFrame) -> Figure | None:
     """Theorem 1 assumes that the mean of the remaining logits hardly moves with k."""
-    summaries = _summaries(group)
+    summaries = _summaries(cells)
     if not summaries:
         return None
     figure, (panel,) = grid(1, 6.5, 3.6)
@@ -70,9 +70,10 @@ def _draw_bands(panel: Any, by_rank: np.ndarray, lowest: float) -> None:
         panel.fill_betweenx(energies, low, high, color=line.get_color(), alpha=0.15, lw=0)
 
 
-def _summaries(group: Group) -> dict[str, list[dict[str, list[float]]]]:
+def _summaries(cells: pd.DataFrame) -> dict[str, list[dict[str, list[float]]]]:
     def read(records: Sequence[Record]) -> list[dict[str, list[float]]]:
         summaries = (read_json(record["folder"] / LOGITS) for record in records)
         return [summary for summary in summaries if summary and summary["energy"]]
 
-    return {label: own for label, row in group.common().rows.items() if (own := read(row))}
+    rows = common(cells).groupby("label", sort=False)["record"]
+    return {label: own for label, row in rows if (own := read(row))}

@@ -3,25 +3,24 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.records import TRACE
-from retta.report.accuracy import HEADS
-from retta.report.figures.canvas import grid
-from retta.report.reading import Group
+from retta.report.figures.canvas import common, grid
+from retta.report.places import columns_of, places_by_protocol
 
 _STREAM_POINTS = 40
 
 
-def lambda1(group: Group) -> Figure | None:
-    traces = _traces(group).dropna(subset="lambda1")
+def lambda1(cells: pd.DataFrame) -> Figure | None:
+    traces = _traces(cells).dropna(subset="lambda1")
     if traces.empty:
         return None
-    means = traces.pivot_table("lambda1", "corruption", "label", observed=True)
+    means = traces.pivot_table("lambda1", "place", "label")
+    (places,) = places_by_protocol(cells).values()
+    means = means.loc[[place for place in places if place in means.index]]
     figure, (panel,) = grid(1, 8, 3.4)
     for label, marker in zip(means, "osD^v<>" * len(means.columns), strict=False):
-        panel.plot(
-            [HEADS.get(name, "Clean") for name in means.index], means[label], marker, label=label
-        )
+        panel.plot(range(len(means)), means[label], marker, label=label)
+    panel.set_xticks(range(len(means)), [c.head for c in columns_of(means.index).values()])
     panel.set_yscale("symlog", linthresh=1e-6)
     panel.yaxis.set_major_formatter("{x:g}")
     panel.set(ylabel="mean λ₁", ylim=(-3e-7, 2))
@@ -31,8 +30,8 @@ def lambda1(group: Group) -> Figure | None:
     return figure
 
 
-def stream(group: Group) -> Figure | None:
-    traces = _traces(group.common())
+def stream(cells: pd.DataFrame) -> Figure | None:
+    traces = _traces(common(cells))
     if traces["step"].nunique() < 2:
         return None
     width = -(-traces["step"].max() // _STREAM_POINTS)
@@ -51,16 +50,12 @@ def stream(group: Group) -> Figure | None:
     return figure
 
 
-def _traces(group: Group) -> pd.DataFrame:
+def _traces(cells: pd.DataFrame) -> pd.DataFrame:
     columns = ["step", "samples", "accuracy", "entropy", "lambda1"]
     frames = [
-        pd.read_csv(record["folder"] / TRACE, usecols=columns, dtype=float).assign(
-            label=label, corruption=record["corruption"], seed=record["seed"]
-        )
-        for label, records in group.rows.items()
-        for record in records
-        if (record["folder"] / TRACE).exists()
+        pd.read_csv(path, usecols=columns, dtype=float).assign(label=cell.label, place=cell.place)
+        for cell in cells.itertuples()
+        if (path := cell.record["folder"] / TRACE).exists()
     ]
-    traces = pd.concat(frames or [pd.DataFrame(columns=[*columns, "label", "corruption", "seed"])])
-    order = pd.CategoricalDtype([CLEAN, *ALL_CORRUPTIONS], ordered=True)
-    return traces.astype({"corruption": order}).reset_index(drop=True)
+    empty = pd.DataFrame(columns=[*columns, "label", "place"])
+    return pd.concat(frames or [empty], ignore_index=True)

@@ -22,15 +22,17 @@ def report(parser: argparse.ArgumentParser) -> Run:
 
     def run(arguments: Arguments) -> None:
         from retta.report import render
+        from retta.report.contents import tables_of
         from retta.report.paired import paired_table
         from retta.report.reading import find_records
-        from retta.report.tables import tables_of
+        from retta.report.sheet import sheet_of
 
-        records = find_records(arguments.folder)
-        only = arguments.table or ("accuracy" if arguments.format == "csv" else None)
+        sheet = sheet_of(find_records(arguments.folder))
+        is_csv = arguments.format == "csv"  # which holds one table
+        only = arguments.table or ("accuracy" if is_csv else None)
         bold = sys.stdout.isatty() and not arguments.output
         against = arguments.against
-        tables = [paired_table(records, against)] if against else tables_of(records, only)
+        tables = [paired_table(sheet, against)] if against else tables_of(sheet, only, not is_csv)
         text = render.document(tables, arguments.format, bold)
         if arguments.output:
             write_atomically(arguments.output, text.encode())
@@ -39,7 +41,7 @@ def report(parser: argparse.ArgumentParser) -> Run:
         if arguments.figures:
             from retta.report.figures import draw_figures
 
-            for file in draw_figures(records, arguments.figures, against):
+            for file in draw_figures(sheet, arguments.figures, against):
                 print(f"Drew {file} and its PDF", file=sys.stderr)
 
     return run

@@ -1,0 +1,91 @@
+"""The columns of a table: which domains there are, in what order, and which are averaged."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
+from retta.records import Record
+from retta.report.layout import Column
+
+_SHORT = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Brit. Contr. Elast. Pixel JPEG"
+_LISTED = (CLEAN, *ALL_CORRUPTIONS)
+_HEADS = dict(zip(_LISTED, f"Clean {_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
+_FAMILY = {name: family for family, members in FAMILIES.items() for name in members}
+_OTHER_KEYS = {"protocol", "method", "average", "seeds", "flags"}
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """One visit to a domain. A natural domain may share its name with a corruption."""
+
+    name: str
+    is_natural: bool = False
+    visit: int = 1
+
+
+BENCHMARK = [Place(name) for name in TEST_CORRUPTIONS]
+
+
+def place_of(record: Record) -> Place:
+    """A clean pass stands under the domain that it follows."""
+    if after := record["after"]:
+        return Place(after, not (record["severity"] and after in _FAMILY), record["visit"])
+    return Place(record["domain"], record["corruption"] is None, record["visit"])
+
+
+def position(place: Place, stream: Sequence[str]) -> tuple[int, int, int, str, str]:
+    """Visit by visit: as in the stream, else as in the papers, else by the alphabet."""
+    in_stream = stream.index(place.name) if place.name in stream else len(stream)
+    is_listed = place.name in _LISTED and not place.is_natural
+    in_papers = _LISTED.index(place.name) if is_listed else len(_LISTED)
+    return place.visit, in_stream, in_papers, place.name.casefold(), place.name
+
+
+def places_by_protocol(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> dict[str, list[Place]]:
+    """What each protocol should have: its suite's domains, and its own later visits."""
+    by_protocol = {}
+    asked = set(asked) - {place.name for place in sheet["place"].unique()}
+    has_corruptions = (sheet["suite"] == "").any()
+    wanted = {
+        Place(name, name != CLEAN and not (has_corruptions and name in _HEADS)) for name in asked
+    }
+    for suite, cells in sheet.groupby("suite"):
+        firsts = {Place(place.name, place.is_natural) for place in cells["place"].unique()}
+        firsts |= {place for place in wanted if place.is_natural == bool(suite)}
+        # Corruptions keep the papers' order in any stream.
+        streams = (record["settings"].get("stream") or () for record in cells["record"] if suite)
+        stream = list(dict.fromkeys(name for names in streams for name in names))
+        for protocol, own in cells.groupby("protocol")["place"]:
+            by_protocol[protocol] = sorted(
+                {*firsts, *own.unique()}, key=partial(position, stream=stream)
+            )
+    return by_protocol
+
+
+def averaged_among(places: Collection[Place]) -> list[Place]:
+    """The benchmark's 15 corruptions if they are all there, and otherwise all but the clean set."""
+    if set(BENCHMARK) <= set(places):
+        return [p for p in places if p.name in TEST_CORRUPTIONS and not p.is_natural]
+    return [place for place in places if place.name != CLEAN]
+
+
+def columns_of(places: Collection[Place]) -> Mapping[Place, Column]:
+    taken = _OTHER_KEYS | {place.name for place in places if not place.is_natural}
+
+    def column(place: Place) -> Column:
+        visit = f" ({place.visit})" * (place.visit > 1)
+        if place.is_natural:
+            name = place.name + " (domain)" * (place.name in taken) + visit
+            return Column(name, name)
+        head = _HEADS.get(place.name, place.name)
+        return Column(place.name + visit, head + visit, _FAMILY.get(place.name, ""))
+
+    return {place: column(place) for place in places}
+
+
+def noun(sheet: pd.DataFrame) -> str:
+    """What the notes call a domain."""
+    return "domain" if (sheet["suite"] != "").any() else "corruption"
