@@ -1,6 +1,7 @@
 """Six float64 steps of each method against traces recorded from other implementations."""
 
 from functools import partial
+from pathlib import Path
 
 import pytest
 import timm
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 
 import retta
 
+TRACES = Path(__file__).parent.parent / "traces"
 RESNET = {"layers": (1, 1, 1, 1), "channels": (16, 16, 24, 32), "num_classes": 10}
 VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "num_heads": 2, "mlp_ratio": 2.0}
 MODELS = {
@@ -36,8 +38,8 @@ def as_input(images):
 
 @pytest.mark.parametrize("norm", MODELS)
 @pytest.mark.parametrize("name", ["tent", "eata", "sar", "deyo", "retta", "retta_eq15"])
-def test_trace(shared, norm, name):
-    trace = load_file(shared / "parity" / f"{norm}.safetensors")
+def test_trace(norm, name):
+    trace = load_file(TRACES / f"{norm}.safetensors")
 
     def section(prefix):
         return {k.removeprefix(prefix): v for k, v in trace.items() if k.startswith(prefix)}
