@@ -1,1 +1,1 @@
-"""Data sets, corruptions and stream orders."""
+"""Data sets, their domains, and corruptions."""

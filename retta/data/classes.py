@@ -2,15 +2,16 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from retta.data.manifests import read_lines
+from retta.data.lines import read_lines
 from retta.errors import InputError, require, some_of, unknown
 
 BUNDLED = Path(__file__).parent / "bundled"
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
 
 @cache
@@ -38,7 +39,7 @@ def infer_classes(found: Sequence[str], count: int) -> list[str]:
     """The names of all of a model's `count` classes, where those found in the data settle them."""
     names = sorted(set(map(_canonical, found)))
     require(
-        not {name.lower() for name in names} <= _SPLITS,
+        not {name.lower() for name in names} <= SPLITS,
         f"These look like splits, not classes: {some_of(names)}. Give one of them as data.root.",
     )
     if count == 1000 and any(re.fullmatch(r"n\d{8}", name) for name in names):
@@ -61,9 +62,18 @@ def to_labels(found: Sequence[str], classes: Sequence[str], where: Path) -> list
     labels = {name: positions.get(_canonical(name)) for name in set(found)}
     if strays := sorted(name for name, label in labels.items() if label is None):
         hint = unknown("class", strays[0], classes) if len(classes) <= 30 else ""
+        if _canonical(strays[0]) == str(len(classes)):
+            hint = f"If the labels count from 1, list the numbers 1 to {len(classes)} there."
         raise InputError(
             f"'{strays[0]}' in {where} is not one of the {len(classes)} classes. Remove or rename "
             f"it, or list the model's classes in data.classes=FILE. {hint}".strip()
+        )
+    numbers = {_canonical(name): label for name, label in labels.items()}
+    merged = Counter(label for name, label in numbers.items() if name.isdecimal())
+    if twice := sorted(name for name, label in numbers.items() if merged[label] > 1):
+        raise InputError(
+            f"The labels {some_of(twice)} in {where} would share a class, as data.classes numbers "
+            "its lines differently. List the labels there as the data writes them."
         )
     return [labels[name] or 0 for name in found]
 

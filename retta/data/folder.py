@@ -18,7 +18,7 @@ class Folder(DataSet):
 
     Args:
         root: the folder, or a manifest that lies in it.
-        manifest: a CSV or TSV of paths and labels.
+        manifest: a CSV, a TSV or a space-separated list of paths and labels.
         list: paths under `root`, one per line, to use a subset.
         classes: the model's class names, one per line.
         labelled: whether to read labels at all.
@@ -50,12 +50,7 @@ class Folder(DataSet):
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         listing, found = self._contents
-        classes = self.files.classes(self.classes) if self.classes else []
-        require(
-            len(classes) in (0, needs.classes),
-            f"{self.classes} names {len(classes)} classes, but the model has {needs.classes}. "
-            "List every class of the model, in the order of its outputs.",
-        )
+        classes = self.files.classes(self.classes, needs.classes) if self.classes else []
         labels = [UNLABELLED] * len(listing)
         if any(found):
             classes = classes or infer_classes(found, needs.classes)

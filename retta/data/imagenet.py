@@ -8,8 +8,8 @@ from pathlib import Path
 
 from retta.data.classes import imagenet_subset, to_labels, wordnet_ids
 from retta.data.folder import images_in, top_folders, unlabelled
+from retta.data.lines import read_lines
 from retta.data.listing import FileLists, Listing
-from retta.data.manifests import read_lines
 from retta.data.samples import DataSet, Needs, Samples, corrupted
 from retta.domain import Domain
 from retta.errors import InputError, first_line, require

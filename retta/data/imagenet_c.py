@@ -72,7 +72,7 @@ class ImageNetC(DataSet):
         folder = self._folder(domain)
         listing = images_in(self.files, folder, self.list)
         found = top_folders(listing)
-        classes = self.files.classes(self.classes) if self.classes else []
+        classes = self.files.classes(self.classes, needs.classes) if self.classes else []
         labels = [UNLABELLED] * len(listing)
         if any(found):
             classes = classes or infer_classes(found, needs.classes)

@@ -15,7 +15,7 @@ MAX_PIXELS = 64_000_000
 MAX_ASPECT_RATIO = 200
 IMAGENET_C_QUALITY = 85
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIXES = (
+SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm"),
     *(".avif", ".heic", ".heif"),  # not decoded, but named rather than passed over
@@ -28,7 +28,7 @@ class DamagedImage(InputError):
 
 
 def has_image_suffix(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith(SUFFIXES)
 
 
 def starts_like_an_image(path: Path) -> bool:
@@ -46,7 +46,7 @@ def read_image(path: Path) -> Image.Image:
             short, long = sorted(image.size)
             if short * long > MAX_PIXELS or long > MAX_ASPECT_RATIO * short:
                 raise Image.DecompressionBombError
-            return _eight_bit(image).convert("RGB")
+            return to_rgb(image)
     except Image.DecompressionBombError:
         raise DamagedImage(
             f"{path} is past the limits of {MAX_PIXELS:,} pixels and {MAX_ASPECT_RATIO}:1 in shape."
@@ -57,14 +57,14 @@ def read_image(path: Path) -> Image.Image:
         raise DamagedImage(f"{path} cannot be decoded: {first_line(error)}.") from error
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep images to white."""
     if not image.mode.startswith(("I", "F")):
-        return image
+        return image.convert("RGB")
     levels = np.asarray(image) * 255.0 if image.mode == "F" else np.asarray(image) / 257
     if not 0 <= levels.min() <= levels.max() <= 255:
         raise ValueError("its values are neither 16-bit integers nor floats from 0 to 1")
-    return Image.fromarray(np.rint(levels).astype(np.uint8))
+    return Image.fromarray(np.rint(levels).astype(np.uint8)).convert("RGB")
 
 
 def jpeg_bytes(image: Image.Image, quality: int) -> bytes:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,8 @@ from PIL import Image
 
 from retta.data.classes import read_class_list
 from retta.data.images import Crop, has_image_suffix, read_image, starts_like_an_image
-from retta.data.manifests import Entry, find_layout, locate, parse, read_lines
+from retta.data.lines import read_lines
+from retta.data.manifests import Entry, find_layout, locate, parse
 from retta.data.samples import Samples, spread
 from retta.errors import InputError, first_line, require
 from retta.files import is_file, read_json, write_json
@@ -36,15 +38,15 @@ class FileLists:
         """Every image under `folder`, sorted."""
         return self._listing(str(folder.resolve()), lambda: _scan(folder))
 
-    def listed(self, root: Path, manifest: Path) -> Listing:
-        """The images under `root` that `manifest` names, in its order."""
+    def listed(self, root: Path, manifest: Path, moved: bool = False) -> Listing:
+        """The images under `root` that `manifest` names, in its order. See `locate`."""
 
         def find() -> Listing:
             entries = self.manifest(manifest, root)
-            identity = [str(root.resolve()), [entry.path for entry in entries]]
-            return self._listing(identity, lambda: locate(root, entries, manifest))
+            identity = [str(root.resolve()), moved, [entry.path for entry in entries]]
+            return self._listing(identity, lambda: locate(root, entries, manifest, moved))
 
-        return self._once(("listed", root, manifest), find)
+        return self._once(("listed", root, manifest, moved), find)
 
     def manifest(self, path: Path, root: Path | None = None) -> list[Entry]:
         """As `read_manifest`. One list may serve many roots, as ImageNet-C's does."""
@@ -53,8 +55,15 @@ class FileLists:
         layout = self._once(("layout", path, under), lambda: find_layout(path, lines, under))
         return self._once(("entries", path, layout), lambda: parse(path, lines, layout))
 
-    def classes(self, path: Path) -> list[str]:
-        return self._once(("classes", path), lambda: read_class_list(path))
+    def classes(self, path: Path, count: int) -> list[str]:
+        """The names in a list of all of a model's `count` classes."""
+        names = self._once(("classes", path), lambda: read_class_list(path))
+        require(
+            len(names) == count,
+            f"{path} names {len(names)} classes, but the model has {count}. "
+            "List every class of the model, in the order of its outputs.",
+        )
+        return names
 
     def samples(
         self,
@@ -93,6 +102,30 @@ class FileLists:
         return self._known[key]
 
 
+def subfolders(folder: Path) -> list[str]:
+    with _reading(folder):
+        return sorted(entry.name for entry in _visible(folder) if entry.is_dir())
+
+
+def holds_images(folder: Path) -> bool:
+    with _reading(folder):
+        return any(_walk(folder, "", frozenset()))
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    require(not folder.is_file(), f"{folder} is a file. Give the folder that holds the images.")
+    require(folder.is_dir(), f"There is no folder {folder}. Check the path.")
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {first_line(error)}.") from error
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    return [e for e in os.scandir(folder) if not e.name.startswith(".") and e.name not in _JUNK]
+
+
 def _read(root: Path, names: Sequence[str], crop: Crop, index: int) -> Image.Image:
     return crop(read_image(root / names[index]))
 
@@ -109,12 +142,8 @@ def _hash(path: Path) -> str | None:
 
 
 def _scan(folder: Path) -> Listing:
-    require(not folder.is_file(), f"{folder} is a file. Give the folder that holds the images.")
-    require(folder.is_dir(), f"There is no folder {folder}. Check the path.")
-    try:
+    with _reading(folder):
         listing = dict(sorted(_walk(folder, "", frozenset())))
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {first_line(error)}.") from error
     require(listing, f"There are no images in {folder}. Check the path, and that it is unpacked.")
     return listing
 
@@ -122,9 +151,7 @@ def _scan(folder: Path) -> Listing:
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, int]]:
     if (real := folder.resolve()) in ancestors:  # a link back up the tree
         return
-    for entry in list(os.scandir(folder)):
-        if entry.name.startswith(".") or entry.name in _JUNK:
-            continue
+    for entry in _visible(folder):
         if entry.is_dir():
             yield from _walk(Path(entry), f"{prefix}{entry.name}/", ancestors | {real})
         elif has_image_suffix(entry.name) or starts_like_an_image(Path(entry)):

@@ -1,24 +1,25 @@
 """Tables of image paths and labels, as people and spreadsheets save them."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from retta.data.images import has_image_suffix, starts_like_an_image
-from retta.errors import InputError, first_line, require
+from retta.data.images import SUFFIXES, has_image_suffix, starts_like_an_image
+from retta.data.lines import read_lines
+from retta.errors import InputError, require
 from retta.files import is_file
 
-MAX_LINE_CHARACTERS = 100_000
 _PREAMBLE_LINES = 50  # titles and blank rows may fill this many lines above the table
 _PATH_HEADS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img")
 _LABEL_HEADS = (
     *("label", "labels", "class", "classname", "target", "category", "wnid", "classid", "y"),
 )
 _NUMBERING_HEADS = ("id", "imageid", "index", "idx", "no", "nr", "row", "unnamed0")
+# In `path label` lists nothing is quoted and both may hold spaces, so the suffix parts them.
+_SPACED = re.compile(rf'"?(.+(?:{"|".join(map(re.escape, SUFFIXES))}))"?\s+(.+)', re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -35,29 +36,6 @@ class Layout(NamedTuple):
     label_column: int  # -1 if there is none
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a file in UTF-8, UTF-16 or, failing those, Windows-1252."""
-    try:
-        with path.open("rb") as file:
-            start = file.peek(4)
-            require(
-                not start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")),
-                f"{path} is a workbook or an archive. Save it as plain CSV or text.",
-            )
-            encoding = "utf-16" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-            with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
-                lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
-                for number, line in enumerate(lines, 1):
-                    require(
-                        len(line) <= MAX_LINE_CHARACTERS and "\0" not in line,
-                        f"Line {number} of {path} is not text, or is longer than "
-                        f"{MAX_LINE_CHARACTERS:,} characters. Save the file as CSV in UTF-8.",
-                    )
-                    yield _redecoded(line)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}. Check the file.") from error
-
-
 def read_manifest(path: Path, root: Path | None = None) -> list[Entry]:
     """Paths under `root` and labels, found by their column heads or else by their content."""
     lines = list(read_lines(path))
@@ -65,7 +43,10 @@ def read_manifest(path: Path, root: Path | None = None) -> list[Entry]:
 
 
 def parse(path: Path, lines: list[str], layout: Layout) -> list[Entry]:
-    rows = csv.reader(lines[layout.start :], delimiter=layout.delimiter, skipinitialspace=True)
+    lines = lines[layout.start :]
+    if layout.delimiter == " ":
+        return [_spaced(n, line) for n, line in enumerate(lines, layout.start + 1) if line.strip()]
+    rows = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True)
     entries = []
     try:
         for row in rows:
@@ -87,12 +68,15 @@ def parse(path: Path, lines: list[str], layout: Layout) -> list[Entry]:
     return entries
 
 
-def locate(root: Path, entries: list[Entry], manifest: Path) -> dict[str, int]:
-    """The size of each listed file, by its path, in the order listed."""
+def locate(root: Path, entries: list[Entry], manifest: Path, moved: bool = False) -> dict[str, int]:
+    """The size of each listed file, by its path, in the order listed.
+
+    If `moved`, the paths may begin with wherever the list's author kept `root`.
+    """
     listing: dict[str, int] = {}
     for line, written, _ in entries:
-        spellings = (unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
-        found = next((root / name for name in (written, *spellings) if is_file(root / name)), None)
+        paths = [*_within(root.name, written), written] if moved else [written]
+        found = next(filter(is_file, (root / s for path in paths for s in _spellings(path))), None)
         if found is None:
             raise InputError(
                 f"Line {line} of {manifest} lists '{written[:200]}', which is not in {root}. "
@@ -108,11 +92,12 @@ def find_layout(path: Path, lines: list[str], root: Path) -> Layout:
     def names_an_image(cell: str) -> bool:
         return has_image_suffix(cell) or starts_like_an_image(root / cell.replace("\\", "/"))
 
-    for number, line in enumerate(lines[:_PREAMBLE_LINES]):
+    opening = lines[:_PREAMBLE_LINES]
+    for number, line in enumerate(opening):
         splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
         for delimiter, row in sorted(splits.items(), key=lambda item: -len(item[1])):
             cells = {i: cell.strip() for i, cell in enumerate(row) if cell.strip()}
-            heads = {re.sub(r"[\W_]", "", cell.lower()): i for i, cell in cells.items()}
+            heads = {plain(cell): i for i, cell in cells.items()}
             paths = [heads[head] for head in _PATH_HEADS if head in heads]
             labels = [heads[head] for head in _LABEL_HEADS if head in heads]
             start = number + 1
@@ -129,15 +114,31 @@ def find_layout(path: Path, lines: list[str], root: Path) -> Layout:
                     "and the column of paths 'path'.",
                 )
                 return Layout(start, delimiter, len(row), paths[0], (others or [-1])[0])
+        spaced = [bool(_spaced(0, later).label) for later in opening[number:] if later.strip()]
+        if _spaced(0, line).label and 2 * sum(spaced) >= len(spaced):  # else it is a title
+            return Layout(number, " ", 2, 0, 1)
     raise InputError(
         f"{path} has no column of image paths in its first {_PREAMBLE_LINES} lines. "
         "Give it the header 'path,label'."
     )
 
 
-def _redecoded(line: str) -> str:
-    raw = line.encode(errors="surrogateescape")
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+def plain(name: str) -> str:
+    """Without case, spaces or punctuation: "Real World" and real_world are one name."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).lower())
+
+
+def _spaced(number: int, line: str) -> Entry:
+    match = _SPACED.fullmatch(line.strip())
+    name, label = match.groups() if match else (line.strip(), "")
+    return Entry(number, name.replace("\\", "/"), label.strip('"'))
+
+
+def _within(folder: str, path: str) -> Iterator[str]:
+    """What follows each mention of `folder` in `path`."""
+    parts, name = path.split("/"), plain(folder)
+    return ("/".join(parts[n:]) for n in range(1, len(parts)) if plain(parts[n - 1]) == name)
+
+
+def _spellings(path: str) -> tuple[str, ...]:
+    return path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)

@@ -1,10 +1,7 @@
 """Amazon reviews in the JSON-lines layouts of 2014, 2018 and 2023."""
 
-import gzip
-import io
 import json
 import random
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from retta.catalogue import CLEAN
+from retta.data.lines import read_lines
 from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
-from retta.errors import InputError, first_line, require, require_choice, require_count
+from retta.errors import InputError, require, require_choice, require_count
 from retta.hashing import digest
 
 MAX_LINE_CHARACTERS = 1_000_000
 _KEPT_CHARACTERS = 4_000  # far more than 128 tokens can cover
+# One for all lines: making one leaves strings in Python's attribute cache, up to 250 kB of them.
+_JSON = json.JSONDecoder(strict=False)
 _SPLITS = {"all": range(10), "train": range(9), "validation": range(9, 10)}
 
 
@@ -87,16 +87,11 @@ def sample_reviews(path: Path, split: str, limit: int) -> list[Review]:
 
 def read_reviews(path: Path) -> Iterator[Review]:
     """Stream a file, compressed or not, leaving out three-star reviews and empty ones."""
-    for number, line in enumerate(_lines(path), 1):
-        require(
-            len(line) <= MAX_LINE_CHARACTERS,
-            f"Line {number} of {path} is longer than {MAX_LINE_CHARACTERS:,} characters. "
-            "The file must hold one review per line.",
-        )
+    for number, line in enumerate(read_lines(path, MAX_LINE_CHARACTERS, head=2**16), 1):
         if not line.strip():
             continue
         try:
-            row = json.loads(line, strict=False)
+            row = _JSON.decode(line)
             stars = float(row["overall"] if "overall" in row else row["rating"])
             text = (row.get("reviewText") or row.get("text") or "").strip()
             require(stars in (1, 2, 3, 4, 5), "stars")
@@ -109,16 +104,3 @@ def read_reviews(path: Path) -> Iterator[Review]:
             # Half of a surrogate pair is valid JSON, but tokenizers refuse it.
             text = text[:_KEPT_CHARACTERS].encode(errors="replace").decode()
             yield Review(number, text, int(stars > 3))
-
-
-def _lines(path: Path) -> Iterator[str]:
-    try:
-        with path.open("rb") as file:
-            raw = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            encoding = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-            with io.TextIOWrapper(raw, encoding, errors="replace") as text:
-                yield from iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {first_line(error)}. Check the path, or fetch the file again."
-        ) from error

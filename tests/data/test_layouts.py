@@ -1,5 +1,7 @@
 """Each data set as users have it on disk, and the labels that come of it."""
 
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -159,6 +161,55 @@ def test_the_fingerprint_follows_the_files_and_not_their_place(tmp_path):
     assert fingerprint(here) == fingerprint(there)
     write_image(there / "n01440764" / "0_0.JPEG", size=(40, 40))
     assert fingerprint(here) != fingerprint(there)
+
+
+def test_the_fingerprint_is_the_one_in_released_records(tmp_path):
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1/a.jpg").write_bytes(b"abc")
+    expected = hashlib.sha256(json.dumps([[["1/a.jpg", 3]], [1]]).encode()).hexdigest()
+    assert opened(Folder(FileLists(), tmp_path), 2).fingerprint == expected
+
+
+def test_the_contents_follow_the_bytes_even_in_a_job_with_saved_lists(tmp_path):
+    (here := tmp_path / "here").mkdir()
+    for number in range(1000):
+        (here / f"{number:03d}.jpg").write_bytes(b"old")
+    (here / "000.jpg").unlink()
+    (here / "000.jpg").symlink_to("gone")
+    before = opened(Folder(files := FileLists(), here))
+    files.save(tmp_path / "saved")
+    there = here.rename(tmp_path / "there")
+    assert opened(Folder(FileLists(), there)).contents == before.contents
+    there.rename(here)
+    for number in range(900, 904):
+        (here / f"{number}.jpg").write_bytes(b"new")
+    after = opened(Folder(FileLists(saved=tmp_path / "saved"), here))
+    assert after.fingerprint == before.fingerprint
+    assert after.contents != before.contents
+
+
+def test_a_sweep_reads_its_list_and_its_files_once(tmp_path):
+    for name in ("fog", "snow"):
+        write_classes(tmp_path / name / "5")
+    (listed := tmp_path / "ids.txt").write_text("n03888257/2_1.JPEG 701\n")
+    first = opened(ImageNetC(files := FileLists(), tmp_path, list=listed), 1000, "fog")
+    files.save(tmp_path / "saved")
+    shutil.rmtree(tmp_path / "fog/5/n03888257")
+    job = ImageNetC(FileLists(saved=tmp_path / "saved"), tmp_path, list=listed)
+    assert opened(job, 1000, "fog").fingerprint == first.fingerprint
+    listed.unlink()
+    again = ImageNetC(files, tmp_path, list=listed)
+    assert opened(again, 1000, "fog").contents == first.contents
+    assert opened(again, 1000, "snow").names == [entry.path for entry in files.manifest(listed)]
+
+
+def test_corruption_names_expand_in_order():
+    names = ["fog", "noise", "none", "fog"]
+    expected = ["fog", "gaussian_noise", "shot_noise", "impulse_noise", "none", "fog"]
+    assert Pocket().domains(names, 2) == [Domain(name, 2) for name in expected]
+    assert [len(Pocket().domains([name], 5)) for name in ("all", "holdout")] == [15, 4]
+    with pytest.raises(InputError, match="Did you mean 'snow'"):
+        Pocket().domains(["snwo"], 5)
 
 
 def test_the_pocket_benchmark_fits_in_six_megabytes():

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retta.data.lines import read_lines
 from retta.data.manifests import read_manifest
 from retta.data.reviews import read_reviews, sample_reviews
 from retta.errors import InputError
@@ -49,6 +50,13 @@ def test_manifests_as_spreadsheets_save_them(file, entries, delimiter, encoding,
         ("id,path\n1,a.jpg\n", [("a.jpg", "")]),
         ("x.dat,cat\nb.jpg,dog\n", [("x.dat", "cat"), ("b.jpg", "dog")]),
         ("n01/a b.JPEG\nn01/c.JPEG", [("n01/a b.JPEG", ""), ("n01/c.JPEG", "")]),
+        (
+            "Real World/a b.jpg 3\r\nx,y.PNG  10 \r\n",
+            [("Real World/a b.jpg", "3"), ("x,y.PNG", "10")],
+        ),
+        ('path label\n\n"a b.jpg" big cat\nc.jpg', [("a b.jpg", "big cat"), ("c.jpg", "")]),
+        ("From a.jpg on\npath,label\na.jpg,cat\n", [("a.jpg", "cat")]),
+        ("a.jpg 2.jpg,cat\n", [("a.jpg 2.jpg", "cat")]),
     ],
 )
 def test_manifests_without_the_usual_header(file, text, expected):
@@ -73,6 +81,21 @@ def test_unclear_manifests_are_refused(file, content, words):
     file.write_bytes(content)
     with pytest.raises(InputError, match=words):
         read_manifest(file)
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff\x1f")), st.integers(2, 9)
+)
+def test_unicode_is_never_taken_for_another_code_page_wherever_the_head_ends(file, text, pairs):
+    text = f"abcd{text}😊é\n"
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        file.write_bytes(text.encode(encoding))
+        assert "".join(read_lines(file, head=2 * pairs)) == "".join(read_lines(file)) == text
+
+
+def test_one_accent_far_down_a_windows_file(file):
+    file.write_bytes(("a.jpg,cat\n" * 20_000 + "b.jpg,Käfer").encode("cp1252"))
+    assert read_manifest(file)[-1].label == "Käfer"
 
 
 PIECES = [b"path", b"a.jpg", b",", b";", b'"', b"\n", b"\r", b"\xff\xfe", b"\x1f\x8b", b"{", b"}"]
@@ -131,6 +154,6 @@ def test_the_sample_spans_the_file_in_flat_memory_and_the_splits_are_apart(file)
         sample = sample_reviews(file, "train", 200)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    assert peaks[1] < 1.5 * peaks[0] < file.stat().st_size
     assert 8_000 < sum(review.line for review in sample) / 200 < 12_000
     assert not set(sample) & set(sample_reviews(file, "validation", 2_000))

@@ -1,0 +1,205 @@
+"""A folder per domain, as PACS, Office-Home and DomainNet come."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from retta.catalogue import CLEAN
+from retta.data.classes import SPLITS, infer_classes, to_labels
+from retta.data.folder import top_folders, unlabelled
+from retta.data.listing import FileLists, Listing, holds_images, subfolders
+from retta.data.manifests import plain
+from retta.data.natural import RESERVED, NaturalDataSet
+from retta.data.samples import UNLABELLED, Needs, Samples
+from retta.domain import Domain
+from retta.errors import InputError, require, require_count, some_of
+
+FOLDERS = "folders"
+_USUAL_SPLITS = ("list", "", "test")  # clipart_list.txt, Art.txt, clipart_test.txt
+_LIST_PLACES = ("", "splits", "image_list", "domainnet126_lists")
+
+
+@dataclass
+class Domains(NaturalDataSet):
+    """Images at <domain>/<class>/, labelled by those folders or by one list file per domain.
+
+    Args:
+        root: the folder of domains, or one that holds it under one of the names in `folders`.
+        split: "test" reads <domain>_test.txt, or else <domain>/test/<class>/, and likewise for
+            any other word. "folders" ignores list files. None takes the usual ones, if any.
+        lists: the folder of list files, if they do not lie with the images.
+        classes: the model's class names, one per line.
+        num_classes: how many classes the data set has.
+        sizes: how many images each domain of a standard set has.
+        clean: the domain that the model was trained on, or a folder of such images.
+    """
+
+    files: FileLists
+    root: Path
+    folders: Sequence[str] = ()
+    split: str | None = None
+    lists: Path | None = None
+    classes: Path | None = None
+    num_classes: int | None = None
+    sizes: Mapping[str, int] | None = None
+    clean: str | int | None = None  # a domain may be named 2019
+
+    def __post_init__(self) -> None:
+        self.folder = next(filter(Path.is_dir, (self.root / n for n in self.folders)), self.root)
+        if self.num_classes is not None:
+            require_count("data.num_classes", self.num_classes)
+
+    @property
+    def available(self) -> Sequence[str]:
+        return list(self._lists or self._trees)
+
+    def check(self, domains: Sequence[Domain]) -> None:
+        for domain in dict.fromkeys(domains):
+            folder, listing, found = self._contents(self._place(domain))
+            if not any(found):
+                warnings.warn(
+                    f"{folder} has no class folders or labels, so it gets no accuracy. "
+                    "Labelled images lie at data.root/DOMAIN/CLASS/.",
+                    stacklevel=1,
+                )
+            elif not all(found):
+                raise InputError(
+                    f"'{[*listing][found.index('')]}' in {folder} has no class, while other "
+                    "images have one. Label it, or remove it."
+                )
+
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+        place = self._place(domain)
+        folder, listing, found = self._contents(place)
+        classes = self._classes(needs) if any(found) or self.classes else []
+        labels = [UNLABELLED] * len(listing)
+        if any(found):
+            labels = to_labels(found, classes, self._lists.get(str(place), folder))
+        samples = self.files.samples(folder, listing, labels, needs.images(), classes)
+        sizes = {plain(name): size for name, size in (self.sizes or {}).items()}
+        return replace(samples, partial=sizes.get(plain(str(place))) not in (None, len(samples)))
+
+    def source(self, needs: Needs) -> Samples | None:
+        place = self._place(Domain(CLEAN))
+        if isinstance(place, Path):
+            return unlabelled(self.files, place, needs)
+        return self.open(needs, Domain(place), seed=0)
+
+    def _place(self, domain: Domain) -> str | Path:
+        """The name of one of its domains, or a folder of clean images elsewhere."""
+        if domain.name != CLEAN:
+            return self.named(domain.name)
+        require(
+            self.clean is not None,
+            "This run needs the domain that the model was trained on. Name it as data.clean=NAME, "
+            f"from: {some_of(self.available)}. Or give a folder of such images as data.clean=DIR.",
+        )
+        name = str(self.clean)
+        folder = Path(name).expanduser().absolute()
+        if name not in self.available and ("/" in name or folder.is_dir()):
+            inside = folder.parent.resolve() == self.folder.resolve()
+            return folder.name if inside and folder.name in self.available else folder
+        return self.named(name)
+
+    def _contents(self, place: str | Path) -> tuple[Path, Listing, list[str]]:
+        """The folder, its files, and the name of each one's class."""
+        folder = place if isinstance(place, Path) else self._trees[place]
+        if file := self._lists.get(str(place)):
+            listing = self.files.listed(folder, file, moved=True)
+            labels = [entry.label for entry in self.files.manifest(file, folder)]
+            return folder, listing, labels if any(labels) else top_folders(listing)
+        listing = self.files.images(folder)
+        return folder, listing, top_folders(listing)
+
+    def _classes(self, needs: Needs) -> list[str]:
+        """The same for every domain, whichever classes each has."""
+        if self.num_classes:
+            needs.require_classes(self.num_classes)
+        if self.classes:
+            return self.files.classes(self.classes, needs.classes)
+        if listed := self._listed_classes:
+            if all(map(str.isdecimal, listed)):
+                low, high = min(map(int, listed)), max(map(int, listed))
+                require(
+                    high + 1 == needs.classes or high < (self.num_classes or 0),
+                    f"The list files number their classes {low} to {high}, but the model's are 0 "
+                    f"to {needs.classes - 1}. Choose a model that was trained for these lists, or "
+                    "give each output's number in the lists, one per line, as data.classes=FILE.",
+                )
+            return infer_classes(listed, needs.classes)
+        require(
+            not {name.lower() for name in self._folder_classes} <= SPLITS,
+            f"The domains in {self.folder} hold splits, not classes: "
+            f"{some_of(self._folder_classes)}. Choose one as data.split=NAME.",
+        )
+        return infer_classes(self._folder_classes, needs.classes)
+
+    @cached_property
+    def _listed_classes(self) -> list[str]:
+        lists = (self.files.manifest(file, self._trees[n]) for n, file in self._lists.items())
+        return sorted({entry.label for entries in lists for entry in entries if entry.label})
+
+    @cached_property
+    def _folder_classes(self) -> list[str]:
+        return sorted({name for own in self.available for name in subfolders(self._trees[own])})
+
+    @cached_property
+    def _folders(self) -> dict[str, Path]:
+        names = (name for name in subfolders(self.folder) if name not in RESERVED)
+        folders = {name: self.folder / name for name in names if holds_images(self.folder / name)}
+        require(
+            folders,
+            f"{self.folder} has no folders of images. Give the folder that holds "
+            "DOMAIN/CLASS/ as data.root, and check that it is unpacked.",
+        )
+        return folders
+
+    @cached_property
+    def _trees(self) -> dict[str, Path]:
+        """The folder that each domain's paths start from."""
+        if self._lists or self.split in (None, FOLDERS):
+            return self._folders
+        inside = {name: folder / str(self.split) for name, folder in self._folders.items()}
+        trees = {name: tree for name, tree in inside.items() if tree.is_dir()}
+        require(
+            trees,
+            f"{self.root} has no list files such as {min(inside)}_{self.split}.txt. Give their "
+            f"folder as data.lists=DIR, or set data.split={FOLDERS} to label by class folder.",
+        )
+        return trees
+
+    @cached_property
+    def _lists(self) -> dict[str, Path]:
+        """Each domain's list file. All are of one kind, or their labels might disagree."""
+        if self.split == FOLDERS:
+            return {}
+        homes = [self.lists] if self.lists else [self.root, self.folder]
+        places = (home / place for home in homes for place in _LIST_PLACES)
+        files = [file for place in places for file in sorted(place.glob("[!.]*.txt"))]
+        by_stem = {plain(file.stem): file for file in reversed(files)}
+        for split in [self.split] if self.split else _USUAL_SPLITS:
+            stems = {name: plain(name + split) for name in self._folders}
+            if lists := {name: by_stem[stem] for name, stem in stems.items() if stem in by_stem}:
+                if not self.split:
+                    self._announce(lists)
+                return lists
+        require(
+            not self.lists,
+            f"{self.lists} has no list files named after the domains, such as "
+            f"{min(self._folders)}_{self.split or 'list'}.txt. Check data.lists and data.split.",
+        )
+        return {}
+
+    def _announce(self, lists: Mapping[str, Path]) -> None:
+        others = [name for name in self._folders if name not in lists]
+        warnings.warn(
+            f"Taking images and labels from {some_of([file.name for file in lists.values()])} in "
+            f"{min(lists.values()).parent}"
+            + f", and leaving out what has no such list: {some_of(others)}"
+            * bool(others)
+            + f". Set data.split={FOLDERS} to label by class folder, or data.split=NAME to read "
+            "DOMAIN_NAME.txt.",
+            stacklevel=1,
+        )
