@@ -9,8 +9,9 @@
 Pytest then runs each check on a BatchNorm, a GroupNorm and a LayerNorm model.
 """
 
-import copy
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import pytest
@@ -32,14 +33,31 @@ _FROZEN = {"bn": ["layer4"], "gn": ["layer4"], "ln": ["blocks.3", "norm"]}
 
 
 def pocket_batches(count: int, size: int = 8, corruption: str = "impulse_noise") -> list[Tensor]:
+    return list(_images(count * size, corruption).clone().split(size))
+
+
+def pocket_network(norm: str) -> nn.Module:
+    """A new copy of the small model with "bn", "gn" or "ln" layers."""
+    return pickle.loads(_pickled_network(norm))
+
+
+@cache
+def _pickled_network(norm: str) -> bytes:
+    """Unpickling is faster than building the model or `copy.deepcopy`."""
+    return pickle.dumps(from_pocket(f"pocket_{norm}").network)
+
+
+@cache
+def _images(count: int, corruption: str) -> Tensor:
     samples = Pocket().open(Needs(10, Crop(32, 32)), Domain(corruption, 3), seed=0)
-    encoded = ImageInput.encode([samples.read(index) for index in range(count * size)])
-    return list(Normalise([0.5] * 3, [0.5] * 3)(encoded).split(size))
+    encoded = ImageInput.encode([samples.read(index) for index in range(count)])
+    return Normalise([0.5] * 3, [0.5] * 3)(encoded)
 
 
 @pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 class Contract:
     adapts = True  # whether a few batches should change the learner's weights for good
+    moves_buffers = False  # whether they should change the model's, such as BatchNorm's statistics
 
     def method(self, learner: Learner) -> Method:
         raise NotImplementedError("Define `method` to build your method on the given learner.")
@@ -49,44 +67,48 @@ class Contract:
         return Learner(model, lr=1e-2, frozen=frozen)
 
     def fresh(self, norm: str) -> Method:
-        return self.method(
-            self.learner(from_pocket(f"pocket_{norm}").network.eval(), _FROZEN[norm])
-        )
+        return self.method(self.learner(pocket_network(norm).eval(), _FROZEN[norm]))
 
     def test_reset_equals_fresh(self, norm: str) -> None:
         used, fresh, batches = self.fresh(norm), self.fresh(norm), pocket_batches(4)
         _run(used, batches[2:])
         used.learner.reset()
-        _assert_same(used.learner.state_dict(), fresh.learner.state_dict())
+        _assert_same(_whole_state(used), _whole_state(fresh))
         _assert_same(_run(used, batches[:2]), _run(fresh, batches[:2]))
 
     def test_save_and_load_equals_uninterrupted(self, norm: str) -> None:
         whole, resumed, batches = self.fresh(norm), self.fresh(norm), pocket_batches(4)
         _run(whole, batches[:2])
-        state = {key: value.contiguous() for key, value in whole.learner.state_dict().items()}
+        saved = safetensors.torch.save(whole.learner.state_dict())
         expected = _run(whole, batches[2:])
-        resumed.learner.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
+        resumed.learner.load_state_dict(safetensors.torch.load(saved))
         _assert_same(_run(resumed, batches[2:]), expected)
-        _assert_same(resumed.learner.state_dict(), whole.learner.state_dict())
+        _assert_same(_whole_state(resumed), _whole_state(whole))
 
     def test_only_the_adapted_parameters_move(self, norm: str) -> None:
         method = self.fresh(norm)
         model = method.learner.model
-        before = copy.deepcopy(model.state_dict())
+        weights, buffers = _copies(model.named_parameters()), _copies(model.named_buffers())
         _run(method, pocket_batches(2))
-        moved = {k for k, value in model.state_dict().items() if not value.equal(before[k])}
-        assert moved <= method.learner.parameters.keys(), "a frozen weight or a buffer moved"
+        moved = _moved(weights, dict(model.named_parameters()))
+        assert moved <= method.learner.parameters.keys(), "a frozen weight moved"
         assert not any(key.startswith(tuple(f"{name}." for name in _FROZEN[norm])) for key in moved)
         assert bool(moved) == self.adapts, "`adapts` says otherwise about whether weights move"
+        if _moved(buffers, dict(model.named_buffers())):
+            assert self.moves_buffers, "a buffer moved; if that is meant, set moves_buffers = True"
+        else:
+            assert not (self.moves_buffers and buffers), "`moves_buffers` is set, but none moved"
 
     def test_a_non_finite_gradient_changes_nothing_and_is_counted(self, norm: str) -> None:
         method, batches = self.fresh(norm), pocket_batches(2)
         method(batches[0])
-        learner, before = method.learner, _lasting(method.learner)
+        # The inputs are sound, so statistics may be taken from them whatever the gradient is.
+        learner, free = method.learner, ("buffers/",) if self.moves_buffers else ()
+        before = _lasting(learner, *free)
         for parameter in learner.parameters.values():
             parameter.register_hook(lambda gradient: gradient * torch.nan)
         method(batches[1])
-        _assert_same(_lasting(learner), before)
+        _assert_same(_lasting(learner, *free), before)
         assert learner.counts["skipped_non_finite"] or not learner.counts["backward"]
 
     def test_a_non_finite_input_changes_nothing(self, norm: str) -> None:
@@ -115,8 +137,7 @@ class Contract:
 
     def test_dropout_stays_off_and_the_model_as_it_was(self, norm: str) -> None:
         batches = pocket_batches(2)
-        network = from_pocket(f"pocket_{norm}").network
-        model = nn.Sequential(network, nn.Dropout()).train()
+        model = nn.Sequential(pocket_network(norm), nn.Dropout()).train()
         method = self.method(self.learner(model, [f"0.{name}" for name in _FROZEN[norm]]))
         _assert_same(_run(method, batches), _run(self.fresh(norm), batches))
         others = set(model.modules()) - set(batch_norms(model))
@@ -127,8 +148,24 @@ def _run(method: Method, batches: Sequence[Tensor]) -> Tensor:
     return torch.cat([method(batch) for batch in batches])
 
 
-def _lasting(learner: Learner) -> Mapping[str, Tensor]:
-    return {k: value for k, value in learner.state_dict().items() if not k.startswith("counts/")}
+def _whole_state(method: Method) -> Mapping[str, Tensor]:
+    """With the buffers as the model has them, and not only as the learner reports them."""
+    return method.learner.state_dict() | dict(method.learner.model.named_buffers(prefix="model"))
+
+
+def _lasting(learner: Learner, *left_out: str) -> Mapping[str, Tensor]:
+    return {
+        k: v for k, v in learner.state_dict().items() if not k.startswith(("counts/", *left_out))
+    }
+
+
+def _copies(tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: tensor.detach().clone() for name, tensor in tensors}
+
+
+def _moved(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> set[str]:
+    still = {name for name in before.keys() & after.keys() if before[name].equal(after[name])}
+    return (before.keys() | after.keys()) - still
 
 
 def _assert_same(actual: Any, expected: Any) -> None:

@@ -25,6 +25,10 @@ class Learner:
     The model is adapted in place: its other parameters are frozen and its BatchNorm layers go
     over to batch statistics. Gradients are flat vectors over the adapted parameters.
 
+    A method may also change the model's buffers. Resets return them to what the first step found,
+    so a method's constructor can prepare them. Buffers that torch does not count as state, those
+    with `persistent=False`, are left alone: they are caches that their module keeps in order.
+
     Args:
         model: a classifier that returns logits, already on its device.
         lr: the learning rate.
@@ -62,12 +66,13 @@ class Learner:
             self.optimizer = optimizer([{"params": list(self.parameters.values())}], lr=lr)
         except (TypeError, ValueError) as error:
             raise InputError(f"{first_line(error)}. Check the optimizer's settings.") from error
-        self.memory: dict[str, Tensor] = {}  # a method's running averages and buffers
+        self.memory: dict[str, Tensor] = {}  # a method's running averages and banks
         self.counts: Counter[str] = Counter()  # steps, passes and skipped updates so far
         self.notes: dict[str, Tensor | float] = {}  # about the latest step, for the trace
         self.expected_inputs = 0  # in the whole run, if the caller knows: is a slow start worth it?
         self._generators: dict[str, torch.Generator] = {}
         self._finite: Tensor | bool = True
+        self._buffers: _Buffers | None = None  # until the first step
 
     def add_parameter(self, name: str, initial: Tensor, **options: object) -> None:
         """Adapt a tensor of the method's own too, with these options for the optimizer."""
@@ -84,6 +89,7 @@ class Learner:
         self.notes, self._generators, self._finite = {}, {}, True
         with torch.inference_mode(False), torch.enable_grad():  # noqa: SIM117
             with tensor_cores(self.precision != "fp32"):
+                self._buffers = self._buffers or _Buffers(self.model)
                 yield
         self.counts["steps"] += 1
 
@@ -112,11 +118,11 @@ class Learner:
     @contextmanager
     def uncounted(self) -> Iterator[None]:
         """For passes that are no part of the stream."""
-        counts = self.counts.copy()
+        counts, buffers = self.counts.copy(), self._buffers
         try:
             yield
         finally:
-            self.counts = counts
+            self.counts, self._buffers = counts, buffers
 
     def generator(self, purpose: str) -> torch.Generator:
         """Random numbers that depend on the seed, the step and the purpose, and nothing else."""
@@ -183,6 +189,7 @@ class Learner:
         return self.holding(self.weights() + offset)
 
     def restore_weights(self) -> None:
+        """Return to θ₀. The buffers, the optimizer and the memory stay as they are."""
         _copy(self.parameters.values(), self._source.values())
 
     # The state
@@ -190,6 +197,8 @@ class Learner:
     def forget(self) -> None:
         """Drop all that was learned, but keep the place in the stream."""
         self.restore_weights()
+        if self._buffers:
+            self._buffers.load({})
         self.optimizer.state.clear()
         self.memory = {}
 
@@ -200,15 +209,26 @@ class Learner:
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of everything that has changed, as plain tensors."""
+        for name, value in self.memory.items():
+            require(
+                isinstance(value, Tensor),
+                f"learner.memory[{name!r}] is of type {type(value).__name__}, and only tensors can "
+                "be saved. Store it as one, with torch.tensor(...) or torch.stack(...).",
+            )
         state = {f"parameters/{name}": p for name, p in self.parameters.items()} | {
             f"optimizer/{name}/{slot}": value
             for name, parameter in self.parameters.items()
             for slot, value in self.optimizer.state.get(parameter, {}).items()
         }
         state |= {f"memory/{name}": value for name, value in self.memory.items()}
+        for name, buffer in (self._buffers.changes() if self._buffers else {}).items():
+            if buffer is None:
+                state[f"cleared_buffers/{name}"] = torch.tensor(True)
+            else:
+                state[f"buffers/{name}"] = buffer
         state |= {f"counts/{name}": torch.tensor(count) for name, count in self.counts.items()}
         state["seed"] = torch.tensor(self.seed)
-        return {key: value.detach().clone() for key, value in state.items()}
+        return {key: value.detach().clone().contiguous() for key, value in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         def section(prefix: str) -> dict[str, Tensor]:
@@ -221,6 +241,9 @@ class Learner:
                 "This state is from a learner that adapts other parameters. "
                 "Build the learner with the same model, `frozen` and `adapt`."
             )
+        buffers = {name: value.to(self.device) for name, value in section("buffers/").items()}
+        self._buffers = self._buffers or _Buffers(self.model)
+        self._buffers.load(buffers | dict.fromkeys(section("cleared_buffers/")))
         _copy(self.parameters.values(), (saved[name].to(self.device) for name in self.parameters))
         slots = {i: section(f"optimizer/{name}/") for i, name in enumerate(self.parameters)}
         used = {i: slot for i, slot in slots.items() if slot}
@@ -233,6 +256,60 @@ class Learner:
         parameters = self.parameters.values()
         parts = vector.split([parameter.numel() for parameter in parameters])
         return [part.view(p.shape) for p, part in zip(parameters, parts, strict=True)]
+
+
+class _Buffers:
+    """A model's buffers as they were once, and how they have changed since."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._tensors = _buffers_of(model)
+        self._values = {name: _cloned(tensor) for name, tensor in self._tensors.items()}
+
+    def changes(self) -> dict[str, Tensor | None]:
+        """Found by value, as BatchNorm writes without raising a tensor's version."""
+        now = dict.fromkeys(self._values) | _buffers_of(self._model)
+        return {name: new for name, new in now.items() if not _same(new, self._values.get(name))}
+
+    @torch.inference_mode(False)
+    def load(self, changes: Mapping[str, Tensor | None]) -> None:
+        """Return to the first values, apart from these. It never waits for the device."""
+        layers, values = dict(self._model.named_modules()), {**self._values, **changes}
+        for name in changes:
+            require(
+                name.rpartition(".")[0] in layers,
+                f"This state has a buffer, {name}, of a layer that the model lacks. "
+                "Build the learner and its method with the same model.",
+            )
+        for name in _buffers_of(self._model).keys() - values.keys():
+            layer, _, slot = name.rpartition(".")
+            del layers[layer]._buffers[slot]
+        for name, value in values.items():
+            buffer, first = _cloned(value), self._tensors.get(name)
+            if buffer is not None and first is not None:
+                first.data = buffer  # a method, or a second layer, may hold the first tensor too
+                buffer = first
+            layer, _, slot = name.rpartition(".")
+            layers[layer]._buffers[slot] = buffer
+
+
+def _buffers_of(model: nn.Module) -> dict[str, Tensor | None]:
+    return {
+        f"{layer}.{slot}".removeprefix("."): buffer
+        for layer, module in model.named_modules()
+        for slot, buffer in module._buffers.items()
+        if slot not in module._non_persistent_buffers_set
+    }
+
+
+def _cloned(buffer: Tensor | None) -> Tensor | None:
+    return None if buffer is None else buffer.detach().clone()
+
+
+def _same(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return first.dtype == second.dtype and first.to_dense().equal(second.to_dense())
 
 
 def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The quantities that test-time losses are made of. All are per input, from logits z."""
+"""The quantities that test-time losses are made of, from logits z. Most are per input."""
 
 import math
 from typing import Any
@@ -30,6 +30,12 @@ def come(logits: Tensor) -> Tensor:
 
 
 ENTROPIES = {"shannon": entropy, "come": come}
+
+
+def marginal_entropy(logits: Tensor) -> Tensor:
+    """The entropy of the mean of the rows' probabilities."""
+    log_mean = logits.log_softmax(1).logsumexp(0) - math.log(len(logits))
+    return -(log_mean.exp() * log_mean).sum()
 
 
 def max_entropy(logits: Tensor) -> float:

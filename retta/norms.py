@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 NORM_LAYERS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
 # Prepares a BatchNorm layer, which is in evaluation mode, for the input it is about to get.
+# A buffer that it assigns serves for that pass alone; one that it changes in place stays changed.
 Statistics = Callable[[_BatchNorm, Tensor], None]
 
 
@@ -63,6 +64,7 @@ def evaluating(model: nn.Module, statistics: Statistics) -> Iterator[None]:
             hook = layer.register_forward_pre_hook(lambda layer, args: statistics(layer, args[0]))
             undo.callback(hook.remove)
             undo.callback(layer._buffers.update, dict(layer._buffers))
+            undo.callback(setattr, layer, "track_running_stats", layer.track_running_stats)
         if torch.__version__ < "2.14":
             for module in model.modules():
                 if isinstance(module, nn.GroupNorm):

@@ -1,6 +1,8 @@
 """Other devices and precisions. Meta tensors stand in for a GPU where there is none."""
 
+from collections import Counter
 from functools import partial
+from itertools import repeat
 
 import pytest
 import torch
@@ -10,10 +12,9 @@ from torch.utils._pytree import tree_leaves
 import retta
 from retta.bench import counts
 from retta.cli.doctor import checks
-from retta.contract import pocket_batches
-from retta.models.factories import from_pocket
+from retta.contract import pocket_batches, pocket_network
 from retta.models.inputs import Normalise
-from tests.methods.test_contract import METHODS
+from tests.methods.test_contract import METHODS, learner_for
 from tests.support import outcomes_in, record_in
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -24,9 +25,10 @@ aten = torch.ops.aten
 class PretendDevice(TorchDispatchMode):
     """Fails on an operation that mixes devices, and counts and answers each read by the host."""
 
-    def __init__(self):
+    def __init__(self, answers=()):
+        """`answers` are for the first reads of a boolean; the later ones get True."""
         super().__init__()
-        self.reads = 0
+        self.reads, self.answers = 0, iter(answers)
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = {k: None if k == "generator" else v for k, v in (kwargs or {}).items()}
@@ -38,7 +40,7 @@ class PretendDevice(TorchDispatchMode):
                 return torch.empty(len(args[0]), 1, dtype=torch.long, device="meta")
             if func is aten._local_scalar_dense.default:
                 self.reads += 1
-                return True if args[0].dtype == torch.bool else 1
+                return next(self.answers, True) if args[0].dtype == torch.bool else 1
             if func is aten._to_copy.default and kwargs.get("device") == torch.device("cpu"):
                 self.reads += 1
                 return torch.zeros(args[0].shape, dtype=args[0].dtype)
@@ -48,7 +50,7 @@ class PretendDevice(TorchDispatchMode):
 def on_meta(name, norm, monkeypatch):
     real = torch.Generator
     monkeypatch.setattr(torch, "Generator", lambda device="cpu": real())
-    learner = retta.Learner(from_pocket(f"pocket_{norm}").network.to("meta"))
+    learner = retta.Learner(pocket_network(norm).to("meta"))
     if "eata" not in name:
         return METHODS[name](learner)
     base = retta.EATA(learner, fisher=learner.drift())
@@ -58,7 +60,7 @@ def on_meta(name, norm, monkeypatch):
 # Selections, the check for a finite gradient, and SAR's test for a collapse.
 HOST_READS = {"source": 0, "tent": 1, "aea": 1, "eata": 2, "deyo": 3, "sar": 4}
 HOST_READS |= {"retta_eata": 2, "retta_deyo": 3, "retta_sar": 4, "retta_eq15": 3, "tea": 3}
-HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2, "lame": 1}
+HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2}
 
 
 @every_norm
@@ -73,8 +75,38 @@ def test_a_step_stays_on_its_device_and_seldom_waits_for_it(name, norm, monkeypa
     assert device.reads == HOST_READS.get(name, len(images))
 
 
+@every_norm
+def test_lame_waits_once_in_every_round_after_its_second(norm, monkeypatch):
+    method, images = on_meta("lame", norm, monkeypatch), torch.zeros(2, 3, 32, 32, device="meta")
+    with PretendDevice():
+        method(images)
+    for rounds, converged in (3, [True]), (10, [False] * 7 + [True]), (100, repeat(False)):
+        with PretendDevice(converged) as device:
+            assert method(images).is_meta
+        assert device.reads == rounds - 2
+
+
+def test_lames_waits_on_real_inputs_end_when_it_converges():
+    method, (first, second) = retta.LAME(learner_for("gn")), pocket_batches(2, size=64)
+    method(first)
+    with torch.autograd.profiler.profile() as profile:
+        method(second)
+    calls = Counter(event.name for event in profile.function_events)
+    rounds = calls["aten::mm"]
+    assert 3 < rounds < 100
+    assert calls["aten::is_nonzero"] == rounds - 2
+
+
+def test_keeping_and_restoring_buffers_never_waits_for_the_device(monkeypatch):
+    method, images = on_meta("source", "bn", monkeypatch), torch.zeros(2, 3, 32, 32, device="meta")
+    with PretendDevice() as device:
+        method(images)
+        method.learner.forget()
+    assert device.reads == 0
+
+
 def drift_after_a_step(name, norm, device, dtype=torch.float32, precision="fp32"):
-    network = from_pocket(f"pocket_{norm}").network.to(device, dtype)
+    network = pocket_network(norm).to(device, dtype)
     learner = retta.Learner(network, 1e-2, precision=precision)
     base = retta.EntropyFilter(learner, 1)
     directions = lambda x, generator: torch.sin(torch.arange(x.numel())).view(x.shape).to(x)  # noqa: E731

@@ -1,6 +1,8 @@
 import copy
+from functools import partial
 
 import pytest
+import safetensors.torch
 import timm
 import torch
 from torch import nn
@@ -8,6 +10,7 @@ from torch import nn
 import retta
 from retta.errors import InputError
 
+same = partial(torch.testing.assert_close, rtol=0, atol=0)
 VIT_TOP = ["blocks.9", "blocks.10", "blocks.11", "norm"]
 
 
@@ -64,6 +67,107 @@ def test_a_step_leaves_torchs_tf32_switches_as_they_were():
             seen.append(torch.backends.cudnn.allow_tf32)
         assert torch.backends.cudnn.allow_tf32 == before
     assert seen == [False, True]
+
+
+def with_buffers():
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 3))
+    model.register_buffer("bank", torch.zeros(2, 4))
+    model.register_buffer("unset", None)
+    return retta.Learner(model)
+
+
+def buffers_of(learner):
+    return {name: buffer.clone() for name, buffer in learner.model.named_buffers()}
+
+
+def by_batch_norm(model):
+    model[0].track_running_stats = True
+    model(torch.randn(8, 4))
+
+
+CHANGES = {
+    "in place": lambda model: model[0].running_mean.add_(1),
+    "by batch norm": by_batch_norm,
+    "assigned": lambda model: setattr(model[0], "running_var", torch.rand(4)),
+    "grown": lambda model: setattr(model, "bank", torch.rand(4, 5).T),
+    "retyped": lambda model: setattr(model, "bank", model.bank.long()),
+    "cleared": lambda model: setattr(model, "bank", None),
+    "deleted": lambda model: delattr(model, "bank"),
+    "set": lambda model: setattr(model, "unset", torch.ones(1)),
+    "added": lambda model: model.register_buffer("new", torch.ones(1)),
+}
+
+
+@pytest.mark.parametrize("undo", ["forget", "reset"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_buffers_are_saved_loaded_and_reset(change, undo):
+    used, resumed = with_buffers(), with_buffers()
+    source = buffers_of(used)
+    with used.stepping():
+        CHANGES[change](used.model)
+    resumed.load_state_dict(safetensors.torch.load(safetensors.torch.save(used.state_dict())))
+    same(buffers_of(resumed), buffers_of(used))
+    for learner in (used, resumed):
+        getattr(learner, undo)()
+        same(buffers_of(learner), source)
+        assert learner.model.unset is None and not hasattr(learner.model, "new")
+
+
+def test_a_state_holds_only_the_buffers_that_differ_and_one_without_any_loads():
+    learner = with_buffers()
+    retta.Tent(learner)(torch.randn(8, 4))
+    plain = learner.state_dict()
+    assert {key.split("/")[0] for key in plain} == {"parameters", "optimizer", "counts", "seed"}
+    learner.model.bank += 1
+    assert learner.state_dict().keys() - plain.keys() == {"buffers/bank"}
+    learner.load_state_dict(plain)
+    assert not learner.model.bank.any()
+
+
+def test_a_reset_keeps_what_a_methods_constructor_did_to_the_buffers():
+    learner = with_buffers()
+    method = retta.EATA(learner, [torch.randn(8, 4)])
+    learner.model[0].running_mean.fill_(3)
+    learner.model.register_buffer("own", torch.ones(1))
+    prepared = buffers_of(learner)
+    learner.reset()
+    method(torch.randn(8, 4))
+    learner.model.own += 1
+    learner.reset()
+    same(buffers_of(learner), prepared)
+
+
+def test_a_reset_brings_the_first_tensor_back_and_writes_to_no_other():
+    learner, borrowed = with_buffers(), torch.ones(2, 4)
+    first = learner.model.bank
+    for _ in range(2):
+        with learner.stepping():
+            first.add_(1)
+            learner.model.bank = borrowed
+        with torch.inference_mode():
+            learner.reset()
+        assert learner.model.bank is first and not first.any() and borrowed.all()
+
+
+def test_a_reset_leaves_a_modules_cache_alone():
+    learner = with_buffers()
+    with learner.stepping():
+        learner.model.register_buffer("cache", torch.ones(1), persistent=False)
+    learner.reset()
+    assert learner.model.cache == 1
+
+
+def test_a_buffer_of_another_model_is_refused():
+    learner = with_buffers()
+    with pytest.raises(InputError, match=r"head\.bank, of a layer that the model lacks"):
+        learner.load_state_dict(learner.state_dict() | {"buffers/head.bank": torch.ones(1)})
+
+
+def test_memory_that_is_no_tensor_is_named_when_saved():
+    learner = with_buffers()
+    learner.memory["seen"] = [torch.ones(1)]
+    with pytest.raises(InputError, match=r"memory\['seen'\] is of type list.*torch.stack"):
+        learner.state_dict()
 
 
 def test_a_model_in_place_of_a_learner_is_explained():

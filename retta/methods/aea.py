@@ -11,8 +11,8 @@ from torch import Tensor
 from retta.errors import require_range
 from retta.learner import Learner
 from retta.losses import energy, entropy
-from retta.methods.head import feature_identity, head_of, predict_with_features
 from retta.methods.method import Method
+from retta.methods.parts.head import feature_identity, head_of, predict_with_features
 
 
 @dataclass(frozen=True)

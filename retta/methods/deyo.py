@@ -4,31 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from retta.errors import require, require_range
+from retta.errors import require_range
 from retta.losses import max_entropy
-from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
-
-
-def shuffle_patches(images: Tensor, generator: torch.Generator, grid: int = 4) -> Tensor:
-    """Cut each image into grid × grid patches and put them back in an order of its own."""
-    require(images.ndim == 4, "DeYO shuffles image patches. For other inputs use another base.")
-    count, channels, *size = images.shape
-    height, width = (side // grid for side in size)
-    tiled = _resized(images, [grid * height, grid * width])
-    patches = tiled.reshape(count, channels, grid, height, grid, width).permute(0, 2, 4, 1, 3, 5)
-    order = torch.rand(count, grid * grid, generator=generator, device=images.device).argsort(1)
-    image = torch.arange(count, device=images.device)[:, None]
-    shuffled = patches[image, order // grid, order % grid].unflatten(1, (grid, grid))
-    return _resized(shuffled.permute(0, 3, 1, 4, 2, 5).reshape(tiled.shape), size)
-
-
-def _resized(images: Tensor, size: list[int]) -> Tensor:
-    if list(images.shape[2:]) == size:
-        return images
-    return F.interpolate(images, size, mode="bilinear", antialias=True)
+from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
+from retta.methods.parts.views import shuffle_patches
 
 
 @dataclass(frozen=True)
@@ -76,6 +57,5 @@ class DeYO(SelectiveMethod):
             return logits
         kept = confident[by_shape]
         weights = (self.entropy_margin * max_entropy(logits) - h[kept]).exp() + plpd[by_shape].exp()
-        selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of, learner)
-        learner.descend(objective(learner, selection))
+        learner.descend(objective(learner, self.selection(inputs, logits, kept, weights)))
         return logits

@@ -11,7 +11,7 @@ from torch import Tensor
 from retta.errors import require, require_range
 from retta.learner import Learner
 from retta.losses import max_entropy, tcc
-from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
+from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ class ETA(SelectiveMethod):
         kept = learner.select((h < margin) & self._is_new(p, mean_p))
         if len(kept) == 0:
             return logits
-        weights = (margin - h[kept]).exp()
-        selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of, learner)
+        selection = self.selection(inputs, logits, kept, weights=(margin - h[kept]).exp())
         if learner.descend(objective(learner, selection) + self.regulariser_gradient()):
             batch_p = p[kept].mean(0)
             mean_p = batch_p if mean_p is None else 0.9 * mean_p + 0.1 * batch_p

@@ -9,8 +9,8 @@ from torch import Tensor
 from retta import norms
 from retta.errors import require_choice, require_count
 from retta.learner import Learner
-from retta.methods.head import head_of, predict_with_features
 from retta.methods.method import Method
+from retta.methods.parts.head import head_of, predict_with_features
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Zhang et al., MEMO: Test Time Robustness via Adaptation and Augmentation, NeurIPS 2022."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +8,9 @@ from torch import Tensor
 
 from retta import norms
 from retta.errors import require_count, require_range
-from retta.methods.augmentations import Augmenting
-from retta.methods.augmix import augmix
+from retta.losses import marginal_entropy
+from retta.methods.parts.augmix import augmix
+from retta.methods.parts.views import Augmenting
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,3 @@ class MEMO(Augmenting):
         learner.restore_weights()  # as in the authors' code, the optimizer keeps its moments
         learner.counts["episodes"] += 1
         return adapted
-
-
-def marginal_entropy(logits: Tensor) -> Tensor:
-    """The entropy of the mean of the rows' probabilities."""
-    log_mean = logits.log_softmax(1).logsumexp(0) - math.log(len(logits))
-    return -(log_mean.exp() * log_mean).sum()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from retta.errors import require, require_choice
 from retta.learner import Learner
-from retta.losses import ENTROPIES
+from retta.losses import ENTROPIES, entropy
 
 
 class Method(ABC):
@@ -54,13 +54,30 @@ class EntropyMethod(Method):
 
 @dataclass(frozen=True)
 class Selection:
-    """The inputs that a method trusts, their logits from `learner.screen`, and their weights."""
+    """The inputs that a method trusts, their logits from `learner.screen`, and their weights β.
+
+    It unpacks as `inputs, logits, weights, entropy_of`. `SelectiveMethod.selection` builds one.
+    """
 
     inputs: Tensor
     screened: Tensor
     weights: Tensor
-    entropy_of: Callable[[Tensor], Tensor]
+    entropy_of: Callable[[Tensor], Tensor] = entropy
     learner: Learner | None = None  # needed unless `screened` has its graph
+
+    def __post_init__(self) -> None:
+        count = len(self.inputs)
+        require(count, "The selection is empty. Skip the update when no input is kept.")
+        require(
+            len(self.screened) == count and self.weights.shape == (count,),
+            f"A selection of {count} inputs has {len(self.screened)} rows of logits and weights "
+            f"of shape {tuple(self.weights.shape)}. Give one of each per kept input, "
+            "as in weights[kept].",
+        )
+        require(
+            self.learner is not None or self.screened.requires_grad,
+            "The selection's logits have no graph. Give it the learner too, which makes one.",
+        )
 
     @cached_property
     def logits(self) -> Tensor:
@@ -73,6 +90,7 @@ class Selection:
         return iter((self.inputs, self.logits, self.weights, self.entropy_of))
 
 
+# Returns the flat gradient to descend. A base calls it at the weights where that is to be taken.
 Objective = Callable[[Learner, Selection], Tensor]
 
 
@@ -83,8 +101,25 @@ def weighted_entropy(learner: Learner, selection: Selection) -> Tensor:
 
 
 class SelectiveMethod(EntropyMethod):
-    """A method that picks and weights inputs, and hands them to an objective for a gradient."""
+    """A method that picks and weights inputs, and hands them to an objective for a gradient.
+
+    Alone it lowers their weighted entropy. As ReTTA's base it is given ReTTA's objective.
+    """
 
     @abstractmethod
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         """Predict, and adapt along the objective's gradient."""
+
+    def selection(
+        self, inputs: Tensor, logits: Tensor, kept: Tensor, weights: Tensor | None = None
+    ) -> Selection:
+        """The kept part of a batch, for the objective.
+
+        Args:
+            inputs, logits: the whole batch, and what `learner.screen` returned for it.
+            kept: indices from `learner.select`, at least one.
+            weights: one per kept input, 1 by default. No gradient passes through them.
+        """
+        screened = logits[kept]
+        weights = screened.new_ones(len(screened)) if weights is None else weights.detach()
+        return Selection(inputs[kept], screened, weights, self.entropy_of, self.learner)

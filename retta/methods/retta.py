@@ -1,5 +1,6 @@
 """Park et al., Rethinking Entropy in Test-Time Adaptation (ReTTA), NeurIPS 2025."""
 
+import inspect
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,8 +10,8 @@ from torch import Tensor
 from retta import losses
 from retta.errors import require, require_choice, require_count, require_range
 from retta.learner import Learner
-from retta.methods.chunks import Chunks, fixed_size
-from retta.methods.method import Method, Selection, SelectiveMethod
+from retta.methods.method import Method, Selection
+from retta.methods.parts.chunks import Chunks, fixed_size
 from retta.score.directions import DIRECTIONS, Directions, gaussian
 from retta.score.estimators import DRAWS_PER_PASS, ESTIMATORS, trace_is_exact
 from retta.score.fusion import Fuse, check_fuse, choose_runner, is_fused, running
@@ -23,7 +24,8 @@ class ReTTA(Method):
     The base chooses the inputs, their weights β and the point at which gradients are taken.
 
     Args:
-        base: EATA, ETA, SAR, DeYO or EntropyFilter.
+        base: EATA, ETA, SAR, DeYO, EntropyFilter, or any other method whose `step` takes an
+            `objective`. `retta.kit` shows how to write one.
         estimator: "ssm", "eq15", "ssm_vr", "sm" or "cd".
         directions: "gaussian", "rademacher", "sphere", or a function of inputs and a generator.
         ssm, tcc: whether each term is used.
@@ -44,7 +46,7 @@ class ReTTA(Method):
     torch.Size([8, 3])
     """
 
-    base: SelectiveMethod
+    base: Method
     estimator: str = "ssm"
     directions: Directions | str = gaussian
     ssm: bool = True
@@ -60,8 +62,11 @@ class ReTTA(Method):
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.base, SelectiveMethod),
-            "ReTTA's base must be EATA, ETA, SAR, DeYO or EntropyFilter.",
+            isinstance(self.base, Method) and _takes_objective(self.base),
+            "ReTTA's base must be EATA, ETA, SAR, DeYO, EntropyFilter or another method whose "
+            f"step takes an objective, not a {type(self.base).__name__}. To write one, subclass "
+            "retta.kit.SelectiveMethod, define step(self, inputs, objective=weighted_entropy), "
+            "and descend objective(learner, self.selection(inputs, logits, kept)).",
         )
         require_choice("estimator", self.estimator, ESTIMATORS)
         if not callable(self.directions):
@@ -105,7 +110,7 @@ class ReTTA(Method):
             }
             return g_fit + lambda1 * g_ssm
 
-        return self.base.step(inputs, objective)
+        return self.base.step(inputs, objective=objective)  # type: ignore[call-arg]
 
     def _lambda1(self, g_entropy: Tensor, g_ssm: Tensor) -> Tensor | float:
         if self.balance == "match_norm":
@@ -153,3 +158,11 @@ class ReTTA(Method):
             if self.estimator == "sm" and not trace_is_exact(x):
                 learner.counts["estimated_traces"] += len(x)
         return sums
+
+
+def _takes_objective(method: Method) -> bool:
+    try:
+        inspect.signature(method.step).bind("inputs", objective=None)
+    except TypeError:
+        return False
+    return True

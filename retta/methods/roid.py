@@ -8,7 +8,7 @@ from torch import Tensor
 
 from retta.errors import require_count, require_range
 from retta.losses import entropy, symmetric_cross_entropy
-from retta.methods.augmentations import Augmenting, jitter
+from retta.methods.parts.views import Augmenting, jitter
 
 
 @dataclass(frozen=True)

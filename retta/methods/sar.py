@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from retta.errors import require_range
 from retta.losses import max_entropy
-from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
+from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
 
 
 @dataclass(frozen=True)
@@ -40,23 +39,21 @@ class SAR(SelectiveMethod):
         reliable = learner.select(self.entropy_of(logits.detach()) < margin)
         if len(reliable) == 0:
             return logits
-        first = learner.with_graph(inputs[reliable], logits[reliable])
+        trusted = inputs[reliable]
+        first = learner.with_graph(trusted, logits[reliable])
         uphill = learner.gradient(self.entropy_of(first).mean(), len(reliable))
         with learner.displaced(self.radius * uphill / (uphill.norm() + 1e-12)):
             if learner.couples_inputs:
                 second = learner.predict(inputs)[reliable]
             else:  # the same logits, for less work
-                second = learner.predict(inputs[reliable])
+                second = learner.predict(trusted)
             h = self.entropy_of(second.detach())
             kept = learner.select(h < margin)
             if len(kept) == 0:
                 return logits
             if len(kept) < len(reliable) and not learner.couples_inputs:
                 second = second.detach()  # the graph covers inputs that are now dropped
-            weights = torch.ones_like(h[kept])
-            trusted = inputs[reliable[kept]]
-            selection = Selection(trusted, second[kept], weights, self.entropy_of, learner)
-            gradient = objective(learner, selection)
+            gradient = objective(learner, self.selection(trusted, second, kept))
         if learner.descend(gradient):
             self._recover_if_collapsed(h[kept].mean(), max_entropy(logits))
         return logits

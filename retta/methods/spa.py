@@ -9,8 +9,8 @@ from torch import Tensor
 from retta.errors import require_range
 from retta.learner import Learner
 from retta.losses import divergence
-from retta.methods.head import add_projector, predict_with_features, projected_logits
 from retta.methods.method import Method
+from retta.methods.parts.head import add_projector, predict_with_features, projected_logits
 
 _GRID = 14  # patches per side, each 16 pixels of 224
 

@@ -2,18 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from retta.errors import require_range
 from retta.losses import max_entropy
-from retta.methods.method import (
-    EntropyMethod,
-    Objective,
-    Selection,
-    SelectiveMethod,
-    weighted_entropy,
-)
+from retta.methods.method import EntropyMethod, Objective, SelectiveMethod, weighted_entropy
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,5 @@ class EntropyFilter(SelectiveMethod):
         h = self.entropy_of(logits.detach())
         kept = learner.select(h < self.entropy_threshold * max_entropy(logits))
         if len(kept):
-            weights = torch.ones_like(h[kept])
-            selection = Selection(inputs[kept], logits[kept], weights, self.entropy_of, learner)
-            learner.descend(objective(learner, selection))
+            learner.descend(objective(learner, self.selection(inputs, logits, kept)))
         return logits

@@ -7,8 +7,8 @@ from torch import Tensor
 from retta.errors import require_range
 from retta.learner import Learner
 from retta.losses import divergence, entropy
-from retta.methods.head import add_projector, predict_with_features, projected_logits
 from retta.methods.method import Method
+from retta.methods.parts.head import add_projector, predict_with_features, projected_logits
 
 
 @dataclass(frozen=True)

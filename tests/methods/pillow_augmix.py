@@ -9,7 +9,7 @@ from numpy.random import Generator
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from retta.methods.augmentations import on_host
+from retta.methods.parts.views import on_host
 
 _BILINEAR = Image.Resampling.BILINEAR
 _GREY = (128, 128, 128)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from retta.contract import pocket_batches
-from retta.methods.augmix import augmix
+from retta.methods.parts.augmix import augmix
 from tests.methods import pillow_augmix
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

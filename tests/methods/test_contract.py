@@ -1,13 +1,15 @@
 """The contract suite over every method, and what the selective ones promise beyond it."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
 import torch
 
 import retta
-from retta.contract import Contract, pocket_batches
-from retta.models.factories import from_pocket
+from retta import kit
+from retta.contract import Contract, pocket_batches, pocket_network
+from retta.norms import batch_norms
 
 BASES = {
     "filter": retta.EntropyFilter,
@@ -53,7 +55,7 @@ every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 
 
 def learner_for(norm):
-    return retta.Learner(from_pocket(f"pocket_{norm}").network, lr=1e-2)
+    return retta.Learner(pocket_network(norm), lr=1e-2)
 
 
 class TestEveryMethod(Contract):
@@ -94,6 +96,47 @@ def test_retta_with_both_terms_off_is_its_base(norm, base):
         assert off(batch).equal(plain(batch))
     assert off.learner.drift().equal(plain.learner.drift())
     assert off.learner.drift().any()
+
+
+@dataclass(frozen=True)
+class Tracking(retta.Method):
+    """Tent on running statistics, which it updates in each way that a method can."""
+
+    learner: retta.Learner
+
+    def step(self, inputs):
+        learner, model = self.learner, self.learner.model
+        if not inputs.isfinite().all():
+            return learner.predict(inputs)
+        with torch.no_grad():
+            learner.predict(inputs, self.track)
+        for layer in batch_norms(model):
+            layer.running_var = 0.9 * layer.running_var + 0.1
+        if not hasattr(model, "brightness"):
+            model.register_buffer("brightness", torch.zeros(()))
+        model.brightness += inputs.mean()
+        logits = learner.predict(inputs + 0.1 * model.brightness, kit.stored)
+        learner.descend(learner.gradient(kit.entropy(logits).mean(), len(inputs)))
+        return logits
+
+    @staticmethod
+    def track(layer, x):
+        layer.training = layer.track_running_stats = True
+
+
+class TestAMethodThatMovesBuffers(Contract):
+    method, moves_buffers = Tracking, True
+
+
+@pytest.mark.parametrize(
+    ("method", "declared", "message"),
+    [(Tracking, False, "set moves_buffers = True"), (retta.Tent, True, "none moved")],
+)
+def test_the_contract_holds_a_method_to_what_it_says_of_buffers(method, declared, message):
+    suite = Contract()
+    suite.method, suite.moves_buffers = method, declared
+    with pytest.raises(AssertionError, match=message):
+        suite.test_only_the_adapted_parameters_move("bn")
 
 
 def test_the_contract_catches_state_kept_outside_the_learner():

@@ -11,8 +11,8 @@ from torch import nn
 import retta
 from retta.contract import pocket_batches
 from retta.errors import InputError
-from retta.methods.augmix import augmix
-from retta.methods.deyo import shuffle_patches
+from retta.methods.parts.augmix import augmix
+from retta.methods.parts.views import shuffle_patches
 from retta.score import reference
 from tests.methods.twins import RATE, adapted, descend, gradient, setup, shannon
 
@@ -52,6 +52,32 @@ def test_retta(norm, options):
     lambda1 *= options.get("ssm", True) * (0.5 if "fade_below" in options else 1)  # (8-1)/(15-1)
     lambda2 = options.get("lambda2", 1) * options.get("tcc", True)
     torch.testing.assert_close(learner.drift(), -RATE * (g_h + lambda2 * g_tcc + lambda1 * g_ssm))
+
+
+@pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
+def test_whole_retta_steps_with_a_fixed_lambda1(norm):
+    """The default estimator on ETA, with momentum, against nested autograd."""
+    threshold = 0.4 if norm == "bn" else 0.05  # so that some inputs are kept and some are not
+    lambda1, margin, batches = 0.002, threshold * math.log(10), pocket_batches(3, size=6)
+    learner, twin, _ = setup(norm)
+    base = retta.ETA(learner, entropy_threshold=threshold, max_similarity=2)
+    method = retta.ReTTA(base, directions=fixed_directions, lambda1=lambda1)
+    optimizer, dropped = torch.optim.SGD(adapted(twin), RATE, momentum=0.9), 0
+    for x in (batch.double().contiguous() for batch in batches):
+        z = twin(x)
+        h = shannon(z)
+        kept = h < margin
+        dropped += (~kept).sum()
+        fit = ((margin - h.detach()).exp() * h - z.log_softmax(1).amax(1))[kept].mean()
+        ssm = lambda1 * reference.score_matching(twin, x[kept], fixed_directions(x[kept], None))
+        assert 0.05 < gradient(ssm, twin).norm() / gradient(fit, twin).norm() < 20  # both matter
+        optimizer.zero_grad()
+        (fit + ssm).backward()
+        optimizer.step()
+        torch.testing.assert_close(method(x), z, rtol=0, atol=1e-9)
+        expected = nn.utils.parameters_to_vector(adapted(twin))
+        torch.testing.assert_close(learner.weights(), expected, rtol=0, atol=1e-9)
+    assert dropped
 
 
 def test_fading_leaves_no_score_matching_at_batch_size_1():

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import retta
 from retta.contract import pocket_batches
 from retta.errors import InputError
-from retta.methods.augmentations import jitter
+from retta.methods.parts.views import jitter
 from retta.methods.spa import add_noise, mask_low_frequencies
 from tests.methods.twins import RATE, adapted, descend, gradient, setup, shannon
 

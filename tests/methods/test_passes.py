@@ -7,7 +7,7 @@ import torch
 
 import retta
 from retta.contract import pocket_batches
-from retta.methods import chunks
+from retta.methods.parts import chunks
 from retta.score.jet import Jet
 from tests.methods.test_contract import METHODS, learner_for, on
 

@@ -5,15 +5,14 @@ import copy
 import torch
 
 import retta
-from retta.contract import pocket_batches
-from retta.models.factories import from_pocket
+from retta.contract import pocket_batches, pocket_network
 
 RATE = 0.1
 
 
 def setup(norm="gn", **options):
     """A learner, an untouched twin of its model with the same parameters, and a batch."""
-    model = from_pocket(f"pocket_{norm}").network.double().eval()
+    model = pocket_network(norm).double().eval()
     learner = retta.Learner(model, RATE, **options)
     twin = copy.deepcopy(model)
     # Before torch 2.14, stock GroupNorm's backward crashes on a constant, channels-last input.

@@ -11,6 +11,7 @@ _ADVICE = "This method needs a model whose logits come straight from its last to
 
 
 def head_of(learner: Learner) -> nn.Linear:
+    """The last dense layer of the learner's model."""
     layers = [layer for layer in learner.model.modules() if isinstance(layer, nn.Linear)]
     require(layers, _ADVICE)
     return layers[-1]

@@ -1,15 +1,17 @@
-"""The base of the methods that make random views of images, and the jitter of CoTTA and ROID."""
+"""Random views of images, and the base of the methods that make them from pixels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 import torchvision.transforms.v2.functional as TF
 from numpy.random import Generator
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
+from retta.errors import require
 from retta.learner import Learner
 from retta.methods.method import Method
 
@@ -27,6 +29,7 @@ class Augmenting(Method):
         return True
 
     def augmented(self, inputs: Tensor, change: Callable[..., Tensor]) -> Tensor:
+        """`change(pixels, generator=...)` on the inputs as pixels in [0, 1], normalised again."""
         mean, std = (inputs.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
         return (change(inputs * std + mean, generator=self.learner.generator("views")) - mean) / std
 
@@ -59,6 +62,25 @@ def jitter(
     if degrade:
         views = views + views.new_empty(views.shape).normal_(0, 0.005, generator=generator)
     return views.clamp(0, 1).where(pixels.isfinite(), torch.nan)
+
+
+def shuffle_patches(images: Tensor, generator: torch.Generator, grid: int = 4) -> Tensor:
+    """Cut each image into grid × grid patches and put them back in an order of its own."""
+    require(images.ndim == 4, "DeYO shuffles image patches. For other inputs use another base.")
+    count, channels, *size = images.shape
+    height, width = (side // grid for side in size)
+    tiled = _resized(images, [grid * height, grid * width])
+    patches = tiled.reshape(count, channels, grid, height, grid, width).permute(0, 2, 4, 1, 3, 5)
+    order = torch.rand(count, grid * grid, generator=generator, device=images.device).argsort(1)
+    image = torch.arange(count, device=images.device)[:, None]
+    shuffled = patches[image, order // grid, order % grid].unflatten(1, (grid, grid))
+    return _resized(shuffled.permute(0, 3, 1, 4, 2, 5).reshape(tiled.shape), size)
+
+
+def _resized(images: Tensor, size: list[int]) -> Tensor:
+    if list(images.shape[2:]) == size:
+        return images
+    return F.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 def on_host(generator: torch.Generator) -> Generator:

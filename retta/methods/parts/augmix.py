@@ -15,7 +15,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from retta.methods.augmentations import on_host
+from retta.methods.parts.views import on_host
 
 # Takes a batch of bytes and, if it has settings, one row of them per image.
 Operation = Callable[..., Tensor]

@@ -22,7 +22,7 @@ def fixed_size(inputs: Tensor) -> int:
 
 @dataclass(frozen=True)
 class Chunks:
-    """The fewest even chunks that a GPU's free memory holds. A CPU gets small ones, for its cache."""
+    """The fewest even chunks that a GPU's free memory holds. A CPU's are small, for its cache."""
 
     _bytes_per_input: dict[torch.Size, int] = field(default_factory=dict)
 

@@ -1,0 +1,2 @@
+defaults:
+  - /method/margin@_here_

@@ -1,0 +1,74 @@
+"""What the built-in methods are made of, for writing your own.
+
+A method is a `retta.Method` with a `learner` and a `step`. The kit adds:
+
+- the model's features and last dense layer: `predict_with_features`, `head_of`, and a learned map
+  between the two, `add_projector` and `projected_logits`;
+- random views of images: `Augmenting`, `jitter`, `augmix` and `shuffle_patches`;
+- losses of logits, from `entropy` to `marginal_entropy`, and EATA's `fisher_information`;
+- the `Statistics` that `learner.predict` gives BatchNorm: `from_batch`, `stored` and `blended`;
+- `SelectiveMethod`, which picks inputs and hands that `Selection` to an `Objective` for a gradient.
+  By default this is `weighted_entropy`. ReTTA passes its own, and so runs on your method:
+
+>>> import torch, retta
+>>> from retta import kit
+>>> class SurerHalf(kit.SelectiveMethod):
+...     def step(self, inputs, objective=kit.weighted_entropy):
+...         learner = self.learner
+...         logits = learner.screen(inputs)
+...         h = kit.entropy(logits.detach())
+...         kept = learner.select(h <= h.median())
+...         if len(kept):
+...             learner.descend(objective(learner, self.selection(inputs, logits, kept)))
+...         return logits
+>>> model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 3))
+>>> method = retta.ReTTA(SurerHalf(retta.Learner(model)))
+>>> logits = method(torch.randn(8, 4))
+>>> method.learner.notes["kept"]
+4
+"""
+
+from retta.losses import (
+    come,
+    divergence,
+    energy,
+    entropy,
+    marginal_entropy,
+    max_entropy,
+    symmetric_cross_entropy,
+    tcc,
+)
+from retta.methods.eata import fisher_information
+from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
+from retta.methods.parts.augmix import augmix
+from retta.methods.parts.head import add_projector, head_of, predict_with_features, projected_logits
+from retta.methods.parts.views import Augmenting, jitter, shuffle_patches
+from retta.norms import Statistics, blended, from_batch, stored
+
+__all__ = [
+    "Augmenting",
+    "Objective",
+    "Selection",
+    "SelectiveMethod",
+    "Statistics",
+    "add_projector",
+    "augmix",
+    "blended",
+    "come",
+    "divergence",
+    "energy",
+    "entropy",
+    "fisher_information",
+    "from_batch",
+    "head_of",
+    "jitter",
+    "marginal_entropy",
+    "max_entropy",
+    "predict_with_features",
+    "projected_logits",
+    "shuffle_patches",
+    "stored",
+    "symmetric_cross_entropy",
+    "tcc",
+    "weighted_entropy",
+]
