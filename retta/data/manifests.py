@@ -43,6 +43,8 @@ def read_manifest(path: Path, root: Path | None = None) -> list[Entry]:
 
 
 def parse(path: Path, lines: list[str], layout: Layout) -> list[Entry]:
+    if torn := next((number for number, line in enumerate(lines, 1) if "\0" in line), None):
+        raise InputError(f"Line {torn} of {path} is not text. Save the file as CSV in UTF-8.")
     lines = lines[layout.start :]
     if layout.delimiter == " ":
         return [_spaced(n, line) for n, line in enumerate(lines, layout.start + 1) if line.strip()]

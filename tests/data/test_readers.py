@@ -72,6 +72,7 @@ def test_manifests_without_the_usual_header(file, text, expected):
         (b"path,label\na,b.jpg,cat\n", "Line 2 .* more columns"),
         (b"path,label\n,cat\n", "Line 2 .* no path"),
         (b"path,label\n" + b"x" * 200_000, "Line 2 .* 100,000"),
+        (b"path,label\na.jpg,cat\0\n", "Line 2 .* not text"),
         (b"PK\x03\x04", "workbook"),
         (b"", "no column"),
     ],
