@@ -81,7 +81,9 @@ def evaluate(
             )
             if sweep.dry_run:
                 print(sweep.listing(), file=sys.stderr)
-            elif (failures := sweep.run(keep_going=False)) and (said := sweep.failure_report(failures)):
+            elif (failures := sweep.run(keep_going=False)) and (
+                said := sweep.failure_report(failures)
+            ):
                 raise RuntimeError(said)
             frame = frame_of(sweep.records())
     except Interrupted as stop:  # the work is saved, so the signal may take its usual course
@@ -115,7 +117,9 @@ def make_method(
         recipe = recipe_of(config)
     learner, given = recipe.learner(model), config["model"].get("input") or {}
     learner.seed = config["seed"]
-    offers = {key: np.broadcast_to(given[key], 3).tolist() for key in ("mean", "std") if given.get(key)}
+    offers = {
+        key: np.broadcast_to(given[key], 3).tolist() for key in ("mean", "std") if given.get(key)
+    }
     offers |= {"source_batches": source_batches}
     return recipe.method(learner, {key: lambda key=key: offers[key] for key in offers})
 

@@ -82,7 +82,10 @@ def planned(command: Command, live: Live | None = None) -> Iterator[Sweep]:
     with importing_from(composer):
         composed = (live or Live()).sweep(composer, builder, command.axes)
         launcher, composed = launcher_of(composer, composed)
-        experiments, dry_run = list(map(builder.experiment, composed)), composed[0].config["dry_run"]
+        experiments, dry_run = (
+            list(map(builder.experiment, composed)),
+            composed[0].config["dry_run"],
+        )
         check_launcher(launcher, experiments, dry_run)
         yield Sweep(composer.name, preflight(experiments, resources), launcher, resources, dry_run)
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
+from retta import hardware
 from retta.bench.contenders import BASELINES, MethodMaker, count_step, gradient_error, time_step
 from retta.bench.setting import Setting
 from retta.bench.whole_run import time_run
 from retta.errors import InputError, first_line, require_choice
-from retta import hardware
 from retta.runs import devices
 
 Figures = dict[str, Any]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import retta
+from retta import hardware
 from retta.bench import counts
 from retta.bench.plain import plain_step
 from retta.bench.setting import Setting
@@ -21,7 +22,6 @@ from retta.methods.method import Method
 from retta.models.classifier import Classifier, load_classifier, top_layers
 from retta.models.factories import Trained
 from retta.models.inputs import ImageInput
-from retta import hardware
 from retta.runs import devices
 from retta.score import reference
 from retta.score.estimators import ssm

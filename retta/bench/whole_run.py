@@ -18,18 +18,18 @@ from retta.catalogue import CLEAN
 from retta.data.folder import Folder
 from retta.data.images import IMAGENET_C_QUALITY
 from retta.domain import Domain
-from retta.streams.scenario import Scenario
 from retta.methods.method import Method
 from retta.models.classifier import load_classifier
 from retta.models.factories import Trained
 from retta.models.inputs import ImageInput
 from retta.runs.experiment import Experiment
+from retta.runs.loggers import Logger
 from retta.runs.loop import Loop
+from retta.runs.plan import Planner
 from retta.runs.recipe import Recipe
 from retta.runs.resources import Resources
-from retta.runs.loggers import Logger
-from retta.runs.plan import Planner
 from retta.signals import Signals
+from retta.streams.scenario import Scenario
 
 
 def time_run(setting: Setting, steps: int) -> dict[str, Any]:

@@ -49,7 +49,9 @@ class Composer:
         for folder in user_folders:
             check_user_folder(folder, ROOT)
         self.loader = Loader(self.name, [ROOT / "conf", ROOT / "sweeps", *user_folders])
-        self._options = cache(lambda key: [] if "." in key else self.loader.options(key.lstrip("+")))
+        self._options = cache(
+            lambda key: [] if "." in key else self.loader.options(key.lstrip("+"))
+        )
         require_choice("sweep or config", self.name, self._options(""))
         self._from_hydra, self._assembled = cache(self._ask_hydra), cache(self._assemble)
         self._resolved, self._keys = cache(self._resolve), cache(self._known_keys)
@@ -174,7 +176,9 @@ class Composer:
     def _fits(self, key: str, keys: frozenset[str]) -> bool:
         bare = key.lstrip("+")
         is_addition = key.startswith("+") and "." in bare and bare.partition(".")[0] in keys
-        return bare in keys or is_addition or f"{bare}.".startswith(_OPEN) or bool(self._options(key))
+        return (
+            bare in keys or is_addition or f"{bare}.".startswith(_OPEN) or bool(self._options(key))
+        )
 
 
 @contextmanager

@@ -56,7 +56,9 @@ def launch(
     print(f"Jobs run with {' or '.join(sorted(ways))}", file=sys.stderr)
     print(f"{len(jobs)} job(s), with logs in {logs}", file=sys.stderr)
     if launcher.plugin:
-        outcomes = (settled(*each) for each in zip(tasks, launcher.plugin(logs, tasks), strict=True))
+        outcomes = (
+            settled(*each) for each in zip(tasks, launcher.plugin(logs, tasks), strict=True)
+        )
         return {folder: cause for outcome in outcomes for folder, cause in outcome.items()}
     if launcher.kind == "local":
         from retta.launch.local import run_locally

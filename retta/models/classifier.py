@@ -138,7 +138,9 @@ def _build(factory: Callable[..., Trained | nn.Module], checkpoint: Path | None)
 
 
 @torch.no_grad()
-def _probe(network: nn.Module, prepare: nn.Module, input: ImageInput | TextInput | TensorInput) -> Tensor:
+def _probe(
+    network: nn.Module, prepare: nn.Module, input: ImageInput | TextInput | TensorInput
+) -> Tensor:
     try:
         logits = logits_of(network(prepare(input.example())))
     except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:

@@ -73,7 +73,9 @@ class Loop:
         own, needs = self.experiment, needs_of(self.classifier)
         sources = [self.data.open(needs, domain, own.seed) for domain in visited[0].domains]
         places = own.scenario.places(visited, sources, own.seed, own.samples)
-        return Stream(sources, places, own.batch_size, self.classifier.input.encode, own.skip_damaged)
+        return Stream(
+            sources, places, own.batch_size, self.classifier.input.encode, own.skip_damaged
+        )
 
     def _adapt(self, episode: Episode, tally: LegTally) -> None:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step

@@ -77,7 +77,9 @@ class _Walk:
         if isinstance(value, dict):
             return sorted((of(key), of(item)) for key, item in list(value.items()))
         if isinstance(value, list | tuple | set | frozenset):
-            return list(map(of, value)) if isinstance(value, list | tuple) else sorted(map(of, value))
+            return (
+                list(map(of, value)) if isinstance(value, list | tuple) else sorted(map(of, value))
+            )
         if isinstance(value, partial):
             places = (key for key, item in value.keywords.items() if isinstance(item, Path))
             return of(value.func), of(value.args), of(value.keywords | dict.fromkeys(places))

@@ -67,11 +67,15 @@ class Scores:
             for name, value in vars(metric).items()
             if isinstance(value, Tensor)
         }
-        return {name: _packed(_state_of(m), name, tensors) for name, m in self._own.items()}, tensors
+        return {
+            name: _packed(_state_of(m), name, tensors) for name, m in self._own.items()
+        }, tensors
 
     def load(self, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         for metric in self._built_in:  # attributes of one name have one meaning
-            vars(metric).update({key: tensors[key].clone() for key in vars(metric) & tensors.keys()})
+            vars(metric).update(
+                {key: tensors[key].clone() for key in vars(metric) & tensors.keys()}
+            )
         for name, metric in self._own.items():
             state = _unpacked(facts[name], tensors)
             getattr(metric, "load_state_dict", vars(metric).update)(state)
@@ -113,6 +117,8 @@ def _unpacked(packed: Any, tensors: Mapping[str, Tensor]) -> Any:
         return packed
     kind, content = packed
     if kind not in _CONTAINERS:
-        return tensors[content].clone() if kind == "tensor" else tensors[content].clone().numpy()[()]
+        return (
+            tensors[content].clone() if kind == "tensor" else tensors[content].clone().numpy()[()]
+        )
     items = [_unpacked(item, tensors) for item in content]
     return _CONTAINERS[kind](dict(items) if kind == "Counter" else items)

@@ -57,7 +57,9 @@ def input_supplies(classifier: Classifier) -> Supplies:
 def stand_ins(classifier: Classifier, learner: Learner) -> Supplies:
     """Of the right shape, for when no clean inputs are to be read."""
     return {
-        "source_batches": lambda: [classifier.prepare(classifier.input.example().to(learner.device))],
+        "source_batches": lambda: [
+            classifier.prepare(classifier.input.example().to(learner.device))
+        ],
         "fisher": lambda: torch.ones_like(learner.drift()),
     }
 

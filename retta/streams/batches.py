@@ -13,8 +13,8 @@ from torch.utils.data import Dataset
 
 from retta.data.images import DamagedImage
 from retta.data.samples import Samples
-from retta.streams.decoding import decoded
 from retta.hardware import choose_workers
+from retta.streams.decoding import decoded
 
 _BYTES_PER_INPUT = 3 * 224 * 224
 

@@ -59,7 +59,9 @@ def gradual(domains: Sequence[Domain]) -> Episodes:
         rising = [Domain(name, level) for level in range(1, peak + 1)]
         return Leg(rising, turns=[*range(peak), *reversed(range(peak - 1))])
 
-    return [[rise_and_fall(each.name, each.severity) if each.severity else each for each in domains]]
+    return [
+        [rise_and_fall(each.name, each.severity) if each.severity else each for each in domains]
+    ]
 
 
 SCHEDULES: dict[str, Schedule] = {

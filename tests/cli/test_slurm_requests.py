@@ -1,11 +1,11 @@
 """The resources that the sbatch script asks for, and the device that follows from them."""
 
 import pytest
+from retta.cli.sweep import compose_jobs
 from submitit.slurm.slurm import _make_sbatch_string
 
 from retta.cli import slurm
 from retta.config.composer import Composer
-from retta.cli.sweep import compose_jobs
 from retta.errors import InputError
 
 EXTRA = "+hydra.launcher.additional_parameters"

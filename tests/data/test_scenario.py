@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from retta.data.scenario import Scenario, Stage
 
 from retta.data.samples import Samples
-from retta.data.scenario import Scenario, Stage
 from retta.errors import InputError
 
 FOG = Stage("fog", 5)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from retta.runs.worker import run_job
 from torch import nn
 
 from retta.errors import InputError
@@ -15,7 +16,6 @@ from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
 from retta.runs import behind, checkpoints, devices, evaluation, hardware
 from retta.runs.plan import plan
-from retta.runs.worker import run_job
 from tests.runs.test_resume import Stopper, assert_same_results, job_for, run, stopped
 
 CUDA = torch.device("cuda")

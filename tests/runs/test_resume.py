@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+from retta.runs.worker import run_job
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -17,7 +18,6 @@ from retta.errors import InputError
 from retta.runs.loggers import Logger
 from retta.runs.plan import plan
 from retta.signals import Interrupted
-from retta.runs.worker import run_job
 from tests.support import QUICK, outcomes_in
 
 METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]

@@ -14,24 +14,24 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from retta import records
-from retta.config.builder import Builder
-from retta.config.composer import Composer
 from retta.cli.doctor.apart import Failed
 from retta.cli.doctor.machine import Finding
+from retta.config.builder import Builder
+from retta.config.composer import Composer
 from retta.config.words import parse_axes, quoted
 from retta.learner import Learner
 from retta.losses import entropy
 from retta.models.factories import from_pocket
 from retta.norms import suited_layout
+from retta.runs.job import Job, run_job
 from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
-from retta.signals import Interrupted
-from retta.runs.job import Job, run_job
-from retta.streams.scenario import Visit
 from retta.score import reference
 from retta.score.estimators import ssm
 from retta.score.fusion import choose_runner, running
+from retta.signals import Interrupted
+from retta.streams.scenario import Visit
 
 # In float32 a ReLU whose input is near 0 can fall on either side, which moves a whole gradient.
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-2}

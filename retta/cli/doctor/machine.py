@@ -32,8 +32,8 @@ def compilers() -> Finding:
 def devices(asked: str) -> Finding:
     import torch
 
-    from retta.runs.devices import describe, resolve_device, unusable_gpu
     from retta.hardware import usable_cores
+    from retta.runs.devices import describe, resolve_device, unusable_gpu
 
     device = resolve_device(asked)
     if asked == "auto" and (problem := unusable_gpu()):

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from retta import hardware
 from retta.bench.contenders import time_step
 from retta.bench.setting import Setting
 from retta.catalogue import TEST_CORRUPTIONS
-from retta.config.composer import ROOT, Composer
 from retta.cli.doctor.machine import Finding
+from retta.config.composer import ROOT, Composer
 from retta.config.words import combinations
-from retta import hardware
 
 _TIMED = {"source": "Source", "deyo": "DeYO", "retta": "ReTTA"}
 # Forward and backward passes per input, when the filters keep half. What is not timed takes as

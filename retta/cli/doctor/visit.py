@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from retta.config.composer import ROOT
 from retta.cli.doctor.apart import Outcome, Task, run_apart
+from retta.config.composer import ROOT
 from retta.files import write_json
 
 _HERE = "retta.cli.doctor"

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retta.cli.tools.options import Arguments, Run, path
@@ -112,9 +111,9 @@ def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker
     sys.path += map(str, composer.import_paths)
     swept = tuple(f"{key}=" for key, values in typed.items() if len(values) > 1 and key != "method")
     return {
-        " ".join([config["method"]["name"], *(w for w in spelled(choices) if w.startswith(swept))]): (
-            partial(_build, config)
-        )
+        " ".join(
+            [config["method"]["name"], *(w for w in spelled(choices) if w.startswith(swept))]
+        ): (partial(_build, config))
         for choices, config in composer.sweep(typed | parse_axes([*model, *fixed]))
     }
 

@@ -20,8 +20,8 @@ def train(parser: argparse.ArgumentParser) -> Run:
     text.add_argument("--device", default="auto", help="auto, cpu or cuda")
 
     def run(arguments: Arguments) -> None:
-        from retta.runs.devices import resolve_device
         from retta.hardware import keep_freed_memory
+        from retta.runs.devices import resolve_device
         from retta.training.pocket import DEBIAN_FOLDER, EPOCHS, train_pocket
         from retta.training.reviews import train_on_reviews
 
