@@ -37,7 +37,7 @@ def accuracy_by_domain(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> Table:
         columns[_SEEDS] = Column(_SEEDS, "Seeds")
 
     collapsed = sheet[sheet["collapsed"]].groupby(_PASS)["place"].agg(set)
-    measured, rows = defaultdict(list), defaultdict(list)
+    measured, rows = defaultdict(list), defaultdict[str, list[Row]](list)
     for first, scores in by_seed(sheet.sort_values("is_clean_pass", kind="stable"), _PASS):
         protocol, label, is_clean_pass = key = tuple(first[name] for name in _PASS)
         cells = _cells(scores, places[protocol], averaged[protocol], collapsed.get(key, set()))

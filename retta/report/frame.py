@@ -11,7 +11,7 @@ from retta.hashing import without_nulls
 from retta.records import Record
 from retta.report.naming import differing, flat, variant_of
 from retta.report.places import Place, position
-from retta.report.reading import find_records
+from retta.report.reading import collector_paused, find_records
 from retta.report.sheet import MARKS, OF_ONE_CELL, once_each, sheet_of
 
 _CELL = ["method", "label", "domain", "corruption", "severity", "seed", "visit", "after"]
@@ -36,16 +36,19 @@ def load_results(*folders: str | Path) -> pd.DataFrame:
     `visit`, `after`), what was measured (`accuracy` in percent, and the other metrics) and how it
     was run (`model`, `data`, `scenario`, each setting that varies between rows, and `folder`).
     """
-    return frame_of(find_records(*folders))
+    with collector_paused():
+        return _frame(find_records(*folders))
 
 
 def frame_of(records: Iterable[Record]) -> pd.DataFrame:
     """The frame of `load_results`. The order of the records makes no difference."""
     resolved = cache(Path.resolve)
     located = [record | {"folder": _absolute(record.get("folder"), resolved)} for record in records]
-    if not located:
-        return pd.DataFrame(columns=_FIXED).astype(_TYPES)
-    sheet = sheet_of(sorted(located, key=lambda record: record["folder"] or ""))
+    return _frame(located) if located else pd.DataFrame(columns=_FIXED).astype(_TYPES)
+
+
+def _frame(records: Iterable[Record]) -> pd.DataFrame:
+    sheet = sheet_of(sorted(records, key=lambda record: str(record["folder"])))
     settings = _settings(sheet)
     own = pd.DataFrame(list(map(_own_values, sheet["record"], sheet["label"].tolist())))
     metrics = pd.DataFrame([record["metrics"] for record in sheet["record"]], dtype=float)
@@ -56,13 +59,14 @@ def frame_of(records: Iterable[Record]) -> pd.DataFrame:
     return frame.iloc[_natural_order(sheet, settings)].reset_index(drop=True)
 
 
-def _absolute(folder: Path | None, resolved: Callable[[Path], Path]) -> str | None:
+def _absolute(folder: Path | None, resolved: Callable[[Path], Path]) -> Path | None:
     """Cells share their parents, so the disk is asked once for many."""
-    return None if folder is None else str(resolved(folder.parent) / folder.name)
+    return None if folder is None else resolved(folder.parent) / folder.name
 
 
 def _own_values(record: Record, label: str) -> dict[str, Any]:
-    values = {key: record.get(key) for key in (*_CELL, *_MEASURED, "folder")}
+    values = {key: record.get(key) for key in (*_CELL, *_MEASURED)}
+    values["folder"] = record["folder"] and str(record["folder"])
     return values | {"label": label, "updates": record["counts"]["updates"]}
 
 

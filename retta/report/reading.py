@@ -1,18 +1,32 @@
 """Finding the records under folders."""
 
+import gc
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from retta.errors import require
 from retta.records import RESULT, Record, read_record
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records hold no cycles, yet the garbage collector would search them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def find_records(*folders: str | Path) -> list[Record]:
     """Each record gains its absolute `folder`, and comes once however the folders overlap."""
     require(folders, "Give a run's output folder.")
-    found = {}
+    found: dict[str, Record] = {}
     for given in folders:
         folder = Path(given).expanduser()
         require(folder.is_dir(), f"There is no folder {folder}. Give a run's output folder.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 import pandas as pd
+from rich.console import RenderableType
 from rich.text import Text
 
 from retta.files import spreadsheet_text
@@ -41,7 +42,11 @@ def terminal(table: Table, bold: bool = False) -> str:
     for family, start, count in _families(table):
         span = sum(widths[start + 1 : start + count + 1]) - 1
         families += " " + (family.center(span, "─") if 0 < len(family) <= span else " " * span)
-    parts = [Text(_one_line(table.title)), Text(families.rstrip()), grid([heads], widths)]
+    parts: list[RenderableType] = [
+        Text(_one_line(table.title)),
+        Text(families.rstrip()),
+        grid([heads], widths),
+    ]
     for section, body in zip(table.sections, bodies, strict=True):
         parts += [rule, Text(_one_line(section.caption)), grid(body, widths)]
     fill = textwrap.TextWrapper(max(len(rule), 100), subsequent_indent="  ").fill

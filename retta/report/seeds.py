@@ -34,7 +34,7 @@ def at(scores: pd.DataFrame, places: Sequence[Place]) -> Scores:
 
 def averages(scores: pd.DataFrame, places: Sequence[Place]) -> Scores:
     """For each seed, and NaN unless it has all the places."""
-    return np.asarray(at(scores, places).mean(axis=0))
+    return np.asarray(at(scores, places).T.copy().mean(axis=1))  # copied to round as pandas does
 
 
 def summarised(values: Scores, seeds: int = 0, collapsed: bool = False) -> Cell:

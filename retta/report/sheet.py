@@ -5,6 +5,7 @@ Cells of one `protocol` may be compared, and those that also share a `label` may
 columns no other data set shares, and empty for corruptions.
 """
 
+import pickle
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -62,9 +63,11 @@ def labels(sheet: pd.DataFrame) -> pd.Series:
 
 def once_each(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
     """Like `map`, but equal values share one result. Most of a sweep's settings are repeats."""
-    known: dict[str, _T] = {}
+    known: dict[bytes, _T] = {}  # pickling is the quickest way to a key for nested values
     return [
-        known[key] if (key := repr(value)) in known else known.setdefault(key, function(value))
+        known[key]
+        if (key := pickle.dumps(value)) in known
+        else known.setdefault(key, function(value))
         for value in values
     ]
 

@@ -3,10 +3,15 @@
 import argparse
 import sys
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from retta.cli.tools.options import RUNS, Arguments, Run, path
 from retta.errors import require
 from retta.files import write_atomically
+from retta.report.reading import collector_paused, find_records
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def report(parser: argparse.ArgumentParser) -> Run:
@@ -20,11 +25,11 @@ def report(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--output", type=path, help="write to this file instead of printing")
     parser.add_argument("--figures", type=path, metavar="DIR", help="draw PNGs and PDFs here")
 
-    def run(arguments: Arguments) -> None:
+    @collector_paused()
+    def tables_written(arguments: Arguments) -> "pd.DataFrame":
         from retta.report import render
         from retta.report.contents import tables_of
         from retta.report.paired import paired_table
-        from retta.report.reading import find_records
         from retta.report.sheet import sheet_of
 
         sheet = sheet_of(find_records(arguments.folder))
@@ -38,10 +43,14 @@ def report(parser: argparse.ArgumentParser) -> Run:
             write_atomically(arguments.output, text.encode())
         else:
             print(text, end="")
+        return sheet
+
+    def run(arguments: Arguments) -> None:
+        sheet = tables_written(arguments)
         if arguments.figures:
             from retta.report.figures import draw_figures
 
-            for file in draw_figures(sheet, arguments.figures, against):
+            for file in draw_figures(sheet, arguments.figures, arguments.against):
                 print(f"Drew {file} and its PDF", file=sys.stderr)
 
     return run
