@@ -21,7 +21,7 @@ test-oldest: .venv-oldest/installed
 
 # Needs root and Debian's slurm-wlm and iproute2. The daemons see only a loopback interface.
 test-slurm: .venv/installed-dev
-	unshare --net $(BIN)/python -m pytest -q -m slurm tests/cli/test_slurm.py
+	unshare --net $(BIN)/python -m pytest -q -m slurm tests/launch/test_slurm.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

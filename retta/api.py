@@ -24,6 +24,7 @@ from retta.errors import require
 from retta.methods.method import Method
 from retta.report.frame import frame_of
 from retta.runs.metrics import Metric
+from retta.runs.recipe import Supplies
 from retta.signals import Interrupted
 from retta.streams.orders import Order
 from retta.streams.schedules import Schedule
@@ -81,10 +82,8 @@ def evaluate(
             )
             if sweep.dry_run:
                 print(sweep.listing(), file=sys.stderr)
-            elif (failures := sweep.run(keep_going=False)) and (
-                said := sweep.failure_report(failures)
-            ):
-                raise RuntimeError(said)
+            elif failures := sweep.run(keep_going=False):
+                raise RuntimeError(sweep.failure_report(failures))
             frame = frame_of(sweep.records())
     except Interrupted as stop:  # the work is saved, so the signal may take its usual course
         signal.raise_signal(stop.number)
@@ -117,11 +116,9 @@ def make_method(
         recipe = recipe_of(config)
     learner, given = recipe.learner(model), config["model"].get("input") or {}
     learner.seed = config["seed"]
-    offers = {
-        key: np.broadcast_to(given[key], 3).tolist() for key in ("mean", "std") if given.get(key)
-    }
-    offers |= {"source_batches": source_batches}
-    return recipe.method(learner, {key: lambda key=key: offers[key] for key in offers})
+    scales = {key: np.broadcast_to(given[key], 3) for key in ("mean", "std") if given.get(key)}
+    offers: Supplies = {key: scale.tolist for key, scale in scales.items()}
+    return recipe.method(learner, offers | {"source_batches": lambda: source_batches})
 
 
 def _command(words: Iterable[str]) -> Command:

@@ -76,16 +76,14 @@ class Sweep:
 
 @contextmanager
 def planned(command: Command, live: Live | None = None) -> Iterator[Sweep]:
-    """The sweep, with every job checked. The user's own modules can be imported within the block."""
+    """The sweep, with every job checked. Within the block, the user's modules can be imported."""
     composer, resources = command.composer, Resources()
     builder = Builder(resources)
     with importing_from(composer):
         composed = (live or Live()).sweep(composer, builder, command.axes)
         launcher, composed = launcher_of(composer, composed)
-        experiments, dry_run = (
-            list(map(builder.experiment, composed)),
-            composed[0].config["dry_run"],
-        )
+        experiments = list(map(builder.experiment, composed))
+        dry_run = composed[0].config["dry_run"]
         check_launcher(launcher, experiments, dry_run)
         yield Sweep(composer.name, preflight(experiments, resources), launcher, resources, dry_run)
 

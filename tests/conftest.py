@@ -46,13 +46,12 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command line in this process, from an empty folder. Strings are split into words."""
-    from retta.cli import builder, run
+    from retta.cli import run
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def call(line, *words, status=0):
-        builder._classifier.cache_clear()
         capsys.readouterr()
         outcome = Outcome(run([*line.split(), *map(str, words)]), *capsys.readouterr())
         assert outcome.status == status, outcome.err

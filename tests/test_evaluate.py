@@ -242,7 +242,7 @@ def test_an_error_in_the_users_code_is_raised_as_it_is():
         ([nn.Identity()], {}, "by keyword"),
         (["--cfg", "job"], {}, "for the command line"),
         (["-cn"], {}, "expected one argument"),
-        ([], {"metrics": {"accuracy": type("M", (), dict(update=max, result=int))}}, "is taken"),
+        ([], {"metrics": {"accuracy": type("M", (), {"update": max, "result": int})}}, "is taken"),
     ],
 )
 def test_bad_input_raises_and_leaves_nothing(words, live, message):

@@ -72,7 +72,8 @@ def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli):
 def test_a_scenario_file_may_name_the_class_where_it_was(cli):
     Path("scenario").mkdir()
     Path("scenario/mine.yaml").write_text(
-        "name: mild\n_target_: retta.data.scenario.Scenario\nbatch_size: 8\nwild: no\norder: shuffled"
+        "name: mild\n_target_: retta.data.scenario.Scenario\n"
+        "batch_size: 8\nwild: no\norder: shuffled"
     )
     line = f"--config-dir . scenario=mine {LINE} method=deyo method.plpd_threshold=0.2 output=old"
     assert "finished already" in cli(line).err

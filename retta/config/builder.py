@@ -20,7 +20,7 @@ from retta.models.classifier import Classifier, load_classifier
 from retta.runs.experiment import Experiment
 from retta.runs.recipe import SUPPLIES, Recipe
 from retta.runs.resources import Resources
-from retta.streams.scenario import Scenario
+from retta.streams.scenario import ORDER_OFFERS, Scenario
 
 T = TypeVar("T")
 # Keys that the runner reads; the others in a method's node are its target's arguments.
@@ -122,7 +122,11 @@ def _scenario(node: Config) -> Scenario:
         parts[key] = made = part(node[key], f"scenario.{key}")
         if isclass(getattr(made, "func", made)):
             require_arguments(partial(made), f"scenario.{key}")
-            parts[key] = made()
+            parts[key] = made = made()
+        if callable(made):
+            given = ("labels", "rng") if key == "order" else ("domains",)
+            offered = ORDER_OFFERS if key == "order" else ()
+            require_arguments(partial(made), f"scenario.{key}", *given, offered=offered)
     return bind(omit(node, ("name", "batch_size", "wild", *parts)), "scenario")(**parts)
 
 

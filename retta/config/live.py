@@ -1,4 +1,4 @@
-"""Objects given from Python, put into a configuration in place of the nodes that would name them."""
+"""Objects given from Python, put into a configuration in place of the nodes that name them."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from retta.config.builder import Builder
 from retta.config.composer import ROOT, Composed, Composer
 from retta.config.trees import Config, omit
 from retta.config.words import Axes
-from retta.data.live import TorchDatasets
+from retta.data.torch_datasets import TorchDatasets
 from retta.errors import require
 from retta.learner import Learner
 from retta.methods.method import Method

@@ -24,7 +24,10 @@ _MOVED = {"retta.data.scenario.Scenario": "retta.streams.scenario.Scenario"}
 def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
     """The node's target with its other keys as arguments, and those `offers` that it takes."""
     target = _locate(node.get("_target_"), where)
-    parameters = inspect.signature(target).parameters
+    try:
+        parameters = inspect.signature(target).parameters
+    except ValueError:
+        raise InputError(f"{where} has no Python signature. Call it from a function.") from None
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     arguments = {name: offer for name, offer in offers.items() if name in parameters}
     for name, value in node.items():
@@ -48,15 +51,17 @@ def part(value: Any, where: str) -> Any:
 
 
 def require_arguments(
-    call: partial[Any], where: str, *given: object, offered: Sequence[str] = ()
+    call: partial[Any], where: str, *given: str, offered: Sequence[str] = ()
 ) -> None:
     """`offered` names what will be supplied to a target that declares it."""
     try:
         offers = dict.fromkeys(open_parameters(call).keys() & offered)
         inspect.signature(call).bind(*given, **offers)
     except TypeError as error:
+        how = f" with ({', '.join(map(str, given))})" * bool(given)
         raise InputError(
-            f"{where}._target_ cannot be called: {error}. Add it to {where}."
+            f"{where} cannot be called{how}: {error}. Change its parameters, or add the "
+            f"missing one to {where}."
         ) from None
 
 

@@ -41,6 +41,7 @@ class Samples:
     partial: bool = False  # a part of a standard data set
     class_names: Sequence[str] = ()
     contents: str = ""  # a digest of what sampled inputs hold; by default the fingerprint
+    assumptions: Sequence[str] = ()  # a sentence for each thing that had to be guessed
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "contents", self.contents or self.fingerprint)

@@ -11,7 +11,7 @@ import submitit
 from retta.errors import first_line
 from retta.launch.launcher import Launcher
 from retta.launch.task import Task, outcome_of, settled
-from retta.runs.job import Failures
+from retta.runs.job import Failures, joined
 
 
 def run_on_slurm(launcher: Launcher, tasks: Sequence[Task], logs: Path) -> Failures | None:
@@ -32,7 +32,7 @@ def run_on_slurm(launcher: Launcher, tasks: Sequence[Task], logs: Path) -> Failu
             return None
         _wait_for(array, launcher.options.get("poll_seconds", 20))
         outcomes = list(map(outcome_of, submitted, tasks))
-    return {k: cause for each in map(settled, tasks, outcomes) for k, cause in each.items()}
+    return joined(map(settled, tasks, outcomes))
 
 
 def _wait_for(array: str, poll_seconds: float) -> None:

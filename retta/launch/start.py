@@ -14,7 +14,7 @@ from retta.launch.task import settled, task_of
 from retta.optional import import_optional
 from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
-from retta.runs.job import Failures, Job, run_job
+from retta.runs.job import Failures, Job, joined, run_job
 from retta.runs.resources import Resources
 from retta.score.estimators import score_matching
 
@@ -40,8 +40,7 @@ def launch(
 ) -> Failures | None:
     """The causes of what failed, or None if the jobs were only submitted."""
     if launcher.kind == "serial":
-        outcomes = (run_job(job, resources, group, keep_going) for job in jobs)
-        return {folder: cause for outcome in outcomes for folder, cause in outcome.items()}
+        return joined(run_job(job, resources, group, keep_going) for job in jobs)
     experiments = [job.experiment for job in jobs]
     for cache in {experiment.cache for experiment in experiments}:
         resources.files.save(cache)
@@ -56,10 +55,7 @@ def launch(
     print(f"Jobs run with {' or '.join(sorted(ways))}", file=sys.stderr)
     print(f"{len(jobs)} job(s), with logs in {logs}", file=sys.stderr)
     if launcher.plugin:
-        outcomes = (
-            settled(*each) for each in zip(tasks, launcher.plugin(logs, tasks), strict=True)
-        )
-        return {folder: cause for outcome in outcomes for folder, cause in outcome.items()}
+        return joined(map(settled, tasks, launcher.plugin(logs, tasks)))
     if launcher.kind == "local":
         from retta.launch.local import run_locally
 

@@ -40,6 +40,8 @@ class Task:
         try:
             return self._run()
         except InputError as error:  # such as a mount that has no locks on this node
+            for folder in self.identities:
+                note_failure(folder, str(error))
             return dict.fromkeys(self.identities, str(error))
         except (KeyboardInterrupt, Interrupted):
             cause = "The job was stopped, or ran out of time and requeues."

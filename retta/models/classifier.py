@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from retta.errors import InputError, first_line, require, require_choice
 from retta.losses import logits_of
-from retta.models.checkpoints import load_checkpoint, weights_hash
 from retta.models.factories import Trained
 from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput, Normalise, TensorInput
 from retta.models.text import Embed, FromEmbeddings, TextInput
+from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.norms import NORM_LAYERS, suited_layout
 
 
@@ -29,6 +29,7 @@ class Classifier:
     classes: int
     weights_hash: str
     fixed_layers: Sequence[str] = ()  # never adapted
+    assumptions: Sequence[str] = ()  # a sentence for each thing that had to be guessed
 
     def to(self, device: torch.device) -> None:
         self.network.to(device)

@@ -8,11 +8,11 @@ import torchvision
 from torch import nn
 
 from retta.errors import InputError, first_line, require, require_choice, require_count, unknown
-from retta.models.checkpoints import load_checkpoint
 from retta.models.hub import from_pretrained, import_transformers, trained_model
 from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, FittedInput, ImageInput
 from retta.models.pocket import ARCHITECTURES, WEIGHTS
 from retta.models.text import TextInput
+from retta.models.weight_files import load_checkpoint
 
 _OFFLINE = "Without internet, fetch the weights elsewhere and give them as model.checkpoint=FILE."
 

@@ -51,7 +51,7 @@ class FittedInput(ImageInput):
 
 @dataclass(frozen=True, eq=False)
 class TensorInput:
-    """Tensors that are the network's input as they come. `mean` and `std` say how they were made."""
+    """Tensors that the network takes as they come. `mean` and `std` say how they were made."""
 
     pair: Tensor  # a batch of two of them
     mean: Sequence[float] | None = None

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -82,6 +82,10 @@ def run_job(job: Job, resources: Resources, group: str = "", keep_going: bool = 
             logger.finish([record for record in results if record])
         signals.deliver()
     return failures
+
+
+def joined(failures: Iterable[Failures]) -> Failures:
+    return {folder: cause for each in failures for folder, cause in each.items()}
 
 
 def _explain(error: BaseException, folder: Path) -> str:

@@ -12,7 +12,7 @@ from retta import records
 from retta.errors import first_line
 from retta.files import size_of, write_atomically
 from retta.hashing import derive_seed
-from retta.models.checkpoints import weights_file
+from retta.models.weight_files import weights_file
 from retta.runs import checkpoints, devices
 from retta.runs.behind import Behind, Notes
 from retta.runs.cells import Episode

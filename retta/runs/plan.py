@@ -73,11 +73,11 @@ class Planner:
             title = f"{name}{f'-{peak}' * bool(peak)}-seed{experiment.seed}"
 
             def cell(folder: Path, i: int) -> Cell:
-                files, contents = opened[i].fingerprint, opened[i].contents
+                files = opened[i].fingerprint
+                hashes = {"files": files, "contents": opened[i].contents, "source": code}
                 if source:
-                    files = digest([files, source.fingerprint])
-                    contents = digest([contents, source.contents])
-                hashes = {"files": files, "contents": contents, "source": code}
+                    hashes["files"] = digest([files, source.fingerprint])
+                    hashes["clean_contents"] = source.contents
                 if len(visits) > 1:
                     folder = folder / f"{i:02d}-{_file_name(visits[i].domain.name)}"
                 return Cell(folder, visits[i], settings[i], hashes, needed, *flags)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -51,7 +52,7 @@ def supplies(
 
 def input_supplies(classifier: Classifier) -> Supplies:
     own = classifier.input_settings()
-    return {key: lambda key=key: own[key] for key in ("mean", "std") if own.get(key)}
+    return {key: partial(list, own[key]) for key in ("mean", "std") if own.get(key)}
 
 
 def stand_ins(classifier: Classifier, learner: Learner) -> Supplies:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from retta.errors import require, require_choice, require_range
 from retta.hashing import derive_seed
 from retta.streams.orders import ORDERS, Indices, Order
 from retta.streams.schedules import SCHEDULES, Leg, Schedule
+
+ORDER_OFFERS = ("names", "length", "imbalance")
 
 
 class Visit(NamedTuple):
@@ -88,9 +91,11 @@ class Scenario:
 
     def indices(self, samples: Samples, rng: np.random.Generator, length: int | None) -> Indices:
         order = ORDERS[self.order] if isinstance(self.order, str) else self.order
-        offers = {"names": samples.names, "length": length, "imbalance": self.imbalance}
+        offers = dict(zip(ORDER_OFFERS, (samples.names, length, self.imbalance), strict=True))
         given = call_offering(order, samples.labels.copy(), rng, **offers)
-        indices = np.asarray(list(given) if hasattr(given, "__next__") else given)
+        indices = np.empty(0)
+        with suppress(TypeError, ValueError):
+            indices = np.asarray(list(given) if hasattr(given, "__next__") else given)
         require(
             indices.ndim == 1
             and indices.size

@@ -235,14 +235,14 @@ class TestOwnData:
             assert "1 damaged" in cli(f"{line} skip_damaged=true").out
         assert (record_in("out")["samples"], record_in("out")["damaged"]) == (39, 1)
 
-    def test_moved_data_is_the_same_data_and_changed_data_is_refused(self, cli):
+    def test_moved_data_is_the_same_data_and_changed_data_gets_a_new_folder(self, cli):
         rows = write_garments(Path("images"))
         cli(f"{FOLDER} data.root=images")
         shutil.move("images", "moved")
         assert "scored" not in cli(f"{FOLDER} data.root=moved").err
         Path("moved", rows[0][0]).unlink()
-        assert "other data" in cli(f"{FOLDER} data.root=moved", status=2).err
-        assert "scored" in cli(f"{FOLDER} data.root=moved data.name=fewer").err
+        assert "on other data" in cli(f"{FOLDER} data.root=moved").err
+        assert sorted(record["samples"] for record in records_in("results")) == [39, 40]
 
     def test_adapted_weights_load_back(self, cli):
         line = "model=pocket_gn corruption=contrast samples=320"

@@ -10,7 +10,7 @@ from PIL import Image
 
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_timm
-from retta.runs.job import needs_of
+from retta.runs.resources import needs_of
 from tests.conftest import ROOT
 
 

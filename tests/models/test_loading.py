@@ -13,8 +13,8 @@ from torch import nn
 import retta
 from retta.errors import InputError
 from retta.models import factories
-from retta.models.checkpoints import load_checkpoint, weights_hash
 from retta.models.classifier import load_classifier, top_layers
+from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.score import reference
 from tests.score.test_models import assert_fused_chunks_match, assert_matches_reference
 

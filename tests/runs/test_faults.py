@@ -96,9 +96,8 @@ def test_status_follows_a_sweep_through_a_kill(cli):
 def test_two_sweeps_racing_on_one_folder_run_each_cell_once(cli, monkeypatch):
     line = "-m method=eata,deyo method.fisher_samples=64 corruption=blur batch_size=8 samples=160"
     cli(f"{line} output=alone")
-    from retta.runs.evaluation import Evaluation
-
-    from retta.runs import fisher
+    from retta.runs import supplies
+    from retta.runs.loop import Loop
 
     def logged(name, function):
         def call(*args):
@@ -108,8 +107,9 @@ def test_two_sweeps_racing_on_one_folder_run_each_cell_once(cli, monkeypatch):
 
         return call
 
-    monkeypatch.setattr(Evaluation, "run", logged("cell", Evaluation.run))
-    monkeypatch.setattr(fisher, "fisher_information", logged("fisher", fisher.fisher_information))
+    monkeypatch.setattr(Loop, "run", logged("cell", Loop.run))
+    fisher = logged("fisher", supplies.fisher_information)
+    monkeypatch.setattr(supplies, "fisher_information", fisher)
     racers = [start(f"{line} output=race") for _ in range(2)]
     for racer in racers:
         racer.join(300)

@@ -3,27 +3,34 @@
 import itertools
 import threading
 import warnings
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
-from retta.runs.worker import run_job
 from torch import nn
 
+from retta import hardware
 from retta.errors import InputError
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
-from retta.runs import behind, checkpoints, devices, evaluation, hardware
-from retta.runs.plan import plan
-from tests.runs.test_resume import Stopper, assert_same_results, job_for, run, stopped
+from retta.runs import behind, checkpoints, devices, loop
+from tests.runs.test_resume import (
+    Stopper,
+    assert_same_results,
+    experiment_for,
+    failures_of,
+    run,
+    stopped,
+)
 
 CUDA = torch.device("cuda")
 
 
 @pytest.fixture
 def job():
-    return job_for("method=retta scenario=mixed corruption=[fog,snow] batch_size=4 samples=12")
+    return experiment_for(
+        "method=retta scenario=mixed corruption=[fog,snow] batch_size=4 samples=12"
+    )
 
 
 @pytest.fixture
@@ -57,13 +64,12 @@ def test_the_next_step_does_not_wait_for_the_scoring(as_if_apart):
 @pytest.mark.parametrize("at", [2, 6])
 def test_a_failure_while_scoring_behind_fails_the_cell(job, tmp_path, as_if_apart, at):
     class Full(Stopper):
-        def step(self, stage, row):
+        def step(self, visit, row):
             if row["step"] == at:
                 raise OSError("No space left on device")
 
     as_if_apart()
-    job = replace(job, output=tmp_path)
-    (cause,) = run_job(job, plan(job), Full()).values()
+    (cause,) = failures_of(job, tmp_path, Full()).values()
     assert "No space left" in cause
 
 
@@ -72,7 +78,7 @@ def test_slow_checkpoints_come_less_often(job, tmp_path, monkeypatch, seconds_to
     """On a clock that only steps and checkpoints move. A step takes 50 seconds."""
     logger, saved = Stopper(), []
     clock = SimpleNamespace(monotonic=lambda: 50 * logger.steps + seconds_to_save * len(saved))
-    monkeypatch.setattr(evaluation, "time", clock)
+    monkeypatch.setattr(loop, "time", clock)
     monkeypatch.setattr(checkpoints, "save", lambda *_: saved.append(logger.steps))
     run(job, tmp_path, logger, checkpoint_seconds=50.5)
     assert saved == saves

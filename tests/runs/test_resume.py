@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
-from retta.runs.worker import run_job
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from retta.config.builder import build_job
+from retta.config.builder import Builder
 from retta.config.composer import Composer
 from retta.config.words import parse_axes
-from retta.data.listing import FileLists
 from retta.errors import InputError
+from retta.runs.job import Job, run_job
 from retta.runs.loggers import Logger
-from retta.runs.plan import plan
+from retta.runs.plan import Planner
+from retta.runs.resources import Resources
 from retta.signals import Interrupted
 from tests.support import QUICK, outcomes_in
 
@@ -34,14 +34,14 @@ SCENARIOS = {
 }
 
 
-composer = cache(Composer)
+composer, builder = cache(Composer), Builder(Resources())
 
 
 @cache
-def job_for(line):
+def experiment_for(line):
     words = f"corruption=impulse_noise lr=0.01 save_predictions=true {line}".split()
-    (composed,) = composer().jobs(parse_axes(words))
-    return build_job(composed, FileLists())
+    (composed,) = composer().sweep(parse_axes(words))
+    return builder.experiment(composed)
 
 
 class Stopper(Logger):
@@ -50,7 +50,7 @@ class Stopper(Logger):
     def __init__(self, at=None, number=signal.SIGUSR2):
         self.steps, self.at, self.number, self.latest = 0, at, number, None
 
-    def step(self, stage, row):
+    def step(self, visit, row):
         if row["step"] == self.latest:  # a step of a mixed stream has a row for each cell
             return
         self.steps, self.latest = self.steps + 1, row["step"]
@@ -58,9 +58,14 @@ class Stopper(Logger):
             os.kill(os.getpid(), self.number)
 
 
+def failures_of(job, output, logger, **changes):
+    job = replace(job, output=output, logger=lambda: logger, **changes)
+    return run_job(Job(job, Planner(builder.resources).plan(job)), builder.resources)
+
+
 def run(job, output, logger=None, **changes):
-    job, logger = replace(job, output=output, **changes), logger or Stopper()
-    assert not run_job(job, plan(job), logger)
+    logger = logger or Stopper()
+    assert not failures_of(job, output, logger, **changes)
     return logger.steps
 
 
@@ -79,7 +84,7 @@ def assert_same_results(one, other):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_in_every_scenario(tmp_path, method, scenario):
-    job = job_for(
+    job = experiment_for(
         f"method={method} {QUICK.get(method, '')} scenario={scenario} {SCENARIOS[scenario]}"
     )
     assert run(job, tmp_path / "whole") == 4
@@ -92,7 +97,7 @@ def test_every_method_in_every_scenario(tmp_path, method, scenario):
 
 @pytest.fixture
 def job():
-    return job_for("method=deyo batch_size=8 samples=48")
+    return experiment_for("method=deyo batch_size=8 samples=48")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2])
@@ -146,11 +151,11 @@ def test_running_again_for_the_weights_never_loses_the_record(job, tmp_path):
     assert outcomes_in(tmp_path) == before
 
 
-def test_a_checkpoint_of_other_settings_is_refused(job, tmp_path):
+def test_a_checkpoint_of_other_settings_is_kept_and_not_used(job, tmp_path):
     ours, theirs = (stopped(job, tmp_path / str(seed), 2, seed=seed) for seed in (0, 1))
     ours.write_bytes(theirs.read_bytes())
-    with pytest.raises(InputError, match="other data or settings"):
-        run(job, tmp_path / "0")
+    assert run(job, tmp_path / "0") == 6
+    assert ours.read_bytes() == theirs.read_bytes()
 
 
 def test_a_checkpoint_from_a_later_release_is_refused(job, tmp_path):

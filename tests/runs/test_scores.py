@@ -10,7 +10,7 @@ from retta.runs.scores import Scores
 def summary_of(logits, labels, batch=7):
     scores = Scores(logits.shape[1], len(labels))
     for part in zip(logits.split(batch), labels.split(batch), strict=True):
-        scores.add(*part)
+        scores.update(*part)
     return scores.summary()
 
 
@@ -50,6 +50,6 @@ def test_the_state_does_not_grow_with_the_stream():
     for length in (600, 6000):
         scores = Scores(10, length)
         for _ in range(length // 100):
-            scores.add(torch.randn(100, 10), torch.zeros(100, dtype=torch.long))
-        sizes.append(sum(value.nbytes for value in scores.sums.values()))
+            scores.update(torch.randn(100, 10), torch.zeros(100, dtype=torch.long))
+        sizes.append(sum(value.nbytes for value in scores.state()[1].values()))
     assert sizes[0] == sizes[1]

@@ -22,8 +22,8 @@ def train(parser: argparse.ArgumentParser) -> Run:
     def run(arguments: Arguments) -> None:
         from retta.hardware import keep_freed_memory
         from retta.runs.devices import resolve_device
-        from retta.training.pocket import DEBIAN_FOLDER, EPOCHS, train_pocket
-        from retta.training.reviews import train_on_reviews
+        from retta.training.fashion import DEBIAN_FOLDER, EPOCHS, train_pocket
+        from retta.training.sentiment import train_on_reviews
 
         name, output = arguments.model, arguments.output
         require_choice("model", name, (*EPOCHS, "distilbert"))

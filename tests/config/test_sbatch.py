@@ -1,11 +1,11 @@
 """The resources that the sbatch script asks for, and the device that follows from them."""
 
 import pytest
-from retta.cli.sweep import compose_jobs
 from submitit.slurm.slurm import _make_sbatch_string
 
-from retta.cli import slurm
 from retta.config.composer import Composer
+from retta.config.launching import launcher_of
+from retta.config.words import parse_axes
 from retta.errors import InputError
 
 EXTRA = "+hydra.launcher.additional_parameters"
@@ -16,15 +16,18 @@ def composer():
     return Composer()
 
 
+def on_slurm(composer, words):
+    return launcher_of(composer, composer.sweep(parse_axes(["launcher=slurm", *words])))
+
+
 def asked(composer, line):
-    """The script's options on GPUs, and the device of the job as it composes itself."""
-    (job,) = compose_jobs(composer, ["launcher=slurm", *line.split()])
-    config = composer.compose(job.overrides)
-    given = {key: config.hydra.launcher[key] for key in ("gpus_per_node", "gpus_per_task")}
-    script = _make_sbatch_string("", "", **given | slurm.request(config).parameters)
+    """The script's options on GPUs, and the job's device."""
+    launcher, (job,) = on_slurm(composer, line.split())
+    given = {key.removeprefix("slurm_"): value for key, value in launcher.parameters.items()}
+    keys = ("gpus_per_node", "gpus_per_task", "gres", "additional_parameters")
+    script = _make_sbatch_string("", "", **{key: given[key] for key in keys})
     options = [row.split()[1] for row in script.splitlines() if row.startswith("#SBATCH --g")]
-    assert config.device == job.config["device"]
-    return " ".join(options), config.device
+    return " ".join(options), job.config["device"]
 
 
 @pytest.mark.parametrize(
@@ -62,4 +65,4 @@ def test_gpus_are_asked_for_once_and_the_device_follows(composer, line, options,
 )
 def test_a_request_that_sbatch_would_misread_is_refused(composer, words, message):
     with pytest.raises(InputError, match=message):
-        compose_jobs(composer, ["launcher=slurm", *words])
+        on_slurm(composer, words)

@@ -6,10 +6,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from retta.cli import launchers
+from retta.launch import local, start
 from tests.support import outcomes_in, record_in, records_in
 
 SWEEP = "corruption=[fog,snow] samples=32 batch_size=8"
@@ -50,7 +51,7 @@ def logs():
 
 def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monkeypatch):
     monkeypatch.setenv("TROUBLE", "SIGUSR2")
-    monkeypatch.setattr(launchers, "_visible_gpus", lambda: ["91", "92"])
+    monkeypatch.setattr(local, "_visible_gpus", lambda: ["91", "92"])
     cli(f"{troubled} seed=0,1 launcher=local output=out")
     assert "resumes after step 3" in logs()
     assert {path.read_text() for path in Path().glob("*.gpu")} == {"91", "92"}
@@ -62,13 +63,13 @@ def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monke
 def test_a_numbered_device_is_the_same_gpu_in_every_local_job(cli, monkeypatch):
     seen = []
 
-    def note(self, launcher, numbers):
-        seen.append(launcher.task_function.environment["CUDA_VISIBLE_DEVICES"].split(","))
-        return {}
+    def note(executor, task, threads):
+        seen.append(task.environment["CUDA_VISIBLE_DEVICES"].split(","))
+        return SimpleNamespace(done=lambda: True, paths=SimpleNamespace(result_pickle=Path("no")))
 
-    monkeypatch.setattr(launchers, "_visible_gpus", lambda: ["91", "92", "93"])
-    monkeypatch.setattr(launchers.hardware, "resolve_device", lambda name: None)
-    monkeypatch.setattr(launchers._Batch, "_run", note)
+    monkeypatch.setattr(local, "_visible_gpus", lambda: ["91", "92", "93"])
+    monkeypatch.setattr(start, "resolve_device", lambda name: None)
+    monkeypatch.setattr(local, "_submit", note)
     cli(f"{SWEEP} method=source seed=0,1 launcher=local device=cuda:1", status=1)
     assert [visible[1:2] for visible in seen] == [["92"], ["92"]]
 
@@ -142,6 +143,14 @@ def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm
     mock_slurm()
     assert record_in("my runs; $x")["samples"] == 32
     assert not Path("multirun").exists()
+
+
+def test_a_method_that_was_edited_while_its_job_waited_is_not_run(cli, troubled, mock_slurm):
+    submit(f"{troubled} corruption=fog launcher.gpus=0 launcher.wait=false output=out")
+    Path("mine/troubled.py").write_text(PLUGIN.replace("== 2", "== 99"))
+    mock_slurm()
+    assert "changed while the job was waiting" in cli("status out").out
+    assert not records_in("out")
 
 
 def test_an_array_that_vanishes_is_reported(cli, mock_slurm):

@@ -15,7 +15,7 @@ composer = cache(Composer)
 
 
 def configs(*words):
-    return [job.config for job in composer().jobs(parse_axes(words))]
+    return [job.config for job in composer().sweep(parse_axes(words))]
 
 
 @pytest.mark.parametrize(
@@ -175,6 +175,12 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("data=cifar10_c data.root=.", "choose a model"),
         ("model.top_layers=3", "as names"),
         ("method.learner=3", "by its keys"),
+        ("scenario.order=math.sqrt", "cannot be called with (labels, rng)"),
+        ("scenario.schedule=random.shuffle", "must return a list of episodes"),
+        ("scenario.order=builtins.max", "no Python signature"),
+        ("metrics.mine=collections.UserDict", "needs the methods update"),
+        ("domain=fog corruption=snow", "only one of them"),
+        ("domain=fogg", "Did you mean 'fog'?"),
         ("~seed", "key=null"),
         ("method=cotta method.learner.optimizer.momentum=0", "the optimizer's settings"),
         ("method=aea method.energy_weight=nan", "energy_weight must be"),

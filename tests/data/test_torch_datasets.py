@@ -14,8 +14,8 @@ from torchvision.transforms import ToTensor
 from retta.data.folder import Folder
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.live import TorchDatasets
 from retta.data.samples import UNLABELLED, Needs
+from retta.data.torch_datasets import TorchDatasets
 from retta.domain import Domain
 from retta.errors import InputError
 from tests.support import write_classes
