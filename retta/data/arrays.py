@@ -20,6 +20,7 @@ from retta.data.samples import DataSet, Needs, Samples, corrupted, severity_of
 from retta.domain import Domain
 from retta.errors import InputError, first_line, require
 
+_SIDE = 32
 _GARMENTS = (
     *("t-shirt", "trouser", "pullover", "dress", "coat"),
     *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
@@ -39,6 +40,9 @@ class Pocket(DataSet):
 
     def source(self, needs: Needs) -> Samples:
         return _pocket("clean", needs.whole_images())
+
+    def image_side(self) -> int:
+        return _SIDE
 
 
 @dataclass
@@ -67,7 +71,7 @@ class CifarC(DataSet):
             f"{self.root} has labels up to {labels.max()}. Is it CIFAR-{self.num_classes}-C?",
         )
         for name in corruptions:
-            images, shape = self._array(name), (len(labels), 32, 32, 3)
+            images, shape = self._array(name), (len(labels), _SIDE, _SIDE, 3)
             require(
                 images.shape == shape and images.dtype == np.uint8,
                 f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
@@ -81,6 +85,9 @@ class CifarC(DataSet):
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
+
+    def image_side(self) -> int:
+        return _SIDE
 
     def _array(self, name: str) -> Any:
         try:

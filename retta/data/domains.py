@@ -9,7 +9,8 @@ from pathlib import Path
 from retta.catalogue import CLEAN
 from retta.data.classes import SPLITS, infer_classes, to_labels
 from retta.data.folder import top_folders, unlabelled
-from retta.data.listing import FileLists, Listing, holds_images, subfolders
+from retta.data.images import typical_side
+from retta.data.listing import FileLists, Listing, first_images, subfolders
 from retta.data.manifests import plain
 from retta.data.natural import RESERVED, NaturalDataSet
 from retta.data.samples import UNLABELLED, Needs, Samples
@@ -87,6 +88,9 @@ class Domains(NaturalDataSet):
             return unlabelled(self.files, place, needs)
         return self.open(needs, Domain(place), seed=0)
 
+    def image_side(self) -> int | None:
+        return typical_side(path for tree in self._trees.values() for path in first_images(tree))
+
     def _place(self, domain: Domain) -> str | Path:
         """The name of one of its domains, or a folder of clean images elsewhere."""
         if domain.name != CLEAN:
@@ -148,7 +152,7 @@ class Domains(NaturalDataSet):
     @cached_property
     def _folders(self) -> dict[str, Path]:
         names = (name for name in subfolders(self.folder) if name not in RESERVED)
-        folders = {name: self.folder / name for name in names if holds_images(self.folder / name)}
+        folders = {n: self.folder / n for n in names if first_images(self.folder / n, 1)}
         require(
             folders,
             f"{self.folder} has no folders of images. Give the folder that holds "

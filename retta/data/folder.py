@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from retta.data.classes import infer_classes, to_labels
-from retta.data.listing import FileLists, Listing
+from retta.data.images import typical_side
+from retta.data.listing import FileLists, Listing, some_images
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted
 from retta.domain import Domain
 from retta.errors import InputError, require
@@ -60,6 +61,9 @@ class Folder(DataSet):
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
+
+    def image_side(self) -> int | None:
+        return typical_side(some_images(self.root, self._contents[0]))
 
     @cached_property
     def _contents(self) -> tuple[Listing, Sequence[str]]:

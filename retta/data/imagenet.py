@@ -8,8 +8,9 @@ from pathlib import Path
 
 from retta.data.classes import imagenet_subset, to_labels, wordnet_ids
 from retta.data.folder import images_in, top_folders, unlabelled
+from retta.data.images import typical_side
 from retta.data.lines import read_lines
-from retta.data.listing import FileLists, Listing
+from retta.data.listing import FileLists, Listing, some_images
 from retta.data.samples import DataSet, Needs, Samples, corrupted
 from retta.domain import Domain
 from retta.errors import InputError, first_line, require
@@ -60,6 +61,9 @@ class ImageNet(DataSet):
     def source(self, needs: Needs) -> Samples | None:
         folder = self.clean and ImageNet(self.files, self.clean).folder
         return unlabelled(self.files, folder, needs)
+
+    def image_side(self) -> int | None:
+        return typical_side(some_images(self.folder, self._contents[0]))
 
     @cached_property
     def _classes(self) -> Sequence[str]:

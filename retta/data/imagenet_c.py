@@ -11,7 +11,8 @@ from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.data.classes import infer_classes, to_labels, wordnet_ids
 from retta.data.folder import images_in, top_folders
 from retta.data.imagenet import ImageNet, require_whole
-from retta.data.listing import FileLists
+from retta.data.images import typical_side
+from retta.data.listing import FileLists, first_images
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples
 from retta.domain import Domain
 from retta.errors import InputError, require, some_of
@@ -83,6 +84,9 @@ class ImageNetC(DataSet):
 
     def source(self, needs: Needs) -> Samples | None:
         return ImageNet(self.files, self.root, clean=self.clean).source(needs)
+
+    def image_side(self) -> int | None:
+        return typical_side(first_images(self.root))
 
     @cached_property
     def _marker(self) -> Any:

@@ -2,8 +2,11 @@
 
 import io
 import warnings
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -20,6 +23,7 @@ SUFFIXES = (
     *(".ppm", ".pgm"),
     *(".avif", ".heic", ".heif"),  # not decoded, but named rather than passed over
 )
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError)
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
@@ -53,8 +57,21 @@ def read_image(path: Path) -> Image.Image:
         ) from None
     except UnidentifiedImageError:
         raise DamagedImage(f"{path} is not an image in a known format, such as PNG.") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _DECODING_ERRORS as error:
         raise DamagedImage(f"{path} cannot be decoded: {first_line(error)}.") from error
+
+
+def typical_side(paths: Iterable[Path]) -> int | None:
+    """The median shorter side, from the headers alone. Damaged files do not count."""
+    sides = []
+    for path in filter(is_file, paths):
+        with (
+            suppress(*_DECODING_ERRORS, Image.DecompressionBombError),
+            warnings.catch_warnings(action="ignore"),
+            Image.open(path, formats=_FORMATS) as image,
+        ):
+            sides.append(min(image.size))
+    return median_low(sides) if sides else None
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

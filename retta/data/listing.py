@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ from retta.hashing import digest
 
 T = TypeVar("T")
 Listing = Mapping[str, int]  # the size of each file, by its path under the folder
+_FEW = 15
 _JUNK = {"__MACOSX", "@eaDir", "lost+found", "__pycache__", "$RECYCLE.BIN", "#recycle"}
 _JUNK |= {"System Volume Information"}
 
@@ -104,12 +106,18 @@ class FileLists:
 
 def subfolders(folder: Path) -> list[str]:
     with _reading(folder):
-        return sorted(entry.name for entry in _visible(folder) if entry.is_dir())
+        return [entry.name for entry in _visible(folder) if entry.is_dir()]
 
 
-def holds_images(folder: Path) -> bool:
+def first_images(folder: Path, most: int = _FEW) -> list[Path]:
+    """Found without listing the rest."""
     with _reading(folder):
-        return any(_walk(folder, "", frozenset()))
+        return [folder / name for name, _ in islice(_walk(folder, "", frozenset()), most)]
+
+
+def some_images(folder: Path, listing: Listing) -> list[Path]:
+    names = sorted(listing)
+    return [folder / names[index] for index in spread(len(names), _FEW)]
 
 
 @contextmanager
@@ -123,7 +131,8 @@ def _reading(folder: Path) -> Iterator[None]:
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
-    return [e for e in os.scandir(folder) if not e.name.startswith(".") and e.name not in _JUNK]
+    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    return [e for e in entries if not e.name.startswith(".") and e.name not in _JUNK]
 
 
 def _read(root: Path, names: Sequence[str], crop: Crop, index: int) -> Image.Image:

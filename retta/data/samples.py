@@ -100,10 +100,14 @@ class DataSet(ABC):
         """Clean inputs like the model's training data, for EATA."""
         return None
 
+    def image_side(self) -> int | None:
+        """The typical shorter side of its stored images; None for text and for tensors."""
+        return None
 
-def spread(count: int) -> list[int]:
+
+def spread(count: int, most: int = _SAMPLED) -> list[int]:
     """The indices to sample: all of a small set, and a few hundred evenly through a large one."""
-    taken = min(count, _SAMPLED)
+    taken = min(count, most)
     return [step * (count - 1) // max(taken - 1, 1) for step in range(taken)]
 
 

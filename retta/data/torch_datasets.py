@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,13 @@ class TorchDatasets(NaturalDataSet):
 
     def source(self, needs: Needs) -> Samples | None:
         return self.open(needs, Domain(CLEAN), seed=0)
+
+    def image_side(self) -> int | None:
+        if self.example is not None:
+            return None
+        readers = self._readers.values()
+        inputs = (own.item(i).input for own in readers for i in spread(len(own.dataset), 5))
+        return median_low(min(own.size) for own in inputs if isinstance(own, Image.Image))
 
     def _reader(self, domain: Domain) -> "_Reader":
         name = self.clean if domain.name == CLEAN else domain.name
