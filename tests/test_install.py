@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import timm
 import torch
+import torchvision
 
-from retta.contract import pocket_batches
 from tests.conftest import ROOT
 from tests.support import records_in, write_classes
 
@@ -63,27 +63,26 @@ def test_run_py_takes_the_same_words(tmp_path):
 
 def test_the_readmes_library_example():
     (code,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    names = {
-        "model": timm.create_model("test_resnet", num_classes=10),
-        "images": pocket_batches(1)[0],
-    }
-    exec(code, names)
-    assert names["logits"].shape == (8, 10)
+    exec(code, names := {})
+    assert names["frame"]["method"].tolist() == ["source", "tent", "retta"]
 
 
-@pytest.mark.parametrize("command", re.findall(r"^retta (.*?)(?: +#.*)?$", README, re.MULTILINE))
+@pytest.mark.parametrize("command", re.findall(r"^retta (?!doctor)(.*?)(?: +#.*)?$", README, re.M))
 def test_the_readmes_commands(cli, command):
-    """Each as written, on six images and with random weights in place of a download."""
-    for folder in ("DIR/fog/3", "DIR/fog/5") if "imagenet_c" in command else ("DIR",):
-        write_classes(Path(folder))
+    """Each as written, on a few images and with random weights. The doctor has its own tests."""
     if command.startswith("report"):
         cli("method=source corruption=fog samples=2")
         assert "Source" in cli(command).out
         return
-    small = "samples=2 seed=0 output=out" + " corruption=fog" * ("corruption" not in command)
-    small += " data.partial=true" * ("imagenet_c" in command)
-    if "pocket=true" not in command:
-        torch.save(timm.create_model("resnet50").state_dict(), "random.pt")
-        small += " model.checkpoint=random.pt"
+    small = "samples=2 output=out"
+    if "imagenet_c" in command:
+        for folder in ("DIR/fog/3", "DIR/fog/5"):
+            write_classes(Path(folder))
+        torch.save(timm.create_model("resnet50").state_dict(), "FILE")
+        small += " corruption=fog data.partial=true model.checkpoint=FILE"
+    if "pacs" in command:
+        for folder in ("DIR/cartoon", "DIR/sketch"):
+            write_classes(Path(folder), classes="abcdefg", each=1)
+        torch.save(torchvision.models.resnet18(num_classes=7).state_dict(), "FILE")
     assert "Top-1 accuracy" in cli(f"{command} {small}").out
     assert {record["samples"] for record in records_in("out")} == {2}
