@@ -10,6 +10,7 @@ from pathlib import Path
 from retta.errors import InputError
 
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+_open: set[int] = set()
 
 
 class NoLocks(InputError):
@@ -25,13 +26,37 @@ def claim(lock_file: Path, wait: bool = False) -> Iterator[bool]:
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(lock_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     is_ours = False
+    _open.add(descriptor)
     try:
         is_ours = _lock(descriptor, lock_file, wait)
         yield is_ours
     finally:
         if is_ours:  # closing is not enough while a forked child has the file open
             fcntl.flock(descriptor, fcntl.LOCK_UN)
+        _open.remove(descriptor)
         os.close(descriptor)
+
+
+def is_held(lock_file: Path) -> bool:
+    """It needs no right to write. Where the locks cannot be seen, it takes them to be held."""
+    try:
+        with lock_file.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
+
+
+def _let_go() -> None:
+    """Or a decoding worker that outlives a killed job would keep its claims."""
+    with Path(os.devnull).open() as nothing:
+        for descriptor in _open:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+os.register_at_fork(after_in_child=_let_go)
 
 
 def _lock(descriptor: int, lock_file: Path, wait: bool) -> bool:

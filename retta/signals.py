@@ -1,9 +1,12 @@
 """Holding back a request to stop until the work can be saved."""
 
+import math
+import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
@@ -18,10 +21,16 @@ class Interrupted(BaseException):
 
 
 class Signals:
-    def __init__(self) -> None:
+    """A second Ctrl-C or SIGTERM is not held, since the step in hand may be stuck in a read.
+
+    Within `echo_seconds` it is taken for the same request, which a wrapper has passed on.
+    """
+
+    def __init__(self, echo_seconds: float = 0.05) -> None:
         self.pending: list[int] = []
         self.stopping = False  # whether an exception in flight came from a signal's handler
         self._replaced: dict[int, Any] = {}
+        self._echo_seconds, self._asked_at = echo_seconds, math.inf
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -52,3 +61,13 @@ class Signals:
 
     def _hold(self, number: int, frame: Any) -> None:
         self.pending.append(number)
+        is_fatal = self._replaced.get(number) in (signal.SIG_DFL, signal.default_int_handler)
+        if number == signal.SIGUSR2 or not is_fatal:
+            return
+        if time.monotonic() - self._asked_at > self._echo_seconds:
+            self.pending = [number]
+            self.deliver()
+        elif self._asked_at == math.inf:
+            self._asked_at = time.monotonic()
+            with suppress(OSError):  # and not by print, which may be what was interrupted
+                os.write(2, b"Saving after this step. A second signal stops at once.\n")

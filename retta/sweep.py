@@ -1,22 +1,25 @@
 """A sweep from its words to its records. The command line and `retta.evaluate` both run this."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from retta.config import unread
 from retta.config.builder import Builder
 from retta.config.command import Command
-from retta.config.composer import Composer
+from retta.config.composer import Composed, Composer
+from retta.config.idle import Unread, warn_of_idle
 from retta.config.launching import launcher_of
 from retta.config.live import Live
 from retta.hashing import digest
 from retta.launch.launcher import Launcher
 from retta.launch.start import check_launcher, launch
-from retta.records import Record
+from retta.records import Record, uses_rate
 from retta.runs.cells import Episode
+from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job
-from retta.runs.preflight import preflight, prepare_output
+from retta.runs.preflight import announced, preflight
 from retta.runs.resources import Resources
 
 
@@ -40,11 +43,11 @@ class Sweep:
         left = [job for job in self.jobs if any(e.folder not in finished for e in job.episodes)]
         if not left:
             return {}
-        prepare_output(left)
         # The group is the same for every start of the same sweep.
         folders = digest([str(episode.folder) for episode in self.episodes])
         group = f"{self.name.replace('config', 'retta')}-{folders[:8]}"
-        return launch(self.launcher, left, self.resources, group, keep_going)
+        with announced(left, is_queued=self.launcher.kind not in ("serial", "local")):
+            return launch(self.launcher, left, self.resources, group, keep_going)
 
     def records(self) -> list[Record]:
         """Of the finished cells, each with its `folder`."""
@@ -56,9 +59,10 @@ class Sweep:
         lines = []
         for number, (experiment, episodes) in enumerate(self.jobs, 1):
             cells = [cell for episode in episodes for cell in episode.cells]
-            done, rate = sum(bool(cell.record()) for cell in cells), experiment.settings["lr"]
+            done, settings = sum(bool(cell.record()) for cell in cells), experiment.settings
+            rate = f"lr={settings['lr']:g}  " * uses_rate(settings["method"])
             words = " ".join(w for w in experiment.overrides if not w.startswith("dry_run="))
-            lines.append(f"{number:4}  {done}/{len(cells)} cells done  lr={rate:g}  {words}")
+            lines.append(f"{number:4}  {done}/{len(cells)} cells done  {rate}{words}")
         last = f"{len(lines)} job(s). Data, weights and settings are in order; nothing was run."
         return "\n".join([*lines, last])
 
@@ -75,17 +79,43 @@ class Sweep:
 
 
 @contextmanager
-def planned(command: Command, live: Live | None = None) -> Iterator[Sweep]:
-    """The sweep, with every job checked. Within the block, the user's modules can be imported."""
-    composer, resources = command.composer, Resources()
+def planned(command: Command, live: Live | None = None, moot: Unread = ()) -> Iterator[Sweep]:
+    """The sweep, with every job checked. Within the block, the user's modules can be imported.
+
+    `moot` names the settings that the caller has no use for.
+    """
+    composer, resources, live = command.composer, Resources(), live or Live()
     builder = Builder(resources)
     with importing_from(composer):
-        composed = (live or Live()).sweep(composer, builder, command.axes)
+        composed = live.sweep(composer, builder, command.axes)
         launcher, composed = launcher_of(composer, composed)
         experiments = list(map(builder.experiment, composed))
         dry_run = composed[0].config["dry_run"]
         check_launcher(launcher, experiments, dry_run)
-        yield Sweep(composer.name, preflight(experiments, resources), launcher, resources, dry_run)
+        jobs = preflight(_at_one_rate(composed, experiments, resources), resources)
+
+        def unread_by(i: int) -> Unread:
+            own = composed[i].config, experiments[i], resources, launcher.kind
+            return [*moot, *live.unread(composer, composed[i]), *unread.by_job(*own)]
+
+        warn_of_idle(composer, command.axes, composed, unread_by)
+        yield Sweep(composer.name, jobs, launcher, resources, dry_run)
+
+
+def _at_one_rate(
+    composed: Sequence[Composed], experiments: Sequence[Experiment], resources: Resources
+) -> list[Experiment]:
+    """A method that never uses the rate runs only at the first of those that are swept."""
+    seen, kept, uses = set[str](), [], dict[object, bool]()
+    for (_, config), own in zip(composed, experiments, strict=True):
+        places = id(own.model), id(own.data), own.output, config["method"].get("_target_")
+        key = repr([{**own.settings, "lr": None}, own.seed, own.domains, places])
+        if key in seen and (method := (own.model, id(own.method))) not in uses:
+            uses[method] = unread.Adapting.of(config, own, resources).uses_rate()
+        if key not in seen or uses[own.model, id(own.method)]:
+            kept.append(own)
+        seen.add(key)
+    return kept
 
 
 @contextmanager

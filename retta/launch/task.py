@@ -15,11 +15,11 @@ from retta.data.listing import FileLists
 from retta.errors import InputError, first_line, require
 from retta.locks import claim
 from retta.optional import import_optional
-from retta.runs.claims import note_failure, read_status
+from retta.runs.claims import Status, note_failure, read_status
 from retta.runs.job import Failures, Job, run_job
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
-from retta.signals import Interrupted
+from retta.signals import Interrupted, Signals
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ class Task:
             episodes,
             "The weights, data or code changed while the job was waiting. Run the command again.",
         )
-        return run_job(Job(experiment, episodes), resources, self.group)
+        # One Ctrl-C reaches a job from the terminal, from submitit and by the lifeline.
+        signals = Signals(echo_seconds=5)
+        return run_job(Job(experiment, episodes), resources, self.group, signals=signals)
 
 
 def task_of(job: Job, file: Path, group: str, import_paths: Sequence[Path]) -> Task:
@@ -88,7 +90,7 @@ def settled(task: Task, failures: Failures) -> Failures:
     """Give each unfinished episode of a job that has ended a cause, here and on the disk."""
     causes, logs = Failures(), task.experiment.parent
     for folder in task.identities:
-        status = read_status(folder)
+        status = read_status(folder) or Status("waiting", folder.name, "")
         if status.state != "done":
             own = status.detail if status.state == "failed" else "Its job ended early"
             causes[folder] = failures.get(folder) or f"{own.rstrip('.')}. See {logs}"

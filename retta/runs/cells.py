@@ -1,5 +1,6 @@
 """The units of work, and what their folders say about them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,16 +12,16 @@ from retta import records
 from retta.errors import require
 from retta.files import read_json, size_of, write_json
 from retta.hashing import digest, without_nulls
-from retta.locks import claim
 from retta.runs import checkpoints
-from retta.runs.claims import lock_of, note_status
+from retta.runs.claims import note_unless_held
 from retta.runs.experiment import Settings, untitled
 from retta.streams.scenario import Visit
 from retta.streams.schedules import Leg
 
 
 def settings_digest(settings: Mapping[str, Any]) -> str:
-    return digest(without_nulls(untitled(settings)))
+    rate = settings.get("lr") if records.uses_rate(settings["method"]) else None
+    return digest(without_nulls(untitled(settings) | {"lr": rate}))
 
 
 @dataclass(frozen=True)
@@ -121,12 +122,9 @@ class Episode:
             "Run the command again, and it will choose another folder.",
         )
 
-    def announce(self) -> None:
-        """Make the folder, so that `retta status` can show it as waiting."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def announce(self, sign_of_life: Path | None) -> None:
+        """Make the folder, so that `retta status` can show it as waiting, and for what."""
         results = [str((c.folder / records.RESULT).relative_to(self.folder)) for c in self.cells]
-        with claim(lock_of(self.folder)) as is_ours:
-            if is_ours:
-                note_status(
-                    self.folder, title=self.title, results=results, state="waiting", detail=""
-                )
+        command = sign_of_life and os.path.relpath(sign_of_life, self.folder)
+        waiting = {"state": "waiting", "detail": "", "command": command}
+        note_unless_held(self.folder, title=self.title, results=results, **waiting)

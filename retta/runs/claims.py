@@ -1,15 +1,18 @@
 """Who may write a folder, and how its work stands."""
 
 import socket
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from retta.files import read_json, write_json
-from retta.locks import NoLocks, claim
+from retta.locks import NoLocks, claim, is_held
 from retta.records import read_record
 
 STATUS = "status.json"
+STATES = ("done", "running", "failed", "waiting")
 
 
 def lock_of(folder: Path) -> Path:
@@ -19,37 +22,63 @@ def lock_of(folder: Path) -> Path:
 def note_status(folder: Path, **changes: Any) -> None:
     """For the holder of the claim. The status is a courtesy, so a full disk is no error here."""
     with suppress(OSError):
-        write_json(folder / STATUS, (read_json(folder / STATUS) or {}) | changes)
+        write_json(folder / STATUS, (_noted(folder) or {}) | changes)
+
+
+def note_unless_held(folder: Path, **changes: Any) -> None:
+    """On behalf of a job that has not started, or that could not say so itself."""
+    with claim(lock_of(folder)) as is_ours:
+        if is_ours:
+            note_status(folder, **changes)
 
 
 def note_running(folder: Path) -> None:
-    note_status(folder, state="running", detail=f"on {socket.gethostname()}")
+    note_status(folder, state="running", detail=f"on {socket.gethostname()}", progress="")
 
 
 def note_failure(folder: Path, cause: str) -> None:
-    """On behalf of a job that could not say so itself."""
-    with suppress(OSError, NoLocks), claim(lock_of(folder)) as is_ours:
-        if is_ours:
-            note_status(folder, state="failed", detail=cause)
+    with suppress(OSError, NoLocks):
+        note_unless_held(folder, state="failed", detail=cause)
+
+
+@contextmanager
+def sign_of_life(output: Path) -> Iterator[Path]:
+    """A lock that is held for as long as this command means to start its waiting episodes."""
+    with claim(lock := output / ".jobs" / f"{uuid.uuid4().hex[:12]}.lock"):
+        try:
+            yield lock
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 class Status(NamedTuple):
-    state: str  # "done", "running", "failed" or "waiting"
+    state: str  # one of STATES
     title: str
     detail: str
     saved: str = ""  # the place of its latest checkpoint
 
 
-def read_status(folder: Path) -> Status:
-    noted = read_json(folder / STATUS) or {}
-    title, state = noted.get("title", folder.name), noted.get("state", "waiting")
-    detail, saved = noted.get("detail", ""), noted.get("saved", "")
+def read_status(folder: Path) -> Status | None:
+    """None if the folder's status file is torn or someone else's."""
+    if (noted := _noted(folder)) is None:
+        return None
+    title, state = noted.get("title", folder.name), noted["state"]
+    detail, saved = noted["detail"], noted.get("saved", "")
+    if state == "running" and is_held(lock_of(folder)):
+        return Status(state, title, ", ".join(filter(None, [detail, noted.get("progress")])), saved)
     if noted.get("results") and all(read_record(folder / name) for name in noted["results"]):
         return Status("done", title, "")
     if state == "running":
-        with suppress(PermissionError, NoLocks), claim(lock_of(folder)) as is_free:
-            if is_free and read_json(folder / STATUS) == noted:
-                return Status("failed", title, f"Its process {detail} was killed.", saved)
-    if state == "done":  # but a record has gone
-        return Status("waiting", title, "")
+        if _noted(folder) != noted:  # it ended just now
+            return read_status(folder)
+        return Status("failed", title, f"Its process {detail} was killed.", saved)
+    is_left = (command := noted.get("command")) and not is_held(folder / command)
+    if state == "done" or (state == "waiting" and is_left):  # if done, a record has gone
+        return Status("waiting", title, "Its command has ended. Run it again.", saved)
     return Status(state, title, detail, saved)
+
+
+def _noted(folder: Path) -> dict[str, Any] | None:
+    noted = None if (folder / STATUS).is_dir() else read_json(folder / STATUS)
+    is_ours = isinstance(noted, dict) and noted.get("state") in STATES and "detail" in noted
+    return noted if is_ours and (lock_of(folder).exists() or "results" in noted) else None

@@ -38,6 +38,7 @@ class Experiment:
     # None of these changes which experiment it is.
     output: Path = Path("results/runs")
     overrides: Sequence[str] = ()
+    default_lr: float | None = None  # so that a table can say when lr is another
     logger: Callable[..., Logger] = Logger
     device: str = "auto"
     workers: int | None = None
@@ -45,6 +46,7 @@ class Experiment:
     skip_damaged: bool = False
     save_predictions: bool = False
     save_weights: bool = False
+    chance_check: Mapping[str, Any] | None = None  # made once for a sweep, and kept in each record
 
     @property
     def cache(self) -> Path:

@@ -29,12 +29,18 @@ class Job(NamedTuple):
     episodes: Sequence[Episode]
 
 
-def run_job(job: Job, resources: Resources, group: str = "", keep_going: bool = True) -> Failures:
+def run_job(
+    job: Job,
+    resources: Resources,
+    group: str = "",
+    keep_going: bool = True,
+    signals: Signals | None = None,
+) -> Failures:
     """Returns when each episode is finished or has failed here.
 
     `group` names the sweep to a logger. Without `keep_going`, the first failure is raised.
     """
-    (experiment, episodes), signals, failures = job, Signals(), Failures()
+    (experiment, episodes), signals, failures = job, signals or Signals(), Failures()
     logger = call_offering(experiment.logger, group=group)
 
     @cache

@@ -28,7 +28,7 @@ from retta.signals import Signals
 from retta.streams.batches import Batch, Stream
 from retta.streams.scenario import Visited
 
-_MOST_TIME_SAVING = 0.05  # the share of a run that its checkpoints may take
+_STATUS_SECONDS = 2  # between two notes of progress
 
 
 class Loop:
@@ -51,13 +51,14 @@ class Loop:
         logger.say(devices.announcement(device, self.learner.precision))
         offers = supplies(experiment, resources, classifier, self.learner, signals)
         self.method = experiment.method.method(self.learner, offers)
-        self._save_at = math.inf
+        self._save_at = self._note_at = math.inf
 
     def run(self, episode: Episode) -> None:
         self.learner.reset()
         self.learner.seed = derive_seed(self.experiment.seed, "method", *episode.cells[0].visit.key)
         progress, scores = self._resume(episode)
         self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
+        self._note_at = 0.0
         classes = len(self.data.outputs or range(self.classifier.classes))
         for leg, cells in episode.legs[progress.leg :]:
             stream = self._open((leg, [cell.visit for cell in cells]))
@@ -89,6 +90,10 @@ class Loop:
             if (accuracy := tally.accuracy()) is not None:
                 bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
             bar.update()
+            if time.monotonic() >= self._note_at:
+                so_far = "" if accuracy is None else f", {accuracy:.1f}% so far"
+                note_status(episode.folder, progress=_place(episode, tally) + so_far)
+                self._note_at = time.monotonic() + _STATUS_SECONDS
 
         with bar, Behind(score, device) as scoring:
             for batch in stream.batches(start, device, self.experiment.workers):
@@ -97,18 +102,13 @@ class Loop:
                     inputs = self.classifier.prepare(batch.inputs.to(device, non_blocking=True))
                     logits = self.method(inputs)
                 scoring.add(batch, logits, self.learner.notes)
-                stopping, now = bool(self.signals.pending), time.monotonic()
-                if stopping or now >= self._save_at:
+                stopping = bool(self.signals.pending)
+                if stopping or time.monotonic() >= self._save_at:
                     scoring.catch_up()
                     self._save(episode, tally)
                     if stopping:
                         self.signals.deliver()
-                    self._save_at = time.monotonic() + self._pause(time.monotonic() - now)
-
-    def _pause(self, seconds_to_save: float) -> float:
-        """Until the next checkpoint. Only checkpoint_seconds=0 gets one per step at any cost."""
-        asked = self.experiment.checkpoint_seconds
-        return asked and max(asked, seconds_to_save / _MOST_TIME_SAVING)
+                    self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
 
     def _finish(self, episode: Episode, tally: LegTally) -> None:
         accuracy = tally.accuracy()
@@ -119,7 +119,7 @@ class Loop:
                 if self.experiment.save_weights:
                     weights = weights_file(self.classifier.trained)
                     write_atomically(own.cell.folder / records.WEIGHTS, weights)
-                write_result(self.experiment, tally, own)
+                write_result(self.experiment, self.classifier, tally, own)
         except OSError as error:
             raise OSError(f"It {outcome}, but could not be saved: {first_line(error)}") from error
         part = f" ({tally.cells[0].cell.visit.title})" * (len(episode.legs) > 1)
@@ -130,8 +130,8 @@ class Loop:
         parts = {"scores": tally.state(), "learner": self.learner.state_dict()}
         state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
         checkpoints.save(episode.folder, episode.stamp, tally.progress.as_facts(), state)
-        part = f" of part {tally.progress.leg + 1}" * (len(episode.legs) > 1)
-        note_status(episode.folder, saved=f"step {tally.progress.step}/{len(tally.stream)}{part}")
+        place = _place(episode, tally)
+        note_status(episode.folder, saved=place, progress=place)
 
     def _resume(self, episode: Episode) -> tuple[Progress, Mapping[str, Tensor]]:
         """Load the latest checkpoint whose earlier results and journals are all still there."""
@@ -148,3 +148,8 @@ class Loop:
                 self.logger.say(f"{episode.title} resumes after step {progress.step}")
                 return progress, section(state, "scores/")
         return Progress(), {}
+
+
+def _place(episode: Episode, tally: LegTally) -> str:
+    part = f" of part {tally.progress.leg + 1}/{len(episode.legs)}" * (len(episode.legs) > 1)
+    return f"step {tally.progress.step}/{len(tally.stream)}{part}"

@@ -4,19 +4,27 @@ import copy
 import shutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from retta.calls import call_offering
+from retta.data.samples import UNLABELLED, Samples
 from retta.domain import Domain
 from retta.errors import require
 from retta.learner import Learner
 from retta.methods.method import Method
 from retta.models.classifier import Classifier
 from retta.models.text import TextInput
+from retta.runs.chance import check_chance
+from retta.runs.claims import sign_of_life
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.plan import Planner
@@ -37,8 +45,11 @@ def preflight(experiments: Sequence[Experiment], resources: Resources) -> list[J
     by_model = sorted(range(len(experiments)), key=lambda i: models.index(experiments[i].model))
     rehearsal, planner, planned = Rehearsal(resources), Planner(resources), {}
     for i in by_model:
-        rehearsal.check(experiments[i])
-        planned[i] = Job(experiments[i], planner.plan(experiments[i]))
+        rehearsal.check(experiment := experiments[i])
+        episodes = planner.plan(experiment)
+        if not all(episode.is_finished() for episode in episodes):
+            experiment = replace(experiment, chance_check=rehearsal.chance_check(experiment))
+        planned[i] = Job(experiment, episodes)
     jobs = _without_repeats([planned[i] for i in range(len(experiments))])
     print(*rehearsal.lines, sep="\n", file=sys.stderr)
     if passed := planner.passed_over:
@@ -50,12 +61,16 @@ def preflight(experiments: Sequence[Experiment], resources: Resources) -> list[J
     return jobs
 
 
-def prepare_output(jobs: Sequence[Job]) -> None:
+@contextmanager
+def announced(jobs: Sequence[Job], is_queued: bool) -> Iterator[None]:
+    """Surrounds the launch. Unless the jobs are queued elsewhere, they start only within it."""
     for output in {job.experiment.output for job in jobs}:
         _require_room(output)
-    for episode in (episode for job in jobs for episode in job.episodes):
-        if not episode.is_finished():
-            episode.announce()
+    with sign_of_life(jobs[0].experiment.output) as lock:
+        for episode in (episode for job in jobs for episode in job.episodes):
+            if not episode.is_finished():
+                episode.announce(None if is_queued else lock)
+        yield
 
 
 class Rehearsal:
@@ -63,31 +78,42 @@ class Rehearsal:
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
-        self.lines: dict[str, None] = {}  # on which layers each method adapts
+        self.lines: dict[str, None] = {}  # on what was assumed, and which layers each method adapts
+        self._chance_checks: dict[tuple[object, ...], dict[str, Any] | None] = {}
+        self._odd_batches: dict[tuple[object, ...], bool] = {}
         self._seen: set[tuple[object, ...]] = set()
         self._copies: dict[int, tuple[Classifier, Classifier]] = {}
 
     def check(self, experiment: Experiment) -> None:
         own, resources = experiment, self.resources
         where = own.model, own.data
-        if self._is_new(*where, id(own.scenario), tuple(own.domains), own.samples):
-            for samples in map(resources.opener(own), _domains_met(own)):
-                if self._is_new(id(samples), id(own.scenario), own.samples):
-                    own.scenario.indices(samples, np.random.default_rng(0), own.samples)
-        odd_batches = own.batch_size == 1 or own.scenario.order == "label_shift"
+        stream = *where, id(own.scenario), tuple(own.domains), own.samples, own.batch_size
+        if stream not in self._odd_batches:
+            opened = list(map(resources.opener(own), _domains_met(own)))
+            parts = resources.classifier(own), *opened
+            self.lines |= {f"assumed: {line}": None for part in parts for line in part.assumptions}
+            few = [_has_few_classes(own, samples) for samples in opened]  # which tries each order
+            self._odd_batches[stream] = own.batch_size == 1 or any(few)
+        odd_batches = self._odd_batches[stream]
         if self._is_new(*where, id(own.method), odd_batches):
             learner = self.method(own).learner
             self.lines[_adapted(own.settings["method"]["name"], learner)] = None
             if learner.couples_inputs and odd_batches:
                 warnings.warn(
-                    "BatchNorm takes poor statistics from a batch of one image or one class. "
-                    "The papers run these scenarios on GroupNorm and LayerNorm models.",
+                    "BatchNorm takes poor statistics from batches that hold one image or few "
+                    "classes, as these do. Shuffle the stream into larger batches (scenario=mild), "
+                    "or use a GroupNorm or LayerNorm model, as the papers do for such streams.",
                     stacklevel=2,
                 )
         if own.metrics and self._is_new(own.model, id(own.metrics)):
             _try_metrics(own, resources.classifier(own).classes)
         if self._is_new(own.logger):
             call_offering(own.logger, group="")
+
+    def chance_check(self, experiment: Experiment) -> dict[str, Any] | None:
+        if (key := (experiment.model, experiment.data)) not in self._chance_checks:
+            self._chance_checks[key] = check_chance(experiment, self.resources)
+        return self._chance_checks[key]
 
     def method(self, experiment: Experiment) -> Method:
         shared = self.resources.classifier(experiment)
@@ -113,6 +139,20 @@ class Rehearsal:
 def _domains_met(experiment: Experiment) -> list[Domain]:
     episodes = experiment.scenario.episodes(experiment.domains)
     return list(dict.fromkeys(d for legs in episodes for leg, _ in legs for d in leg.domains))
+
+
+def _has_few_classes(experiment: Experiment, samples: Samples) -> bool:
+    """Whether a typical batch has at most half as many classes as a shuffled one, or only one."""
+    rng, size = np.random.default_rng(0), experiment.batch_size
+    labels = samples.labels[experiment.scenario.indices(samples, rng, experiment.samples)]
+
+    def typical(labels: NDArray[np.int64]) -> float:
+        starts = range(0, min(len(labels), 100 * size), size)
+        return median(len(set(labels[start : start + size].tolist())) for start in starts)
+
+    if UNLABELLED in labels or min(size, len(labels)) < 4:  # too few to tell
+        return False
+    return typical(labels) <= max(1, typical(rng.choice(samples.labels, len(labels))) / 2)
 
 
 def _without_repeats(jobs: Sequence[Job]) -> list[Job]:

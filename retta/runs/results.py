@@ -4,49 +4,67 @@ import hashlib
 import platform
 import warnings
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
 import retta
 from retta import records
-from retta.catalogue import CLEAN
 from retta.files import size_of, write_json
+from retta.models.classifier import Classifier
 from retta.runs import devices
 from retta.runs.experiment import Experiment
 from retta.runs.tally import CellTally, LegTally
+from retta.runs.unadapted import unadapted_predictions
 
 _ALWAYS_COUNTED = ("steps", "updates", "forward", "backward", "skipped_empty", "skipped_non_finite")
 
 
-def write_result(experiment: Experiment, leg: LegTally, own: CellTally) -> None:
+def write_result(
+    experiment: Experiment, classifier: Classifier, leg: LegTally, own: CellTally
+) -> None:
     """The record goes last: a cell that has one is complete."""
     write_json(own.cell.folder / records.LOGITS, own.scores.logits.result(), indent=None)
-    record = _record(experiment, leg, own)
+    record = _record(experiment, classifier, leg, own)
     write_json(own.cell.folder / records.RESULT, record)
-    chance = 100 / own.scores.classes
-    is_easy = own.cell.visit.domain.name == CLEAN and not own.cell.settings["data"].get("subset")
-    at_chance = record["accuracy"] is not None and record["accuracy"] < 1.1 * chance
-    if is_easy and at_chance and record["samples"] >= 100:
-        warnings.warn(
-            "Accuracy on clean data is at chance. "
-            "Check the weights, the normalisation and the order of the classes.",
-            stacklevel=2,
+    if doubt := _doubt(record):
+        warnings.warn(f"{record['method']} on {own.cell.visit.title} {doubt}", stacklevel=2)
+
+
+def _doubt(record: records.Record) -> str:
+    if record["collapsed"]:
+        return "collapsed: adaptation narrowed its predictions to a few classes. Try a lower lr."
+    if record["constant"]:
+        return (
+            "predicts one class for nearly every input, as the unadapted model does. Unless the "
+            "domain is that hard, check the weights, the input size and the normalisation."
         )
+    if not records.is_stalled(record):
+        return ""
+    updated = f"updated in {records.percent_updated([record])} of its steps"
+    if bad := record["counts"]["skipped_non_finite"]:
+        return f"{updated}, and {bad} were not finite. Check the inputs, the lr and the precision."
+    return f"{updated}. Check that its filters keep some inputs: see kept_share in trace.csv."
 
 
-def _record(experiment: Experiment, leg: LegTally, own: CellTally) -> records.Record:
+def _record(
+    experiment: Experiment, classifier: Classifier, leg: LegTally, own: CellTally
+) -> records.Record:
     cell, settings, learner = own.cell, own.cell.settings, leg.learner
     counts = learner.counts - Counter(leg.progress.counts_at_start)
+    unadapted = partial(
+        unadapted_predictions, learner, leg.stream, leg.cells.index(own), classifier.prepare
+    )
     return {
         "format": records.FORMAT,
         "method": settings["method"]["name"],
         "domain": cell.visit.domain.name,
         "visit": cell.visit.number,
         **{key: settings[key] for key in ("corruption", "after", "severity", "seed")},
-        **own.scores.summary(),
+        **own.scores.summary(unadapted),
         "stream_length": own.scores.length,
         "generated": cell.generated,
+        "on_the_fly": own.samples.is_corrupted_as_read,
         "partial": cell.partial,
         "damaged": own.progress.damaged,
         "damaged_named": own.progress.damaged_named,
@@ -57,6 +75,9 @@ def _record(experiment: Experiment, leg: LegTally, own: CellTally) -> records.Re
         "hardware": devices.describe(learner.device),
         "fused": leg.progress.fused,
         "adapted": list(learner.parameters),
+        "assumptions": [*classifier.assumptions, *own.samples.assumptions],
+        "chance_check": experiment.chance_check,
+        "default_lr": experiment.default_lr,
         "settings": settings,
         "overrides": list(experiment.overrides),
         "hashes": {

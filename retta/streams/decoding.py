@@ -2,6 +2,7 @@
 
 import pickle
 import signal
+import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +20,8 @@ KILLED_WORKER_ADVICE = (
     "A process that decodes its inputs was killed, most often for lack of memory or of room in "
     "/dev/shm. Run it again with more memory or fewer workers; workers=0 uses none."
 )
+
+_SECONDS_TO_LEAVE = 0.5  # a worker that takes longer is busy for nothing, or stuck in a read
 
 Batch = TypeVar("Batch", bound=Iterable[Any])
 
@@ -88,8 +91,15 @@ def _ignore_stop_signals(worker: int) -> None:
 
 def _end_workers(loading: Any) -> None:
     """Torch asks them to leave. Its last resort, and Python's at exit, is the ignored SIGTERM."""
-    try:
-        loading._shutdown_workers()
-    finally:
+
+    def kill() -> None:
         for worker in loading._workers:
             worker.kill()
+
+    (patience := threading.Timer(_SECONDS_TO_LEAVE, kill)).start()
+    try:
+        with suppress(RuntimeError):  # that one was killed
+            loading._shutdown_workers()
+    finally:
+        patience.cancel()
+        kill()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from retta.locks import claim
-from retta.runs.claims import note_running, read_status
+from retta.runs.claims import lock_of, note_running, read_status
 
 
 def refuse_locks(monkeypatch, number):
@@ -25,7 +25,8 @@ def test_a_file_system_without_locks_is_named_before_the_work(cli, monkeypatch, 
 
 
 def test_status_can_be_read_from_a_node_without_locks(tmp_path, monkeypatch):
-    note_running(tmp_path)
+    with claim(lock_of(tmp_path)):
+        note_running(tmp_path)
     refuse_locks(monkeypatch, errno.ENOSYS)
     assert read_status(tmp_path).state == "running"
 

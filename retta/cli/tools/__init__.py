@@ -6,11 +6,11 @@ That function imports what it needs, so the light ones start at once.
 import argparse
 from collections.abc import Sequence
 
-from retta.cli.tools import bench, data, doctor, reports, train
+from retta.cli.tools import bench, data, doctor, reports, status, train
 
 TOOLS = {
     "report": reports.report,
-    "status": reports.status,
+    "status": status.status,
     "corrupt": data.corrupt,
     "download": data.download,
     "train": train.train,

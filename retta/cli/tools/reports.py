@@ -1,12 +1,10 @@
-"""`retta report` and `retta status`, which read what runs have left."""
+"""`retta report`."""
 
 import argparse
 import sys
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from retta.cli.tools.options import RUNS, Arguments, Run, path
-from retta.errors import require
 from retta.files import write_atomically
 from retta.report.reading import collector_paused, find_records
 
@@ -52,24 +50,5 @@ def report(parser: argparse.ArgumentParser) -> Run:
 
             for file in draw_figures(sheet, arguments.figures, arguments.against):
                 print(f"Drew {file} and its PDF", file=sys.stderr)
-
-    return run
-
-
-def status(parser: argparse.ArgumentParser) -> Run:
-    """Show which cells under a folder are done, running, failed and waiting."""
-    parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
-    parser.add_argument("--all", action="store_true", help="list the finished cells too")
-
-    def run(arguments: Arguments) -> None:
-        from retta.runs.claims import STATUS, read_status
-
-        found = [read_status(file.parent) for file in sorted(arguments.folder.rglob(STATUS))]
-        require(found, f"There are no runs under {arguments.folder}. Give a sweep's output folder.")
-        for state, title, detail, saved in sorted(found):
-            if arguments.all or state != "done":
-                print(f"{state:8} {title}  {detail}{f' (saved at {saved})' * bool(saved)}".rstrip())
-        counts = Counter(each.state for each in found)
-        print(", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "waiting")))
 
     return run
