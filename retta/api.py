@@ -16,12 +16,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
+from retta.config import unread
 from retta.config.builder import recipe_of
 from retta.config.command import Command, parse_command
+from retta.config.idle import warn_of_idle
 from retta.config.live import Live
 from retta.config.words import quoted
 from retta.errors import require
 from retta.methods.method import Method
+from retta.outputs import Logits
 from retta.report.frame import frame_of
 from retta.runs.metrics import Metric
 from retta.runs.recipe import Supplies
@@ -31,6 +34,11 @@ from retta.streams.schedules import Schedule
 from retta.sweep import importing_from, planned
 
 MakeMethod = Callable[..., Method]
+
+_NOTHING_KEPT = (
+    ("save_predictions", "save_weights", "checkpoint_seconds"),
+    "without output=DIR, nothing is kept.",
+)
 
 
 def evaluate(
@@ -75,7 +83,7 @@ def evaluate(
             if "output" not in command.axes:
                 folder = output if is_kept else stack.enter_context(tempfile.TemporaryDirectory())
                 command.axes["output"] = [quoted(str(folder).replace("${", r"\${"))]
-            sweep = stack.enter_context(planned(command, live))
+            sweep = stack.enter_context(planned(command, live, [] if is_kept else [_NOTHING_KEPT]))
             require(
                 is_kept or sweep.launcher.kind != "slurm",
                 "Slurm's jobs need a folder that they share. Give it as output=DIR.",
@@ -114,11 +122,15 @@ def make_method(
     config = sweep[0].config
     with importing_from(composer):
         recipe = recipe_of(config)
-    learner, given = recipe.learner(model), config["model"].get("input") or {}
+    network = Logits(model, config["model"].get("output"))
+    learner, given = recipe.learner(network), config["model"].get("input") or {}
     learner.seed = config["seed"]
     scales = {key: np.broadcast_to(given[key], 3) for key in ("mean", "std") if given.get(key)}
     offers: Supplies = {key: scale.tolist for key, scale in scales.items()}
-    return recipe.method(learner, offers | {"source_batches": lambda: source_batches})
+    method = recipe.method(learner, offers | {"source_batches": lambda: source_batches})
+    adapting = unread.Adapting(config, recipe, lambda: model, lambda: method)
+    warn_of_idle(composer, axes, sweep, lambda _: unread.by_make_method(adapting))
+    return method
 
 
 def _command(words: Iterable[str]) -> Command:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from retta.calls import open_parameters
 from retta.catalogue import CLEAN
 from retta.config.composer import Composed
 from retta.config.settings import FOR_LOADING, FOR_METHODS, check_top_level, deciding_settings
@@ -21,6 +22,7 @@ from retta.runs.experiment import Experiment
 from retta.runs.recipe import SUPPLIES, Recipe
 from retta.runs.resources import Resources
 from retta.streams.scenario import ORDER_OFFERS, Scenario
+from retta.wrappers import unwrapped
 
 T = TypeVar("T")
 # Keys that the runner reads; the others in a method's node are its target's arguments.
@@ -43,6 +45,7 @@ class Builder:
         check_top_level(config)
         data = self._once(_data, omit(config["data"], ["name"]))
         recipe = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
+        is_live = "described" in config["method"]  # the option chosen only lent it its learner
         return Experiment(
             model=self._once(_model, omit(config["model"], FOR_METHODS)),
             method=self._once(recipe_of, recipe),
@@ -51,7 +54,8 @@ class Builder:
             domains=_domains(config, self.resources.data(data)),
             metrics=self._once(_metrics, config.get("metrics") or {}),
             settings=deciding_settings(config, self.resources.files),
-            overrides=spelled(composed.choices),
+            overrides=spelled(omit(composed.choices, ["method"] * is_live)),
+            default_lr=config["method"].get("default_lr", config["model"].get("lr")),
             output=as_path(config["output"]),
             logger=self._once(_logger, config["logger"]),
             **{key: config[key] for key in _AS_THEY_ARE},
@@ -99,16 +103,26 @@ def recipe_of(config: Config) -> Recipe:
 
 
 def _model(node: Config) -> Callable[..., Classifier]:
-    factory = node.get("_target_")
-    if not isinstance(factory, nn.Module):
-        require_arguments(factory := bind(omit(node, FOR_LOADING), "model"), "model")
-    return partial(
+    factory, output = node.get("_target_"), node.get("output")
+    if isinstance(factory, nn.Module):
+        factory = unwrapped(factory)
+    else:
+        factory = bind(omit(node, (*FOR_LOADING, "output")), "model")
+        if output is not None and "output" in open_parameters(factory):  # the factory's own
+            factory, output = partial(factory, output=output), None
+        require_arguments(factory, "model")
+    load = partial(
         load_classifier,
         factory,
         checkpoint=as_path(node["checkpoint"]) if node.get("checkpoint") else None,
+        checkpoint_part=node.get("checkpoint_part"),
         normalization=node.get("normalization", "native"),
         input=node.get("input"),
+        output=output,
     )
+    is_published = str(node.get("_target_")).startswith("retta.") and not node.get("checkpoint")
+    has_size = is_published or (node.get("input") or {}).get("size")
+    return partial(load, image_side=None) if has_size else load  # one load then serves all data
 
 
 def _data(node: Config) -> Callable[..., DataSet]:
@@ -127,7 +141,13 @@ def _scenario(node: Config) -> Scenario:
             given = ("labels", "rng") if key == "order" else ("domains",)
             offered = ORDER_OFFERS if key == "order" else ()
             require_arguments(partial(made), f"scenario.{key}", *given, offered=offered)
-    return bind(omit(node, ("name", "batch_size", "wild", *parts)), "scenario")(**parts)
+    scenario = bind(omit(node, ("name", "batch_size", "wild", *parts)), "scenario")(**parts)
+    require(
+        isinstance(scenario, Scenario),
+        "scenario._target_ must give a retta.streams.scenario.Scenario. For a stream of your own, "
+        "name a function as scenario.order or scenario.schedule.",
+    )
+    return scenario
 
 
 def _metrics(node: Config) -> Config:
@@ -143,7 +163,12 @@ def _logger(node: Config) -> Any:
 
 
 def _domains(config: Config, data: DataSet) -> list[Domain]:
-    asked, corruptions = config.get("domain"), list(config["corruption"])
+    asked, switches = config.get("domain"), config["corruption"]
+    corruptions = [name for name, is_on in switches.items() if is_on]
+    require(
+        corruptions or asked is not None,
+        "Every corruption is switched off. For the clean inputs, write corruption=none.",
+    )
     require(
         not data.natural or corruptions == [CLEAN],
         "This data set has domains of its own, and no corruptions. Choose among them with "

@@ -1,6 +1,7 @@
 """A command's words as a sweep, for the command line and for `retta.evaluate` alike."""
 
 import argparse
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,10 @@ def parse_command(words: Sequence[str]) -> Command:
     require(not others, f"Unknown option {' '.join(others)}. Settings are written as key=value.")
     require(not options.config_path, "--config-path is not supported. Use --config-dir DIR.")
     require(options.cfg or not options.resolve, "--resolve goes with --cfg job.")
+    if options.package and not options.cfg:
+        warnings.warn("--package has no effect: it goes with --cfg job.", stacklevel=2)
+    if options.experimental_rerun:
+        warnings.warn("--experimental-rerun has no effect: repeat the command.", stacklevel=2)
     composer = Composer(options.config_name, options.config_dir)
     is_help = options.help or options.hydra_help or options.shell_completion
     return Command(composer, {} if is_help else parse_axes(options.overrides), options)

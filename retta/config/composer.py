@@ -1,7 +1,7 @@
 """From the words of a command to one resolved configuration per experiment."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from retta.config import trees
 from retta.config.hydra_internals import Loader, own_resolvers
 from retta.config.mistakes import check_bases, check_domains, check_user_folder, unknown_key
 from retta.config.trees import Config
-from retta.config.words import Axes, combinations, parse_axes, spelled, value_of
+from retta.config.words import Axes, combinations, parse_axes, require_few_jobs, spelled, value_of
 from retta.errors import InputError, first_line, require, require_choice
 
 # conf/ and sweeps/ lie inside the installed package, and beside it in a checkout.
@@ -28,6 +28,7 @@ Choices = Mapping[str, str]  # one value for each key, as Hydra spells them
 _APART = ("method", "base", "model", "corruption", "severity", "scenario")
 # Keys under these need no + before them.
 _OPEN = ("scenario.order.", "scenario.schedule.", "metrics.")
+_NOT_THE_TWINS = ("data.", "model.", "+model.pocket")
 _FROM_BASE = {
     "default_lr": "${oc.select:.base.default_lr,${model.lr}}",
     "learner": "${oc.select:.base.learner,null}",
@@ -55,7 +56,7 @@ class Composer:
         require_choice("sweep or config", self.name, self._options(""))
         self._from_hydra, self._assembled = cache(self._ask_hydra), cache(self._assemble)
         self._resolved, self._keys = cache(self._resolve), cache(self._known_keys)
-        self._is_apart = cache(_is_apart)
+        self._is_apart, self.rows = cache(_is_apart), cache(self._rows)
         self._sweeps: dict[str, list[Composed]] = {}
         self._anchors: dict[tuple[Any, ...], dict[str, str]] = {}
 
@@ -75,21 +76,28 @@ class Composer:
 
     def _sweep(self, typed: Axes) -> list[Composed]:
         check_domains([key for key in typed if typed[key] not in (["none"], ["null"])])
-        rows = [row | typed for row in self.rows()]
+        require_few_jobs(rows := [row | typed for row in self.rows()])
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
         with explained():
             for choices in (choices for row in rows for choices in combinations(row)):
-                known.add(keys := self._keys(_owners(self._groups(choices), choices)))
+                keys = self._keys(_owners(self._groups(choices), choices))
+                if choices.get("scenario.order") == "label_shift":
+                    keys |= {"scenario.imbalance"}
+                known.add(keys)
                 kept = {key: value for key, value in choices.items() if self._fits(key, keys)}
                 fitting[frozenset(kept.items())] = kept
             for key in typed:
                 if not any(self._fits(key, keys) for keys in known):
-                    raise unknown_key(key.lstrip("+"), set[str]().union(*known))
+                    raise unknown_key(key.lstrip("+"), set[str]().union(*known), ROOT)
             composed = list(map(self._composed, fitting.values()))
         check_bases([each.config for each in composed], [key.lstrip("+") for key in typed])
         return composed
 
-    def rows(self) -> list[Axes]:
+    @property
+    def is_built_in(self) -> bool:
+        return self.name == "config" or (ROOT / f"sweeps/{self.name}.yaml").is_file()
+
+    def _rows(self) -> list[Axes]:
         """Each row of the sweep, with the axes that all rows share."""
         if self.name == "config":
             return [{}]
@@ -103,6 +111,24 @@ class Composer:
     def unresolved(self, choices: Choices) -> Config:
         groups = self._groups(choices, with_launcher=True)
         return _with(self._assembled(groups)[0], trees.omit(choices, dict(groups)))
+
+    def reach(self, choices: Choices, key: str, leaf: str) -> set[str] | None:
+        """The keys whose values follow from `leaf`, which is the chosen `key` or lies within it.
+
+        None if that cannot be told.
+        """
+        if key in dict(self._groups(choices, with_launcher=True)):
+            tree = self.unresolved(choices)
+            launcher = trees.omit(tree["hydra"]["launcher"], ["submitit_folder"])
+            is_read = leaf in trees.references([trees.omit(tree, ["hydra"]), launcher])
+            return (
+                None if is_read or leaf == "hydra/launcher" else {leaf.replace("hydra/", "hydra.")}
+            )
+        with suppress(InputError), explained():
+            config = self._composed(choices).config
+            other = {key if leaf == key.lstrip("+") else leaf: _other_than(config, leaf)}
+            return trees.differences(config, self._composed({**choices, **other}).config)
+        return None
 
     def for_hydra(self, choices: Choices) -> list[str]:
         """The words that choose the groups and set up the launcher."""
@@ -126,12 +152,13 @@ class Composer:
         early = tuple((key, value) for key, value in groups if key not in late_groups)
         config = self._resolved(early, tuple(trees.omit(values, late).items()))
         config = _with_bases_learner(_with(config | {key: tree[key] for key in late_groups}, late))
-        if config["pocket"] is True and config["data"].get("name") != "pocket":
+        has_twin = config["model"].get("pocket") not in (None, choices.get("model"))
+        if config["pocket"] is True and (has_twin or config["data"].get("name") != "pocket"):
             require(
                 config["model"].get("pocket"),
                 "pocket=true needs a model with a pocket twin: one of the paper's image models.",
             )
-            kept = {k: v for k, v in choices.items() if not k.startswith(("data.", "model."))}
+            kept = {k: v for k, v in choices.items() if not k.startswith(_NOT_THE_TWINS)}
             usual = tree["hydra"]["runtime"]["choices"]["corruption"]
             twin = {"model": config["model"]["pocket"], "data": "pocket"}
             return self._composed(kept | twin | {"corruption": choices.get("corruption", usual)})
@@ -204,6 +231,11 @@ def explained() -> Iterator[None]:
         raise InputError(f"{remedy if missing else message[2]}.") from error
 
 
+def _other_than(config: Config, key: str) -> str:
+    value = trees.at(config, key.split("."))
+    return str(2 * value + 1 if type(value) in (int, float) and 0 <= value < 1e9 else not value)
+
+
 def _owners(groups: tuple[tuple[str, str], ...], choices: Choices) -> tuple[tuple[str, str], ...]:
     """The groups that can bring one of these choices' keys, so not a swept severity."""
     owners = {key.lstrip("+").partition(".")[0] for key in choices if "." in key}
@@ -234,7 +266,7 @@ def _with_bases_learner(config: Config) -> Config:
     """A method that wraps another keeps those settings of its learner that it does not change."""
     method = config["method"]
     require(isinstance(method, dict), "Choose a method by its name, as in method=tent.")
-    own, bases = method.get("learner"), (method.get("base") or {}).get("learner")
+    own, bases = method.get("learner"), trees.at(method, ["base", "learner"])
     if isinstance(own, dict) and isinstance(bases, dict):
         return config | {"method": method | {"learner": bases | own}}
     return config

@@ -1,5 +1,6 @@
 """Where a sweep's jobs are to run, from the `launcher` and `hydra.launcher` nodes."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from omegaconf import OmegaConf
 
 from retta.config import sbatch
 from retta.config.composer import Composed, Composer, explained
+from retta.config.trees import is_under
 from retta.config.words import quoted
 from retta.errors import require, require_count
 from retta.launch.launcher import Launcher
@@ -28,6 +30,11 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
         all(each.config["launcher"] == own for each in sweep),
         "A sweep has one launcher. Give each launcher setting a single value.",
     )
+    for key, first in sweep[0].choices.items():
+        if is_under(key, ["hydra.launcher"]) and any(e.choices.get(key) != first for e in sweep):
+            warnings.warn(
+                f"Only {key}={first} has an effect: a sweep has one launcher.", stacklevel=2
+            )
     for key, least in _LEAST.items():
         if own.get(key) is not None:
             require_count(f"launcher.{key}", own[key], least)

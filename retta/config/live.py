@@ -1,7 +1,8 @@
 """Objects given from Python, put into a configuration in place of the nodes that name them."""
 
 import copy
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from inspect import isclass, isroutine
 from typing import Any
@@ -11,7 +12,8 @@ from torch import nn
 
 from retta.config.builder import Builder
 from retta.config.composer import ROOT, Composed, Composer
-from retta.config.trees import Config, omit
+from retta.config.idle import Unread
+from retta.config.trees import Config, is_under, omit
 from retta.config.words import Axes
 from retta.data.torch_datasets import TorchDatasets
 from retta.errors import require
@@ -19,9 +21,14 @@ from retta.learner import Learner
 from retta.methods.method import Method
 from retta.runs.own_code import attributes_of, qualified_name, value_digest
 from retta.runs.preflight import Rehearsal
+from retta.wrappers import unwrapped
+from retta.streams.scenario import Scenario
 
 _KEYWORDS_KEEP = {  # the words that still mean something beside each keyword
-    "model": ("model.input", "model.normalization", "model.lr", "model.top_layers", "model.name"),
+    "model": (
+        *("model.input", "model.normalization", "model.output"),
+        *("model.lr", "model.top_layers", "model.name"),
+    ),
     "data": ("data.name", "data.clean"),
 }
 _FOR_ANY_METHOD = ("method.learner", "method.title", "method.name")
@@ -64,18 +71,19 @@ class Live:
 
         def composed(axes: Axes) -> list[Composed]:
             found = composer.sweep(axes)
+            self._warn_of_replaced(found)
             return [Composed(choices, _merged(config, nodes)) for choices, config in found]
 
         if self.method is None:
             return composed(typed)
         is_beside = "method" in typed or any("method" in row for row in composer.rows())
-        own = [key for key in typed if _is_under(key, ("method", "base"))]
+        own = [key for key in typed if is_under(key, ("method", "base"))]
         for key in own:
             require(
-                is_beside or _is_under(key, _FOR_ANY_METHOD),
+                is_beside or is_under(key, _FOR_ANY_METHOD),
                 f"{key} cannot reach a method that is given as a function. Set it in the function.",
             )
-        others = omit(typed, [key for key in own if not _is_under(key, _FOR_ANY_METHOD[:1])])
+        others = omit(typed, [key for key in own if not is_under(key, _FOR_ANY_METHOD[:1])])
         names = {} if is_beside else {key: typed[key] for key in own if key in _FOR_ANY_METHOD[1:]}
         typed_names = [key.removeprefix("method.") for key in names]
         sweep, rehearsal = composed(typed) if is_beside else [], Rehearsal(builder.resources)
@@ -93,6 +101,31 @@ class Live:
                 sweep.append(_with_method(each, make, described))
         return sweep
 
+    def unread(self, composer: Composer, job: Composed) -> Unread:
+        """The keys whose place an object takes."""
+        for part in ("order", "schedule"):
+            if getattr(self, part) is not None:
+                yield [f"scenario.{part}"], f"the keyword {part} takes its place."
+        yield [f"metrics.{name}" for name in self.metrics or ()], "the keyword metrics has it too."
+        if "described" in job.config["method"]:
+            lent = ("learner", "default_lr", "name", "title")
+            keys = omit(composer.unresolved(job.choices)["method"], lent)
+            yield [f"method.{key}" for key in keys], "the function makes the method. Set it there."
+
+    def _warn_of_replaced(self, sweep: Sequence[Composed]) -> None:
+        """A scenario that is chosen for its order or schedule keeps little more than its name."""
+        for part in ("order", "schedule"):
+            for choices, config in sweep if getattr(self, part) is not None else ():
+                usual, node = getattr(Scenario, part), config["scenario"]
+                is_typed = any(is_under(key, [f"scenario.{part}"]) for key in choices)
+                if not is_typed and node.get(part, usual) != usual:
+                    warnings.warn(
+                        f"The {part} of scenario={node.get('name')} has no effect: the keyword "
+                        f"{part} takes its place.",
+                        stacklevel=1,
+                    )
+                    break
+
     def _methods(self) -> Mapping[str | None, Any]:
         is_several = isinstance(self.method, Mapping)
         return {} if self.method is None else self.method if is_several else {None: self.method}
@@ -102,11 +135,11 @@ class Live:
         for group, kept in _KEYWORDS_KEEP.items():
             for key in typed if getattr(self, group) is not None else ():
                 require(
-                    not _is_under(key, [group]) or _is_under(key, kept),
+                    not is_under(key, [group]) or is_under(key, kept),
                     f"The word {key}= and the keyword {group} both choose the {group}. Give one.",
                 )
         if self.model is not None:
-            name = typed.get("model.name") or [type(self.model).__name__]
+            name = typed.get("model.name") or [type(unwrapped(self.model)).__name__]
             own = {"model": ["custom"], "model._target_": ["live"], "+model.name": name}
             typed = omit(typed, ["model.name"]) | own
         if self.data is not None:
@@ -151,10 +184,6 @@ class _Copies:
         return copy.deepcopy(self.metric)
 
 
-def _is_under(key: str, parents: Any) -> bool:
-    return f"{key.lstrip('+')}.".startswith(tuple(f"{parent}." for parent in parents))
-
-
 def _merged(config: Config, nodes: Config) -> Config:
     return config | {key: (config.get(key) or {}) | node for key, node in nodes.items()}
 
@@ -167,7 +196,7 @@ def _with_method(composed: Composed, make: Any, described: Config | None = None)
     if described:
         node["described"] = described | learner
         node["name"] = described["name"]
-    return Composed(omit(choices, ["method"]), config | {"method": node})
+    return Composed(choices, config | {"method": node})
 
 
 def _built_in_like(method: Method) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from retta.config.trees import Config
-from retta.errors import InputError, require, unknown
+import yaml
+
+from retta.config.trees import Config, dotted_keys
+from retta.errors import InputError, require, some_of, unknown
 
 
 def check_domains(typed: Sequence[str]) -> None:
@@ -30,7 +32,13 @@ def check_bases(configs: Sequence[Config], typed: Sequence[str]) -> None:
             )
 
 
-def unknown_key(key: str, known: set[str]) -> InputError:
+def unknown_key(key: str, known: set[str], root: Path) -> InputError:
+    group, _, name = key.partition(".")
+    if name and f"{group}.base.{name}" not in known and (owners := _having(group, name, root)):
+        return InputError(
+            f"{key} has no effect with this {group}. Leave it out, or choose one that has it, "
+            f"such as {group}={some_of(owners, 3)}."
+        )
     ours = sorted(name for name in known if not name.startswith("hydra"))
     namesakes = [name for name in ours if name.rpartition(".")[2] == key.rpartition(".")[2]]
     if namesakes:
@@ -43,6 +51,17 @@ def unknown_key(key: str, known: set[str]) -> InputError:
     siblings = [name for name in ours if name.rpartition(".")[0] == key.rpartition(".")[0]]
     guess = unknown("setting", key, ours)
     return guess if "Did you mean" in str(guess) else unknown("setting", key, siblings or ours)
+
+
+def _having(group: str, name: str, root: Path) -> list[str]:
+    """The built-in options of a group whose own file has that setting."""
+    found = []
+    for path in sorted((root / "conf").glob("*/*.yaml")):
+        if path.parent.name == group:
+            file = path.parent.with_name("method") / path.name if group == "base" else path
+            tree = yaml.safe_load(file.read_text("utf-8"))
+            found += [path.stem] * (name in dotted_keys(tree.get(group, tree)))
+    return found
 
 
 def check_user_folder(folder: Path, root: Path) -> None:

@@ -4,20 +4,21 @@ from collections.abc import Mapping
 from inspect import isclass, isroutine
 from typing import Any
 
-from retta.config.targets import as_path
+from retta.config.targets import as_path, locate
 from retta.config.trees import Config, omit
 from retta.data.listing import FileLists
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import digest
 from retta.precision import PRECISIONS
 from retta.runs.devices import check_device_name
-from retta.runs.own_code import qualified_name
+from retta.runs.own_code import own_code_digest, qualified_name
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.score.fusion import check_fuse
+from retta.streams.scenario import Scenario
 
 # Keys of the model's node that are no arguments of its factory.
 FOR_METHODS = ("lr", "top_layers", "tuned", "pocket")
-FOR_LOADING = ("checkpoint", "normalization", "input")
+FOR_LOADING = ("checkpoint", "checkpoint_part", "normalization", "input")
 _DATA_PLACES = (
     *("root", "clean", "manifest", "list", "lists", "classes", "folders", "names", "partial"),
     "sizes",
@@ -35,6 +36,8 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
     if subset := config["data"].get("list"):
         data["list"] = digest([entry.path for entry in files.manifest(as_path(subset))])[:8]
     scenario = omit(config["scenario"], ("_target_", "batch_size", "wild"))
+    if (make := locate(config["scenario"].get("_target_"), "scenario")) is not Scenario:
+        scenario |= {"_target_": make, "code": (own_code_digest(make) or "")[:8] or None}
     for key in {"order", "schedule"} & scenario.keys():
         scenario[key] = _as_node(scenario[key])
     metrics = {name: _as_node(each) for name, each in (config.get("metrics") or {}).items()}

@@ -23,7 +23,7 @@ _MOVED = {"retta.data.scenario.Scenario": "retta.streams.scenario.Scenario"}
 
 def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
     """The node's target with its other keys as arguments, and those `offers` that it takes."""
-    target = _locate(node.get("_target_"), where)
+    target = locate(node.get("_target_"), where)
     try:
         parameters = inspect.signature(target).parameters
     except ValueError:
@@ -69,7 +69,7 @@ def as_path(value: object) -> Path:
     return Path(str(value)).expanduser().absolute()
 
 
-def _locate(name: object, where: str) -> Callable[..., Any]:
+def locate(name: object, where: str) -> Callable[..., Any]:
     if callable(name):
         return name
     require(isinstance(name, str), f"Name the function or class to call in {where}._target_.")

@@ -1,7 +1,7 @@
 """A configuration as nested dicts: its keys, what its interpolations name, and changing it."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 Config = dict[str, Any]
@@ -11,6 +11,30 @@ _REFERENCE = re.compile(r"\$\{(?:oc\.select:)?(\.*)([\w.]+)(?:,null)?\}")
 
 def omit(node: Mapping[str, Any], keys: Container[str]) -> Config:
     return {key: value for key, value in node.items() if key not in keys}
+
+
+def is_under(key: str, parents: Iterable[str]) -> bool:
+    return f"{key.lstrip('+')}.".startswith(tuple(f"{parent}." for parent in parents))
+
+
+def leaves(node: Any, key: str) -> Config:
+    """The values within the node at `key`, by their dotted keys."""
+    if not (isinstance(node, dict) and node):
+        return {key: node}
+    return {k: v for name, item in node.items() for k, v in leaves(item, f"{key}.{name}").items()}
+
+
+def differences(one: Config, other: Config) -> set[str]:
+    """The dotted keys at which they differ."""
+    tops = [key for key in one | other if one.get(key) != other.get(key)]
+    a, b = ({k: v for t in tops for k, v in leaves(c.get(t), t).items()} for c in (one, other))
+    return {key for key in a | b if a.get(key) != b.get(key)}
+
+
+def at(node: Any, path: Iterable[str]) -> Any:
+    for part in path:
+        node = node.get(part) if isinstance(node, dict) else None
+    return node
 
 
 def assigned(node: Any, key: str, value: Any) -> Config:
@@ -45,7 +69,7 @@ def dotted_keys(tree: Config, node: Any = None, path: tuple[str, ...] = ()) -> I
         real = here
         while target := _target(value, real):
             real = tuple(followed(tree, target).split("."))
-            value = _at(tree, real)
+            value = at(tree, real)
         if isinstance(value, dict) and value:
             yield from dotted_keys(tree, value, here)
 
@@ -72,9 +96,3 @@ def is_read_by(key: str, words: set[str]) -> bool:
 def _target(value: Any, path: Any) -> str | None:
     match = _REFERENCE.fullmatch(value) if isinstance(value, str) else None
     return match and ".".join([*(path[: -len(match[1])] if match[1] else ()), match[2]])
-
-
-def _at(node: Any, path: tuple[str, ...]) -> Any:
-    for part in path:
-        node = node.get(part) if isinstance(node, dict) else None
-    return node

@@ -1,19 +1,23 @@
 """Overrides as users type them, turned into one list of plain overrides per job."""
 
 import itertools
+import math
 import re
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
-from retta.errors import InputError, require
+from retta.errors import InputError, require, some_of
 
 Axes = dict[str, list[str]]  # the values of each key, as Hydra spells them
+
+MOST_JOBS = 10_000  # in one command; each is planned and checked before the first one starts
 
 _PATH_KEYS = {
     *("output", "model.name", "model.checkpoint"),
@@ -29,18 +33,27 @@ def parse_axes(words: Iterable[str]) -> Axes:
         require("=" in word, f"'{word}' is no setting. Write key=value.")
         try:
             override = parser.parse_override(_with_domains_quoted(_with_path_quoted(word)))
-            if override.is_sweep_override():
-                values = list(override.sweep_string_iterator())
-            else:
-                values = [override.get_value_element_as_str()]
+            values = _values(override, word)
         except HydraException as error:
             raise InputError(
                 f"Cannot read the setting {word}. A value with brackets, = or other special "
                 "characters needs inner quotes, as in \"key='a=b'\"."
             ) from error
         require(values, f"{word} gives no values.")
-        axes[override.get_key_element()] = values
+        key = override.get_key_element()
+        if (earlier := axes.get(key, values)) != values:
+            warnings.warn(
+                f"{key}={some_of(earlier).replace(', ', ',')} has no effect: {word} comes after "
+                "it. To run several values, join them with commas.",
+                stacklevel=2,
+            )
+        axes[key] = values
     return axes
+
+
+def require_few_jobs(rows: Sequence[Axes]) -> None:
+    count = sum(math.prod(map(len, row.values())) for row in rows)
+    require(count <= MOST_JOBS, _too_many(f"These settings make {count:,} combinations"))
 
 
 @lru_cache(4096)
@@ -63,6 +76,20 @@ def spelled(choices: Mapping[str, str]) -> list[str]:
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def _values(override: Override, word: str) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.get_value_element_as_str()]
+    if isinstance(sweep := override.value(), RangeSweep):
+        require(sweep.step, f"{word} has a step of 0.")
+        beyond = itertools.islice(sweep.range(), MOST_JOBS, None)
+        require(next(beyond, None) is None, _too_many(f"{word} has too many values"))
+    return list(override.sweep_string_iterator())
+
+
+def _too_many(cause: str) -> str:
+    return f"{cause}: the limit is {MOST_JOBS:,} jobs in one command. Split it into several."
 
 
 @lru_cache(1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from retta.hashing import without_nulls
+from retta.records import uses_rate
 
 _ORDER = (
     *("source", "norm", "memo", "tent", "filter", "eta", "eata", "sar", "deyo", "tea", "aea"),
@@ -26,7 +27,7 @@ class Variant:
 
 def variant_of(method: Mapping[str, Any], lr: float | None) -> Variant:
     method = without_nulls(method)
-    settings = {"lr": lr} | {
+    settings = {"lr": lr if uses_rate(method) else None} | {
         key: value
         for key, value in flat(method).items()
         if key.replace("base.", "") != "title"
