@@ -1,22 +1,30 @@
 """Everything that changes while a model adapts."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
+from retta.buffers import Buffers
+from retta.cautions import Cautions
 from retta.errors import InputError, first_line, require, require_choice, require_range
 from retta.hashing import derive_seed
-from retta.losses import logits_of
-from retta.norms import NORM_LAYERS, Statistics, batch_norms, evaluating, from_batch
+from retta.norms import NORM_LAYERS, Statistics, batch_norms, evaluating, from_batch, stored
+from retta.outputs import Logits
 from retta.precision import PRECISIONS, tensor_cores
+from retta.wrappers import bare_name, hides_its_norms
 
 MOMENTUM_SGD = partial(SGD, momentum=0.9)
+_SCRIPTED = (
+    "TorchScript hides this model's norm layers, so it can only run as it was trained, by Source. "
+    "Build the model from its Python class, and load scripted.state_dict() into that."
+)
 
 
 class Learner:
@@ -30,13 +38,15 @@ class Learner:
     with `persistent=False`, are left alone: they are caches that their module keeps in order.
 
     Args:
-        model: a classifier that returns logits, already on its device.
+        model: a classifier, already on its device. A final softmax is left out, and so are
+            `torch.compile` and data parallelism.
         lr: the learning rate.
         frozen: names of submodules to leave alone, such as "layer4".
         adapt: "norms" for the scales and shifts of norm layers, "all" or "none".
         optimizer: called with the adapted parameters and `lr`.
         seed: of the random numbers that methods draw.
         precision: "fp32", "tf32" or "bf16".
+        output: the position or key of the logits, if the model returns several tensors.
     """
 
     def __init__(
@@ -49,17 +59,30 @@ class Learner:
         optimizer: Callable[..., Optimizer] = MOMENTUM_SGD,
         seed: int = 0,
         precision: str = "fp32",
+        output: str | int | None = None,
     ) -> None:
+        require(
+            isinstance(model, nn.Module),
+            f"A learner takes a torch.nn.Module, not a {type(model).__name__}.",
+        )
+        self._logits = model if isinstance(model, Logits) else Logits(model, output)
+        model = cast(nn.Module, self._logits.module)
+        self._is_scripted = hides_its_norms(model)
+        require(adapt == "none" or not self._is_scripted, _SCRIPTED)
         require_range("lr", lr, 0)
         require_choice("precision", precision, PRECISIONS)
         self.model, self.lr, self.seed, self.precision = model, lr, seed, precision
         self.parameters = _adapted_parameters(model, adapt, frozen)
-        model.requires_grad_(False)
+        self._in_model = list(self.parameters)  # a method may add others
+        for parameter in model.parameters():
+            if parameter.is_leaf:  # those of a copied TorchScript model are not
+                parameter.requires_grad_(False)
         for parameter in self.parameters.values():
             parameter.requires_grad_(True)
         for layer in batch_norms(model):
             layer.training, layer.track_running_stats = True, False
         self.couples_inputs = bool(batch_norms(model))
+        self.cautions = Cautions(on_single_inputs=self.couples_inputs)
         self.device = next(model.parameters(), torch.empty(0)).device
         self._source = {name: p.detach().clone() for name, p in self.parameters.items()}
         try:
@@ -72,7 +95,7 @@ class Learner:
         self.expected_inputs = 0  # in the whole run, if the caller knows: is a slow start worth it?
         self._generators: dict[str, torch.Generator] = {}
         self._finite: Tensor | bool = True
-        self._buffers: _Buffers | None = None  # until the first step
+        self._buffers: Buffers | None = None  # until the first step
 
     def add_parameter(self, name: str, initial: Tensor, **options: object) -> None:
         """Adapt a tensor of the method's own too, with these options for the optimizer."""
@@ -89,16 +112,25 @@ class Learner:
         self.notes, self._generators, self._finite = {}, {}, True
         with torch.inference_mode(False), torch.enable_grad():  # noqa: SIM117
             with tensor_cores(self.precision != "fp32"):
-                self._buffers = self._buffers or _Buffers(self.model)
+                self._buffers = self._buffers or Buffers(self.model)
                 yield
         self.counts["steps"] += 1
 
     def predict(self, inputs: Tensor, statistics: Statistics = from_batch) -> Tensor:
         """The model's logits."""
-        half = self.precision == "bf16"
+        require(statistics is stored or not self._is_scripted, _SCRIPTED)
+        if statistics is from_batch:
+            self.cautions.note_batch(len(inputs))
+        half, is_first = self.precision == "bf16", not self._logits.is_settled
         autocast = torch.autocast(self.device.type, torch.bfloat16) if half else nullcontext()
         with evaluating(self.model, statistics), autocast:
-            logits = logits_of(self.model(inputs))
+            logits = self._logits(inputs)
+        for assumption in self._logits.assumptions if is_first else ():
+            warnings.warn(assumption, stacklevel=2)
+        require(
+            logits.requires_grad or not (torch.is_grad_enabled() and self._in_model),
+            "No gradient reaches any adapted layer. Look for detach or no_grad in the model.",
+        )
         self.counts["forward"] += len(inputs)
         self._finite = logits.detach().isfinite().all() & self._finite
         return logits
@@ -141,10 +173,15 @@ class Learner:
 
     def gradient(self, loss: Tensor, inputs: int, keep_graph: bool = False) -> Tensor:
         """The gradient of a loss over that many inputs."""
+        require(self.parameters, "This method takes gradients, so its learner needs adapt=norms.")
         self.counts["backward"] += inputs
         parameters = list(self.parameters.values())
-        return _flat(
-            torch.autograd.grad(loss, parameters, retain_graph=keep_graph, materialize_grads=True)
+        parts = torch.autograd.grad(loss, parameters, retain_graph=keep_graph, allow_unused=True)
+        found = dict(zip(self.parameters, parts, strict=True))
+        self.cautions.note_reached(name for name, part in found.items() if part is not None)
+        return self._flat(
+            torch.zeros_like(self.parameters[name]) if part is None else part
+            for name, part in found.items()
         )
 
     def descend(self, gradient: Tensor) -> bool:
@@ -158,15 +195,16 @@ class Learner:
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.counts["updates"] += 1
+        self.cautions.note_update(self._in_model)
         return True
 
     # The adapted parameters as one vector
 
     def weights(self) -> Tensor:
-        return _flat(self.parameters.values()).detach()
+        return self._flat(self.parameters.values()).detach()
 
     def source_weights(self) -> Tensor:
-        return _flat(self._source.values())
+        return self._flat(self._source.values())
 
     def drift(self) -> Tensor:
         """θ − θ₀."""
@@ -242,7 +280,7 @@ class Learner:
                 "Build the learner with the same model, `frozen` and `adapt`."
             )
         buffers = {name: value.to(self.device) for name, value in section("buffers/").items()}
-        self._buffers = self._buffers or _Buffers(self.model)
+        self._buffers = self._buffers or Buffers(self.model)
         self._buffers.load(buffers | dict.fromkeys(section("cleared_buffers/")))
         _copy(self.parameters.values(), (saved[name].to(self.device) for name in self.parameters))
         slots = {i: section(f"optimizer/{name}/") for i, name in enumerate(self.parameters)}
@@ -252,64 +290,14 @@ class Learner:
         self.counts = Counter({name: int(count) for name, count in section("counts/").items()})
         self.seed = int(state["seed"])
 
+    def _flat(self, tensors: Iterable[Tensor]) -> Tensor:
+        parts = [tensor.flatten() for tensor in tensors]
+        return torch.cat(parts) if parts else torch.empty(0, device=self.device)
+
     def _parts(self, vector: Tensor) -> list[Tensor]:
         parameters = self.parameters.values()
         parts = vector.split([parameter.numel() for parameter in parameters])
         return [part.view(p.shape) for p, part in zip(parameters, parts, strict=True)]
-
-
-class _Buffers:
-    """A model's buffers as they were once, and how they have changed since."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
-        self._tensors = _buffers_of(model)
-        self._values = {name: _cloned(tensor) for name, tensor in self._tensors.items()}
-
-    def changes(self) -> dict[str, Tensor | None]:
-        """Found by value, as BatchNorm writes without raising a tensor's version."""
-        now = dict.fromkeys(self._values) | _buffers_of(self._model)
-        return {name: new for name, new in now.items() if not _same(new, self._values.get(name))}
-
-    @torch.inference_mode(False)
-    def load(self, changes: Mapping[str, Tensor | None]) -> None:
-        """Return to the first values, apart from these. It never waits for the device."""
-        layers, values = dict(self._model.named_modules()), {**self._values, **changes}
-        for name in changes:
-            require(
-                name.rpartition(".")[0] in layers,
-                f"This state has a buffer, {name}, of a layer that the model lacks. "
-                "Build the learner and its method with the same model.",
-            )
-        for name in _buffers_of(self._model).keys() - values.keys():
-            layer, _, slot = name.rpartition(".")
-            del layers[layer]._buffers[slot]
-        for name, value in values.items():
-            buffer, first = _cloned(value), self._tensors.get(name)
-            if buffer is not None and first is not None:
-                first.data = buffer  # a method, or a second layer, may hold the first tensor too
-                buffer = first
-            layer, _, slot = name.rpartition(".")
-            layers[layer]._buffers[slot] = buffer
-
-
-def _buffers_of(model: nn.Module) -> dict[str, Tensor | None]:
-    return {
-        f"{layer}.{slot}".removeprefix("."): buffer
-        for layer, module in model.named_modules()
-        for slot, buffer in module._buffers.items()
-        if slot not in module._non_persistent_buffers_set
-    }
-
-
-def _cloned(buffer: Tensor | None) -> Tensor | None:
-    return None if buffer is None else buffer.detach().clone()
-
-
-def _same(first: Tensor | None, second: Tensor | None) -> bool:
-    if first is None or second is None:
-        return first is second
-    return first.dtype == second.dtype and first.to_dense().equal(second.to_dense())
 
 
 def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> dict[str, Tensor]:
@@ -317,8 +305,10 @@ def _adapted_parameters(model: nn.Module, adapt: str, frozen: Iterable[str]) -> 
     if adapt == "none":
         return {}
     modules = dict(model.named_modules(remove_duplicate=False))
+    modules = {bare_name(name): module for name, module in modules.items()} | modules
     left_alone: set[Tensor] = set()
     for name in [frozen] if isinstance(frozen, str) else frozen:
+        name = name if name in modules else bare_name(str(name))
         require_choice("submodule to freeze", name, filter(None, modules))
         left_alone.update(modules[name].parameters())
     layers = (m for m in modules.values() if adapt == "all" or isinstance(m, NORM_LAYERS))
@@ -337,10 +327,6 @@ def _copy(targets: Iterable[Any], sources: Iterable[Tensor]) -> None:
     """On a GPU this is a kernel or two, however many tensors there are."""
     if targets := list(targets):
         torch._foreach_copy_(targets, list(sources))
-
-
-def _flat(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])
 
 
 def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:

@@ -1,4 +1,5 @@
 import copy
+import warnings
 from functools import partial
 
 import pytest
@@ -168,6 +169,57 @@ def test_memory_that_is_no_tensor_is_named_when_saved():
     learner.memory["seen"] = [torch.ones(1)]
     with pytest.raises(InputError, match=r"memory\['seen'\] is of type list.*torch.stack"):
         learner.state_dict()
+
+
+def test_a_learner_that_adapts_nothing_has_empty_weights():
+    learner = retta.Learner(nn.LayerNorm(2), adapt="none")
+    with learner.displaced(learner.drift()):
+        assert learner.weights().shape == learner.source_weights().shape == (0,)
+    with pytest.raises(InputError, match="needs adapt=norms"):
+        retta.Tent(learner)(torch.randn(2, 2))
+
+
+def warned(method, *sizes):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for size in sizes:
+            method(torch.randn(size, 3, 8, 8))
+    return [str(each.message) for each in caught]
+
+
+class WithSideBranches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.main, self.unused, self.dropped = (nn.GroupNorm(1, 3) for _ in range(4))
+
+    def forward(self, x):
+        self.dropped(x)
+        return 9 * self.main(x + self.stem(x).detach()).mean((2, 3))
+
+
+@pytest.mark.parametrize("make", [retta.Tent, lambda own: retta.ReTTA(retta.EntropyFilter(own, 2))])
+def test_layers_that_no_gradient_reaches_are_named_after_the_first_update(make):
+    (said,) = warned(make(retta.Learner(WithSideBranches())), 4, 4)
+    assert "reaches stem, unused, dropped, so 3" in said
+    assert not warned(make(retta.Learner(WithSideBranches(), 1, ["stem", "unused", "dropped"])), 4)
+    with pytest.raises(InputError, match="No gradient reaches any"):
+        warned(make(retta.Learner(WithSideBranches(), frozen=["main"])), 4)
+
+
+@pytest.mark.parametrize(
+    ("make", "norm", "sizes", "count"),
+    [
+        (retta.Tent, nn.BatchNorm2d, (1, 1), 1),
+        (retta.Norm, nn.BatchNorm2d, (1, 1), 1),
+        (retta.Tent, nn.BatchNorm2d, (4, 1), 0),
+        (retta.Tent, partial(nn.GroupNorm, 1), (1, 1), 0),
+        (retta.Source, nn.BatchNorm2d, (1, 1), 0),
+        (partial(retta.MEMO, views=2), nn.BatchNorm2d, (1,), 0),
+    ],
+)
+def test_batch_statistics_of_single_inputs_are_warned_of_once(make, norm, sizes, count):
+    model = nn.Sequential(norm(3), nn.Flatten(), nn.Linear(192, 4))
+    said = warned(make(retta.Learner(model)), *sizes)
+    assert ["batch of one input" in each for each in said] == [True] * count
 
 
 def test_a_model_in_place_of_a_learner_is_explained():

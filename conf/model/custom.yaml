@@ -1,8 +1,10 @@
 # Any function or class that returns a torch.nn.Module; other keys are its arguments.
 _target_: ???
 checkpoint: null
+checkpoint_part: null  # which copy of the weights, such as state_dict_ema
+output: null  # the position or key of the logits, if the model returns several tensors
 normalization: native
-input:  # null: ImageNet's
+input:  # null: the published weights', or else a guess that the run prints
   size: null
   resize: null
   interpolation: null

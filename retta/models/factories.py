@@ -1,5 +1,6 @@
 """Where models come from. Each factory returns a network and the input it was trained on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,13 +21,16 @@ _OFFLINE = "Without internet, fetch the weights elsewhere and give them as model
 class Trained(NamedTuple):
     network: nn.Module
     input: ImageInput | TextInput
+    assumptions: Sequence[str] = ()
 
 
-def from_pocket(name: str, checkpoint: Path | None = None) -> Trained:
+def from_pocket(
+    name: str, checkpoint: Path | None = None, checkpoint_part: str | None = None
+) -> Trained:
     require_choice("pocket model", name, ARCHITECTURES)
     network = ARCHITECTURES[name]()
-    load_checkpoint(network, checkpoint or WEIGHTS / f"{name}.safetensors")
-    return Trained(network, ImageInput(32, 32, mean=[0.5], std=[0.5]))
+    said = load_checkpoint(network, checkpoint or WEIGHTS / f"{name}.safetensors", checkpoint_part)
+    return Trained(network, ImageInput(32, 32, mean=[0.5], std=[0.5]), said)
 
 
 def from_timm(
@@ -34,6 +38,7 @@ def from_timm(
     checkpoint: Path | None = None,
     num_classes: int | None = None,
     crop_mode: str | None = None,
+    checkpoint_part: str | None = None,
     **options: Any,
 ) -> Trained:
     """`crop_mode` replaces that of the checkpoint's configuration."""
@@ -50,13 +55,14 @@ def from_timm(
         raise InputError(f"timm cannot build {name} with {options}: {error}.") from error
     except Exception as error:  # each library on the way to the hub has exceptions of its own
         raise InputError(f"No weights for {name}: {first_line(error)}. {_OFFLINE}") from error
-    _finish(network, checkpoint, num_classes, network.num_classes)
+    said = _finish(network, checkpoint, checkpoint_part, num_classes, network.num_classes)
     own = network.pretrained_cfg
     size = options.get("img_size", own["input_size"][-1])
     resize = int(size / min(own.get("crop_pct", 0.875), 1))
     fields = size, resize, own["interpolation"], own["mean"], own["std"]
     mode = crop_mode or own.get("crop_mode") or "center"
-    return Trained(network, ImageInput(*fields) if mode == "center" else FittedInput(*fields, mode))
+    images = ImageInput(*fields) if mode == "center" else FittedInput(*fields, mode)
+    return Trained(network, images, said)
 
 
 def from_torchvision(
@@ -64,6 +70,7 @@ def from_torchvision(
     weights: str = "IMAGENET1K_V1",
     checkpoint: Path | None = None,
     num_classes: int | None = None,
+    checkpoint_part: str | None = None,
     **options: Any,
 ) -> Trained:
     zoo = torchvision.models
@@ -78,13 +85,18 @@ def from_torchvision(
         raise InputError(f"torchvision cannot build {name} with {options}: {error}.") from error
     except (OSError, RuntimeError) as error:
         raise InputError(f"No weights for {name}: {first_line(error)}. {_OFFLINE}") from error
-    _finish(network, checkpoint, num_classes, 1000)
+    said = _finish(network, checkpoint, checkpoint_part, num_classes, 1000)
     own = releases[weights].transforms()
     geometry = own.crop_size[0], own.resize_size[0], own.interpolation.value
-    return Trained(network, ImageInput(*geometry, own.mean, own.std))
+    return Trained(network, ImageInput(*geometry, own.mean, own.std), said)
 
 
-def from_hub(name: str, checkpoint: Path | None = None, num_classes: int | None = None) -> Trained:
+def from_hub(
+    name: str,
+    checkpoint: Path | None = None,
+    num_classes: int | None = None,
+    checkpoint_part: str | None = None,
+) -> Trained:
     """An image classifier from Hugging Face. `checkpoint` is a model folder or a weights file."""
     kind = "AutoModelForImageClassification"
     if checkpoint and checkpoint.is_dir():
@@ -95,8 +107,8 @@ def from_hub(name: str, checkpoint: Path | None = None, num_classes: int | None 
         network = getattr(import_transformers(), kind).from_config(config).float()
     else:
         network = trained_model(kind, name)
-    _finish(network, checkpoint, num_classes, network.config.num_labels)
-    return Trained(network, _hub_input(name))
+    said = _finish(network, checkpoint, checkpoint_part, num_classes, network.config.num_labels)
+    return Trained(network, _hub_input(name), said)
 
 
 def from_text_hub(checkpoint: Path | None = None, max_tokens: int = 128) -> Trained:
@@ -108,14 +120,15 @@ def from_text_hub(checkpoint: Path | None = None, max_tokens: int = 128) -> Trai
     return Trained(network, TextInput(from_pretrained("AutoTokenizer", checkpoint), max_tokens))
 
 
-def _finish(network: nn.Module, checkpoint: Path | None, asked: int | None, trained: int) -> None:
-    if checkpoint:
-        load_checkpoint(network, checkpoint)
+def _finish(
+    network: nn.Module, checkpoint: Path | None, part: str | None, asked: int | None, trained: int
+) -> list[str]:
     require(
         checkpoint or asked in (None, trained),
         f"The published weights have {trained} classes, not {asked}. "
         "Give your own as model.checkpoint=FILE, or leave model.num_classes unset.",
     )
+    return load_checkpoint(network, checkpoint, part) if checkpoint else []
 
 
 def _hub_input(name: str) -> ImageInput:

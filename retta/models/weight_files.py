@@ -4,22 +4,21 @@ import argparse
 import hashlib
 import pickle
 import re
-from collections.abc import Iterator, Mapping
+import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from retta.errors import InputError, first_line, require
+from retta.models.fitting import fitted, tensors_by_path
 
-State = Mapping[str, Tensor]
-
-# Where training scripts keep the weights, the likeliest first.
-_HOLDERS = ("state_dict", "model", "model_state_dict", "net", "network", "weights", "module")
-# Inert values that they keep beside them.
+_PICKLED = "it holds a pickled {}, and loading that could run code"
+# Inert values that training scripts keep beside the weights.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
     type(Path()),
@@ -35,30 +34,20 @@ _HARMLESS: list[Any] = [
 ]
 
 
-def load_checkpoint(model: nn.Module, path: Path) -> None:
-    """Fill every weight of `model` from the file, or raise."""
-    wanted = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
-    candidates = [_unwrapped(state, wanted, path) for state in _state_dicts(_read(path))]
-    require(candidates, f"{path} holds no weights. Save model.state_dict() to it.")
-    state = max(candidates, key=lambda candidate: len(candidate.keys() & wanted.keys()))
-    problems = [f"it lacks {key}" for key in wanted if key not in state]
-    problems += [
-        f"the model has no {key}"
-        for key in state
-        if key not in wanted and "num_batches_tracked" not in key
-    ]
-    problems += [
-        f"{key} is {list(state[key].shape)}, not {list(value.shape)}"
-        for key, value in wanted.items()
-        if key in state and state[key].shape != value.shape
-    ]
-    require(
-        not problems,
-        f"{path} does not fit this model: {'; '.join(problems[:3])}"
-        f"{f' (and {len(problems) - 3} more)' * (len(problems) > 3)}. "
-        "Check model.name and model.num_classes.",
-    )
+def load_checkpoint(model: nn.Module, path: Path, part: str | None = None) -> list[str]:
+    """Fill every weight of `model` from the file, or raise. Returns what had to be assumed.
+
+    `part` names one of several copies of the weights, such as "state_dict_ema".
+    """
+    content, foreign = _read(path)
+    tensors = tensors_by_path(content)
+    layers = [name for name in foreign if name.startswith("torch.nn")]
+    if foreign and not any(tensor.ndim > 1 for tensor in tensors.values()):  # a whole model
+        raise _unreadable(path, _PICKLED.format((layers or foreign)[0]))
+    require(tensors, f"{path} holds no weights. Save model.state_dict() to it.")
+    state, assumptions = fitted(model, tensors, path, part)
     model.load_state_dict(state, strict=False)
+    return assumptions
 
 
 def weights_file(model: nn.Module) -> bytes:
@@ -70,56 +59,55 @@ def weights_hash(model: nn.Module) -> str:
     """The same for the same numbers, whatever file they came from."""
     content = hashlib.sha256()
     for key, value in sorted(model.state_dict().items()):
-        if "num_batches_tracked" not in key:
+        if isinstance(value, torch.Tensor) and "num_batches_tracked" not in key:
             content.update(key.encode())
             content.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return content.hexdigest()
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> tuple[Any, list[str]]:
+    """Its content, and the names of the pickled code that was passed over."""
     require(path.is_file(), f"There is no file {path}. Check model.checkpoint.")
+    foreign: list[str] = []
     try:
         with path.open("rb") as file:
             if file.read(9)[8:] == b"{":
-                return safetensors.torch.load_file(path)
+                return safetensors.torch.load_file(path), []
             file.seek(0)
             with torch.serialization.safe_globals(_HARMLESS):
-                return torch.load(file, map_location="cpu", weights_only=True)
+                foreign = _foreign_names(path)
+                with torch.serialization.safe_globals([(_stand_in(), name) for name in foreign]):
+                    return torch.load(file, map_location="cpu", weights_only=True), foreign
     except Exception as error:  # torch's readers raise anything on a damaged file
         pickled = re.search(r"GLOBAL (\S+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and pickled:
-            cause = f"it holds a pickled {pickled[1]}, and loading that could run code"
+            cause = _PICKLED.format(pickled[1])
+        elif foreign:
+            cause = _PICKLED.format(foreign[0])
         elif isinstance(error, pickle.UnpicklingError) or "weights_only" in str(error):
             cause = "it is damaged, or in a format that only loads by running pickled code"
         else:
             cause = first_line(error)
-        raise InputError(
-            f"Cannot read {path}: {cause}. Save the weights alone, with "
-            "torch.save(model.state_dict(), FILE) or as safetensors."
-        ) from error
+        raise _unreadable(path, cause) from error
 
 
-def _state_dicts(content: Any, depth: int = 0) -> Iterator[State]:
-    if isinstance(content, Mapping) and depth < 3:
-        if tensors := {str(k): v for k, v in content.items() if isinstance(v, Tensor)}:
-            yield tensors
-        for key in sorted(content, key=lambda k: _HOLDERS.index(k) if k in _HOLDERS else 99):
-            yield from _state_dicts(content[key], depth + 1)
+def _foreign_names(path: Path) -> list[str]:
+    """The pickled classes and functions that torch would refuse. Its older format lists none."""
+    if not zipfile.is_zipfile(path):
+        return []
+    return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
 
 
-def _unwrapped(state: State, wanted: State, path: Path) -> State:
-    """Take off the prefix that DataParallel, torch.compile or a training module has added."""
-    first = next(iter(wanted), "")
-    prefixes = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
-    options = {
-        prefix: {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
-        for prefix in sorted(prefixes, key=len) or [""]
-    }
-    copies = [prefix for prefix, option in options.items() if option.keys() >= wanted.keys()]
-    usual = [prefix for prefix in copies if set(prefix.split(".")) <= {*_HOLDERS, "_orig_mod", ""}]
-    require(
-        len(usual or copies) <= 1,
-        f"{path} holds the model under each of {copies}. Save just one of them.",
+def _stand_in() -> type:
+    """Takes the place of a pickled class or function, and makes an empty dict of any call to it.
+
+    So a training run's settings and callbacks are passed over, and none of their code is imported.
+    """
+    return type("StandIn", (), {"__new__": lambda *_: OrderedDict()})
+
+
+def _unreadable(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"Cannot read {path}: {cause}. Save the weights alone, with "
+        "torch.save(model.state_dict(), FILE) or as safetensors."
     )
-    fitting = (options[prefix] for prefix in usual or options)
-    return max(fitting, key=lambda option: len(option.keys() & wanted.keys()))

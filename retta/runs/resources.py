@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from retta.calls import call_offering
+from retta.calls import call_offering, open_parameters
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import DataSet, Needs, Samples
@@ -23,14 +23,16 @@ class Resources:
         self.files = files or FileLists()
         self.data = cache(self._data)
         self._classifier = lru_cache(3)(self._load)
+        self._side = cache(lambda data: self.data(data).image_side())
         self._open = cache(lambda data, needs, domain: self.data(data).open(needs, domain, 0))
         self._source = cache(lambda data, needs: self.data(data).source(needs))
         self._digests: dict[int, tuple[Any, str | None]] = {}
 
     def classifier(self, experiment: Experiment) -> Classifier:
         """Shared, so copy it before changing it."""
-        data = self.data(experiment.data)
-        return self._classifier(experiment.model, None if data.example is None else experiment.data)
+        load, data = experiment.model, experiment.data
+        side = self._side(data) if "image_side" in open_parameters(load) else None
+        return self._classifier(load, None if self.data(data).example is None else data, side)
 
     def opener(self, experiment: Experiment) -> Callable[[Domain], Samples]:
         """For a domain's names, labels and digests. Generated noise here is not the seed's."""
@@ -71,9 +73,12 @@ class Resources:
         return call_offering(make, files=self.files)
 
     def _load(
-        self, load: Callable[..., Classifier], tensors: Callable[..., DataSet] | None
+        self,
+        load: Callable[..., Classifier],
+        tensors: Callable[..., DataSet] | None,
+        side: int | None,
     ) -> Classifier:
-        return call_offering(load, example=tensors and self.data(tensors).example)
+        return call_offering(load, example=tensors and self.data(tensors).example, image_side=side)
 
 
 def needs_of(classifier: Classifier) -> Needs:

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from retta.wrappers import compiler_stance
+
 # Inductor tunes its kernels to the first sizes that it meets, and ties equal sizes together. So it
 # meets these, by the number of axes: typical of a layer, and all different.
 _EXAMPLE_SIZES = {1: (300_007,), 2: (1_571, 197), 5: (3, 28, 30, 10, 16)}
@@ -88,7 +90,8 @@ def compile_anew(
 
     def call(*arguments: Any) -> Any:
         try:
-            result, was_compiled = compiled(*arguments)
+            with compiler_stance("default"):  # the model around it runs uncompiled
+                result, was_compiled = compiled(*arguments)
         except Exception as error:
             if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
                 raise FusionError("they do not compile") from error

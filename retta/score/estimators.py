@@ -5,6 +5,7 @@ Notation: s = ∇ₓ log p is the score and φ(t) = logsumexp f(x + t·v), so φ
 the batch's sum.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 import retta.score.rules  # noqa: F401  (files the rules)
 from retta.losses import energy, logits_of
+from retta.outputs import Logits
 from retta.score.directions import gaussian, rademacher
 from retta.score.fusion import Fuse, choose_runner, running
 from retta.score.jet import Jet, UnsupportedOperation
@@ -33,12 +35,14 @@ class Term(NamedTuple):
 Estimator = Callable[[Network, Tensor, Tensor, torch.Generator], Iterator[Term]]
 
 
-def score_matching(model: Network, x: Tensor, v: Tensor, fuse: Fuse = "auto") -> Tensor:
+def score_matching(
+    model: Network, x: Tensor, v: Tensor, fuse: Fuse = "auto", *, output: str | int | None = None
+) -> Tensor:
     """The sliced score matching loss φ″ + ½φ′² of each input (Eq. 14).
 
     The result is differentiable, once and exactly, in the model's parameters. The model runs in
     the mode it is in. `fuse=True` compiles the rules into a few kernels each, and "auto" does
-    so on CUDA.
+    so on CUDA. The logits are found as `retta.Learner` finds them, and `output` is as there.
 
     >>> model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 3))
     >>> x = torch.randn(2, 4)
@@ -47,8 +51,11 @@ def score_matching(model: Network, x: Tensor, v: Tensor, fuse: Fuse = "auto") ->
     """
     if v.shape != x.shape:
         raise ValueError(f"v must have the shape of x, {tuple(x.shape)}, not {tuple(v.shape)}.")
+    network = Logits(model, output)
     with running(choose_runner(fuse, x.device)):
-        _, first, second = _derivatives(model, x, v)
+        _, first, second = _derivatives(network, x, v)
+    for assumption in network.assumptions:
+        warnings.warn(assumption, stacklevel=2)
     return second + 0.5 * first**2
 
 

@@ -1,4 +1,6 @@
 import argparse
+import collections
+import os
 from functools import partial
 
 import numpy as np
@@ -7,7 +9,8 @@ import timm
 import torch
 import torchvision
 import transformers as hf
-from safetensors.torch import save_file
+from omegaconf import OmegaConf
+from safetensors.torch import save_file, save_model
 from torch import nn
 
 import retta
@@ -33,6 +36,20 @@ def prefixed(prefix, state):
     return {prefix + key: value for key, value in state.items()}
 
 
+class Settings(dict):
+    pass
+
+
+class Callback:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+class Shell:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
 WRAPPINGS = {
     "plain": lambda state: state,
     "data_parallel": lambda state: prefixed("module.", state),
@@ -51,12 +68,22 @@ WRAPPINGS = {
         prefixed("ema.", {key: value + 1 for key, value in state.items()})
         | prefixed("model.", state)
     ),
+    "with_objects": lambda state: {
+        "state_dict": prefixed("net.", state),
+        "hyper_parameters": Settings(config=OmegaConf.create({"sizes": [1]}), act=nn.ReLU()),
+        "callbacks": [Callback(), collections.defaultdict(list), np.arange(2), range(3)],
+    },
+    "averaged": lambda state: prefixed("module.", state) | {"n_averaged": torch.tensor(3)},
+    "wrapped_inside": lambda state: {k.replace(".", "._orig_mod."): v for k, v in state.items()},
+    "in_a_list": lambda state: [state, {"state": {0: {"exp_avg": torch.ones(2)}}}, 3],
+    "with_a_loss": lambda state: {"state_dict": state | {"criterion.weight": torch.ones(2)}},
     "old_batch_norm": lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
 }
 
 
 @pytest.mark.parametrize("form", [*WRAPPINGS, "safetensors"])
-def test_checkpoints_as_people_save_them(tmp_path, form):
+def test_checkpoints_as_people_save_them(tmp_path, monkeypatch, form):
+    monkeypatch.chdir(tmp_path)
     trained, loaded, path = small(), small(), tmp_path / "weights.bin"
     if form == "safetensors":
         save_file(trained.state_dict(), path)
@@ -65,6 +92,64 @@ def test_checkpoints_as_people_save_them(tmp_path, form):
     assert weights_hash(loaded) != weights_hash(trained)
     load_checkpoint(loaded, path)
     assert weights_hash(loaded) == weights_hash(trained)
+    assert list(tmp_path.iterdir()) == [path]  # no pickled call was made
+
+
+@pytest.mark.parametrize(
+    ("form", "said"),
+    [
+        ("plain", ""),
+        ("with_objects", ""),
+        ("timm", "weights in state_dict are taken, and not those in state_dict_ema"),
+        ("with_ema", "weights in model are taken, and not those in ema"),
+        ("lightning", ""),
+        ("with_a_loss", "no place for these tensors of the checkpoint: criterion.weight"),
+        ("old_batch_norm", "own values: num_batches_tracked of 1 layers"),
+    ],
+)
+def test_loading_says_what_it_chose_and_what_it_left(tmp_path, form, said):
+    torch.save(WRAPPINGS[form](small().state_dict()), tmp_path / "w")
+    assumptions = load_checkpoint(small(), tmp_path / "w")
+    assert [said in each for each in assumptions] == [True] * bool(said)
+
+
+def test_a_part_of_a_checkpoint_can_be_chosen(tmp_path):
+    torch.save(WRAPPINGS["timm"]((trained := small()).state_dict()), tmp_path / "w")
+    classifier = load_classifier(small, tmp_path / "w", checkpoint_part="state_dict_ema")
+    assert classifier.network[0].weight.equal(trained[0].weight + 1)
+    with pytest.raises(InputError, match="choose from: state_dict, state_dict_ema"):
+        load_classifier(small, tmp_path / "w", checkpoint_part="ema")
+
+
+@pytest.mark.parametrize("prefix", ["", "model.", "module.model.", "net."])
+def test_constant_buffers_keep_the_models_own_values(tmp_path, prefix):
+    wrapper = nn.ModuleDict({"model": small()})
+    wrapper.register_buffer("mean", torch.tensor(0.4))
+    torch.save(prefixed(prefix, (trained := small()).state_dict()), tmp_path / "w")
+    (said,) = load_checkpoint(wrapper, tmp_path / "w")
+    assert said.endswith("keep the model's own values: mean.")
+    assert weights_hash(wrapper.model) == weights_hash(trained) and wrapper.mean == 0.4
+
+
+def test_a_normalising_layer_that_the_model_lacks_is_named(tmp_path):
+    state = prefixed("model.", small().state_dict()) | {"normalize.mean": torch.ones(3)}
+    torch.save(state, tmp_path / "w")
+    assert load_checkpoint(small(), tmp_path / "w")[0].endswith(": normalize.mean.")
+
+
+def test_half_precision_and_tied_weights_load(tmp_path):
+    def tied():
+        return nn.Sequential(layer := nn.Linear(2, 2), layer)
+
+    save_model(trained := tied().half(), tmp_path / "w")
+    assert load_checkpoint(loaded := tied(), tmp_path / "w") == []
+    assert loaded[1].weight.equal(trained[1].weight.float())
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_live_module_may_be_in_half_precision_and_have_a_weight_norm():
+    model, x = nn.Sequential(nn.utils.weight_norm(nn.Linear(4, 3))).bfloat16(), torch.randn(2, 4)
+    torch.testing.assert_close(load_classifier(model, example=x).network(x), model.float()(x))
 
 
 @pytest.mark.parametrize(
@@ -75,11 +160,15 @@ def test_checkpoints_as_people_save_them(tmp_path, form):
         (small()[:2].state_dict(), "lacks 4.weight"),
         (small().state_dict() | {"5.weight": torch.ones(1)}, "has no 5.weight"),
         (prefixed("a.", small().state_dict()) | prefixed("b.", small().state_dict()), "just one"),
+        ({k: v for k, v in small().state_dict().items() if "var" not in k}, "lacks 1.running_var"),
+        ({"state_dict": prefixed("module.", small()[:2].state_dict())}, "lacks 4.weight"),
+        ({"model": small(), "best": torch.ones(1)}, "pickled torch.nn"),
+        ({"model": small().state_dict(), "hook": Shell()}, "pickled posix.mkdir"),
         ({"epoch": 1}, "holds no weights"),
         (b"<html>", "Cannot read"),
         (b"", "Cannot read"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_checkpoints_that_do_not_fit_are_refused(tmp_path, content, words):
     path = tmp_path / "weights.pt"

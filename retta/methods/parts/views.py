@@ -31,6 +31,8 @@ class Augmenting(Method):
     def augmented(self, inputs: Tensor, change: Callable[..., Tensor]) -> Tensor:
         """`change(pixels, generator=...)` on the inputs as pixels in [0, 1], normalised again."""
         mean, std = (inputs.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
+        if inputs.shape[-3] == 1:  # grey
+            mean, std = mean.mean(), std.mean()
         return (change(inputs * std + mean, generator=self.learner.generator("views")) - mean) / std
 
 

@@ -1,0 +1,62 @@
+"""Remembering a model's buffers, and returning to them."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from retta.errors import require
+
+
+class Buffers:
+    """A model's buffers as they were once, and how they have changed since."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._tensors = _buffers_of(model)
+        self._values = {name: _cloned(tensor) for name, tensor in self._tensors.items()}
+
+    def changes(self) -> dict[str, Tensor | None]:
+        """Found by value, as BatchNorm writes without raising a tensor's version."""
+        now = dict.fromkeys(self._values) | _buffers_of(self._model)
+        return {name: new for name, new in now.items() if not _same(new, self._values.get(name))}
+
+    @torch.inference_mode(False)
+    def load(self, changes: Mapping[str, Tensor | None]) -> None:
+        """Return to the first values, apart from these. It never waits for the device."""
+        layers, values = dict(self._model.named_modules()), {**self._values, **changes}
+        for name in changes:
+            require(
+                name.rpartition(".")[0] in layers,
+                f"This state has a buffer, {name}, of a layer that the model lacks. "
+                "Build the learner and its method with the same model.",
+            )
+        for name in _buffers_of(self._model).keys() - values.keys():
+            layer, _, slot = name.rpartition(".")
+            del layers[layer]._buffers[slot]
+        for name, value in values.items():
+            buffer, first = _cloned(value), self._tensors.get(name)
+            if buffer is not None and first is not None:
+                first.data = buffer  # a method, or a second layer, may hold the first tensor too
+                buffer = first
+            layer, _, slot = name.rpartition(".")
+            layers[layer]._buffers[slot] = buffer
+
+
+def _buffers_of(model: nn.Module) -> dict[str, Tensor | None]:
+    return {
+        f"{layer}.{slot}".removeprefix("."): buffer
+        for layer, module in model.named_modules()
+        for slot, buffer in module._buffers.items()
+        if slot not in module._non_persistent_buffers_set
+    }
+
+
+def _cloned(buffer: Tensor | None) -> Tensor | None:
+    return None if buffer is None else buffer.detach().clone()
+
+
+def _same(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return first.dtype == second.dtype and first.to_dense().equal(second.to_dense())
