@@ -74,9 +74,9 @@ class Learner:
         self.model, self.lr, self.seed, self.precision = model, lr, seed, precision
         self.parameters = _adapted_parameters(model, adapt, frozen)
         self._in_model = list(self.parameters)  # a method may add others
-        for parameter in model.parameters():
-            if parameter.is_leaf:  # those of a copied TorchScript model are not
-                parameter.requires_grad_(False)
+        for weight in model.parameters():
+            if weight.is_leaf:  # those of a copied TorchScript model are not
+                weight.requires_grad_(False)
         for parameter in self.parameters.values():
             parameter.requires_grad_(True)
         for layer in batch_norms(model):

@@ -107,8 +107,8 @@ class Logits(nn.Module):
         said = []
         if len(parts) > 1 and self.output is None and self._name != "logits":
             said.append(
-                f"Of the model's outputs, {_listed(parts)}, {self._name} is taken for its logits. "
-                f"To choose, set {_HOW_TO_NAME}."
+                f"The model's outputs are {_listed(parts)}. Output {self._name} is taken for its "
+                f"logits. To choose, set {_HOW_TO_NAME}."
             )
         if self._place is not None:
             said.append(
@@ -177,7 +177,7 @@ def _rows(tensor: Tensor, count: int) -> Tensor:
 
 
 def _listed(parts: Mapping[str, Tensor]) -> str:
-    return some_of([f"{name} {list(tensor.shape)}" for name, tensor in parts.items()])
+    return some_of([f"{name} of shape {list(tensor.shape)}" for name, tensor in parts.items()])
 
 
 def _unnamed(cause: str, parts: Mapping[str, Tensor]) -> str:

@@ -90,7 +90,7 @@ def by_make_method(adapting: Adapting) -> Unread:
     yield ["method.fisher_samples", "method.base.fisher_samples"], why
     yield from _by_method(adapting)
     yield ["method", "lr", "precision", "fuse", "seed", "hydra.searchpath"], READ
-    yield ["model.input.mean", "model.input.std"], READ
+    yield ["model.input.mean", "model.input.std", "model.output"], READ
     # Choosing a model or a scenario can still set the rate.
     config, lenders = adapting.config, ("model", "scenario")
     inner = [f"{group}.{key}" for group in lenders for key in config[group]]

@@ -114,8 +114,8 @@ def load_classifier(
         if example.itemsize >= 4 and any(p.itemsize < 4 for p in network.parameters()):
             network.float()
             said.append("The model is in half precision and the data is not, so it runs in fp32.")
-        is_grey = example.ndim == 4 and example.shape[1] == 1
-        images = replace(own or ImageInput(), **given | {"channels": 1 if is_grey else 3})
+        given["channels"] = 1 if example.ndim == 4 and example.shape[1] == 1 else 3
+        images = replace(own or ImageInput(), **given)
         is_known = "mean" in given or not isinstance(factory, nn.Module)
         inputs, prepare = TensorInput(example, *images.scales() * is_known), nn.Identity()
         classes = _probe(logits, prepare, inputs).shape[1]
@@ -183,7 +183,7 @@ def _first_to_run(
             normalise = Normalise(*images.scales())
             normalise.layout = layout
             with suppress(RuntimeError):  # a model with 3-D kernels has no such layout
-                logits.to(memory_format=layout)  # type: ignore[call-overload]
+                logits.to(memory_format=layout)
             try:
                 return images, normalise, _probe(logits, normalise, images).shape[1]
             except _CannotRun as failure:

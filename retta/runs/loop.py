@@ -46,6 +46,7 @@ class Loop:
         devices.make_current(device)
         classifier.to(device)
         self.learner = experiment.method.learner(classifier.network, classifier.fixed_layers)
+        self.learner.cautions.on_single_inputs = False  # the preflight has warned of those
         legs = [leg for legs in experiment.scenario.episodes(experiment.domains) for leg in legs]
         self.learner.expected_inputs = len(legs) * len(self._open(legs[0]).places)
         logger.say(devices.announcement(device, self.learner.precision))

@@ -20,7 +20,7 @@ from tests.support import record_in, records_in
 
 same = partial(torch.testing.assert_close, rtol=0, atol=0)
 Pair = namedtuple("Pair", "h z")
-pytestmark = pytest.mark.filterwarnings("ignore:The model ends", "ignore:Of the model's")
+pytestmark = pytest.mark.filterwarnings("ignore:The model ends", "ignore:The model's outputs")
 
 
 @dataclass(slots=True)
