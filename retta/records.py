@@ -1,7 +1,6 @@
 """The files that runs write and reports read: their names, their version and their meaning."""
 
-from collections.abc import Sequence
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ Record = dict[str, Any]
 def uses_rate(method: Mapping[str, Any]) -> bool:
     """These take no gradient step, so their cells at any two rates are one cell."""
     return method.get("_target_") not in ("retta.Source", "retta.Norm", "retta.LAME")
+
 
 _NEEDED = {"method", "accuracy", "collapsed", "counts", "settings", "hashes"}
 # What a record of the first release means by the keys that it lacks.

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli):
     line = f"{LINE} method=tent scenario=lifelong,mixed corruption=[fog,snow] samples=24"
     resumed, fresh = (cli(f"{line} save_predictions=true output={to}") for to in ("streams", "new"))
     assert resumed.err.count("resumes after step") == 2
-    assert resumed.out == fresh.out
+    assert re.sub("A row mixes versions of .*\n", "", resumed.out) == fresh.out != resumed.out
     for one, other in zip(records_in("streams"), records_in("new"), strict=True):
         assert one["hashes"]["predictions"] == other["hashes"]["predictions"]
         assert one["calibration_error"] == pytest.approx(other["calibration_error"], abs=1e-3)

@@ -49,6 +49,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def is_corrupted_as_read(self) -> bool:
+        return isinstance(self.read, _Corrupting)
+
 
 @dataclass(frozen=True)
 class Needs:

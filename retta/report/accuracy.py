@@ -1,12 +1,13 @@
 """The papers' table: top-1 accuracy by domain, with mean and deviation over seeds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
 from retta.records import Record
 from retta.report import notes, paper
+from retta.report.caveats import Run, row_of
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
 from retta.report.paper import AVERAGE
 from retta.report.places import BENCHMARK, Place, averaged_among, columns_of, places_by_protocol
@@ -14,8 +15,8 @@ from retta.report.protocols import describe
 from retta.report.seeds import at, averages, by_seed, summarised
 from retta.report.sheet import ROW, sheet_of
 
-_SEEDS = "seeds"
-_Key = Place | str  # a column: a place, the average or the number of seeds
+_SEEDS, _HELD_OUT = "seeds", "held_out_average"
+_Key = Place | str  # a column: a place, an average or the number of seeds
 _PASS = [*ROW, "is_clean_pass"]
 
 
@@ -33,17 +34,22 @@ def accuracy_by_domain(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> Table:
     if max(counts, default=0) > 1:
         is_plain = len(counts) > 1 or all(own in ([], BENCHMARK) for own in averaged.values())
         columns[AVERAGE] = Column(AVERAGE, "Avg." if is_plain else f"Avg. of {max(counts)}")
+    held_out = {
+        protocol: [place for place in own if place.is_held_out and place not in averaged[protocol]]
+        for protocol, own in places.items()
+    }
+    if (most := max(map(len, held_out.values()), default=0)) > 1:
+        columns[_HELD_OUT] = Column(_HELD_OUT, "Held-out avg.")
     if sheet["seed"].nunique() > 1:
         columns[_SEEDS] = Column(_SEEDS, "Seeds")
 
-    collapsed = sheet[sheet["collapsed"]].groupby(_PASS)["place"].agg(set)
     measured, rows = defaultdict(list), defaultdict[str, list[Row]](list)
-    for first, scores in by_seed(sheet.sort_values("is_clean_pass", kind="stable"), _PASS):
-        protocol, label, is_clean_pass = key = tuple(first[name] for name in _PASS)
-        cells = _cells(scores, places[protocol], averaged[protocol], collapsed.get(key, set()))
-        row = Row(
-            label + ", clean after" * is_clean_pass, [cells.get(k, Cell("")) for k in columns]
-        )
+    for first, scores, runs in by_seed(sheet.sort_values("is_clean_pass", kind="stable"), _PASS):
+        protocol, label, is_clean_pass = (first[name] for name in _PASS)
+        means = {AVERAGE: averaged[protocol], _HELD_OUT: held_out[protocol]}
+        cells = _cells(scores, places[protocol], means, runs)
+        label += ", clean after" * is_clean_pass
+        row = row_of(label, [cells.get(key, Cell("")) for key in columns], runs)
         published = _published(first["record"], places[protocol], averaged[protocol])
         measured[protocol, is_clean_pass].append(row)
         rows[protocol] += [row, *_beside_paper(row, [published.get(k) for k in columns])]
@@ -52,20 +58,28 @@ def accuracy_by_domain(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> Table:
 
     shared, captions = describe(sheet["protocol"].unique())
     sections = [Section(caption, rows[protocol]) for protocol, caption in captions.items()]
-    said = notes.on_accuracy(sheet, [c for own in rows.values() for row in own for c in row.cells])
+    said = notes.on_accuracy(sheet, sections)
+    said += ["Held-out corruptions stay out of the average of the others."] * (most > 0)
     said += ["Each section is averaged over its own columns."] * (len(counts) > 1)
     return Table(f"Top-1 accuracy (%): {shared}", list(columns.values()), sections, said)
 
 
 def _cells(
-    scores: pd.DataFrame, places: Sequence[Place], averaged: Sequence[Place], collapsed: Set[Place]
+    scores: pd.DataFrame,
+    places: Sequence[Place],
+    means: Mapping[str, Sequence[Place]],
+    runs: Sequence[Run],
 ) -> dict[_Key, Cell]:
-    seeds = len(scores)
+    seeds, marked = len(scores), defaultdict[Place, list[Run]](list)
+    for run in (each for each in runs if each.marks):
+        marked[run.place].append(run)
     cells: dict[_Key, Cell] = {_SEEDS: Cell(str(seeds))}
     for place, values in zip(places, at(scores, places), strict=True):
-        cells[place] = summarised(values, seeds, place in collapsed)
-    if averaged:
-        cells[AVERAGE] = summarised(averages(scores, averaged), seeds)
+        cells[place] = summarised(values, seeds, marked[place])
+    for key, own in means.items():
+        if own:
+            within = (run for place in own for run in marked[place])
+            cells[key] = summarised(averages(scores, own), seeds, within)
     return cells
 
 
@@ -84,7 +98,7 @@ def _beside_paper(row: Row, published: Sequence[float | None]) -> list[Row]:
         return []
     theirs = [Cell("" if value is None else value) for value in published]
     gaps = [
-        Cell(cell.value - value, style="+.1f")
+        Cell(cell.value - value, style="+.1f", marks=cell.marks)
         if value is not None and isinstance(cell.value, float)
         else Cell("")
         for cell, value in zip(row.cells, published, strict=True)

@@ -3,39 +3,49 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 
 import pandas as pd
 
 from retta.report import notes
-from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
+from retta.report.caveats import Run, row_of
+from retta.report.layout import Cell, Column, Section, Table, mark_best
 from retta.report.places import averaged_among, noun, places_by_protocol
 from retta.report.protocols import amended, describe
-from retta.report.seeds import COLLAPSED, FEWER_SEEDS, averages, by_seed, summarised
-from retta.report.sheet import ROW
+from retta.report.seeds import averages, by_seed, summarised
+from retta.report.sheet import ROW, held_out_apart
 
 
 def summary_table(sheet: pd.DataFrame) -> Table:
     """Protocols that differ only in the stream's length share a column, in separate sections."""
-    sheet = sheet[~sheet["is_clean_pass"]]
-    averaged = {key: averaged_among(own) or own for key, own in places_by_protocol(sheet).items()}
+    sheet = held_out_apart(sheet[~sheet["is_clean_pass"]])
+    averaged = {
+        protocol: averaged_among(own) or own
+        for _, part in sheet.groupby("is_held_out")
+        for protocol, own in places_by_protocol(part).items()
+    }
     seeds = sheet["seed"].nunique()
-    collapsed = sheet[sheet["collapsed"]].groupby(ROW)["place"].agg(set)
     cells: dict[tuple[float, str, str], Cell] = {}
     ranks = defaultdict[float, dict[str, int]](dict)
-    for first, scores in by_seed(sheet, ROW):
-        protocol, label = first["protocol"], first["label"]
+    runs = defaultdict[tuple[float, str], list[Run]](list)
+    for first, scores, own in by_seed(sheet, ROW):
+        protocol, label, places = first["protocol"], first["label"], averaged[first["protocol"]]
         length = json.loads(protocol)["samples"] or math.inf
-        is_collapsed = not collapsed.get((protocol, label), set()).isdisjoint(averaged[protocol])
-        cell = summarised(averages(scores, averaged[protocol]), seeds, is_collapsed)
+        wanted = set(places)
+        counted = [run for run in own if run.place in wanted]
+        cell = summarised(averages(scores, places), seeds, counted)
         cells[length, label, amended(protocol, {"samples": None})] = cell
         ranks[length][label] = first["rank"]
+        runs[length, label] += counted
 
     shared, captions = describe(protocol for _, _, protocol in cells)
     sections = []
     for length in sorted(ranks, reverse=True):
         rows = [
-            Row(label, [cells.get((length, label, protocol), Cell("")) for protocol in captions])
+            row_of(
+                label,
+                [cells.get((length, label, protocol), Cell("")) for protocol in captions],
+                runs[length, label],
+            )
             for label in sorted(ranks[length], key=ranks[length].__getitem__)
         ]
         mark_best(rows)
@@ -46,15 +56,5 @@ def summary_table(sheet: pd.DataFrame) -> Table:
     counts = " or ".join(map(str, sorted({len(own) for own in averaged.values()})))
     said = [f"Averages over {counts} {noun(sheet)}(s) and {seeds} seed(s)."]
     said += ["Each visit counts as one."] * any(place.visit > 1 for place in sheet["place"])
-    said += notes.on_data(sheet) + _on_marks(list(cells.values()))
-    said += notes.on_missing(sheet, list(cells.values()))
+    said += notes.on_any_table(sheet, sections) + notes.on_missing(sheet, sections)
     return Table(f"Top-1 accuracy (%): {shared}", columns, sections, said)
-
-
-def _on_marks(cells: Sequence[Cell]) -> list[str]:
-    meanings = {
-        COLLAPSED: "includes a run that collapsed to a few classes",
-        FEWER_SEEDS: "from fewer seeds",
-    }
-    marks = "".join(cell.marks for cell in cells)
-    return [f"{mark} {meaning}." for mark, meaning in meanings.items() if mark in marks]

@@ -8,25 +8,41 @@ from typing import Any
 import pandas as pd
 
 from retta.hashing import without_nulls
-from retta.records import Record
+from retta.records import Record, share_updated
+from retta.report.caveats import Run, caveats_of, version_of
+from retta.report.layout import in_words
 from retta.report.naming import differing, flat, variant_of
 from retta.report.places import Place, position
 from retta.report.reading import collector_paused, find_records
 from retta.report.sheet import MARKS, OF_ONE_CELL, once_each, sheet_of
 
-_CELL = ["method", "label", "domain", "corruption", "severity", "seed", "visit", "after"]
+_CELL = [
+    "method",
+    "label",
+    "domain",
+    "corruption",
+    "severity",
+    "seed",
+    "visit",
+    "after",
+    "held_out",
+]
 _MEASURED = {
     "accuracy": float,
     "top5_accuracy": float,
     "calibration_error": float,
     "collapsed": bool,
+    "constant": bool,
     "samples": "int64",
+    "damaged": "int64",
     "updates": "int64",
+    "updated_share": float,
     "seconds": float,
 }
-_TYPES = {"severity": "Int64", "seed": "int64", "visit": "int64", **_MEASURED}
+_TYPES = {"severity": "Int64", "seed": "int64", "visit": "int64", "held_out": bool, **_MEASURED}
 _NAMES = ["model", "data", "scenario"]
-_FIXED = [*_CELL, *_MEASURED, *_NAMES, "folder"]
+_LAST = ["version", "notes", "assumptions", "folder"]
+_FIXED = [*_CELL, *_MEASURED, *_NAMES, *_LAST]
 
 
 def load_results(*folders: str | Path) -> pd.DataFrame:
@@ -35,6 +51,7 @@ def load_results(*folders: str | Path) -> pd.DataFrame:
     The columns say which cell it is (`method`, `label`, `domain`, `corruption`, `severity`, `seed`,
     `visit`, `after`), what was measured (`accuracy` in percent, and the other metrics) and how it
     was run (`model`, `data`, `scenario`, each setting that varies between rows, and `folder`).
+    `notes` holds what a table would say under the cell, and is empty if all is well.
     """
     with collector_paused():
         return _frame(find_records(*folders))
@@ -50,11 +67,11 @@ def frame_of(records: Iterable[Record]) -> pd.DataFrame:
 def _frame(records: Iterable[Record]) -> pd.DataFrame:
     sheet = sheet_of(sorted(records, key=lambda record: str(record["folder"])))
     settings = _settings(sheet)
-    own = pd.DataFrame(list(map(_own_values, sheet["record"], sheet["label"].tolist())))
+    own = pd.DataFrame(list(map(_own_values, sheet["run"], sheet["label"].tolist())))
     metrics = pd.DataFrame([record["metrics"] for record in sheet["record"]], dtype=float)
     taken = {*_FIXED, *settings}
     metrics = metrics[sorted(metrics)].rename(columns=lambda n: f"metrics.{n}" if n in taken else n)
-    parts = [own[[*_CELL, *_MEASURED]], metrics, settings, own["folder"]]
+    parts = [own[[*_CELL, *_MEASURED]], metrics, settings, own[_LAST]]
     frame = pd.concat(parts, axis=1).astype(_TYPES)
     return frame.iloc[_natural_order(sheet, settings)].reset_index(drop=True)
 
@@ -64,10 +81,18 @@ def _absolute(folder: Path | None, resolved: Callable[[Path], Path]) -> Path | N
     return None if folder is None else resolved(folder.parent) / folder.name
 
 
-def _own_values(record: Record, label: str) -> dict[str, Any]:
-    values = {key: record.get(key) for key in (*_CELL, *_MEASURED)}
-    values["folder"] = record["folder"] and str(record["folder"])
-    return values | {"label": label, "updates": record["counts"]["updates"]}
+def _own_values(run: Run, label: str) -> dict[str, Any]:
+    record = run.record
+    return {key: record.get(key) for key in (*_CELL, *_MEASURED)} | {
+        "label": label,
+        "held_out": run.place.is_held_out and not record["after"],
+        "updates": record["counts"]["updates"],
+        "updated_share": share_updated([record]),
+        "version": version_of(record),
+        "notes": in_words([*caveats_of([run])]),
+        "assumptions": " ".join(record["assumptions"]),
+        "folder": record["folder"] and str(record["folder"]),
+    }
 
 
 def _settings(sheet: pd.DataFrame) -> pd.DataFrame:

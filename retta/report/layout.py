@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass
@@ -18,10 +19,25 @@ class Cell:
         return self.value if isinstance(self.value, str) else format(self.value, self.style)
 
 
+class Caveat(NamedTuple):
+    what: str
+    where: str = ""  # it follows the row's label
+
+
 @dataclass
 class Row:
     label: str
     cells: Sequence[Cell]
+    remark: str = ""  # shown after the label
+    caveats: Sequence[Caveat] = ()
+
+
+def in_words(caveats: Sequence[Caveat]) -> str:
+    """For one row, where no note can stand under a table."""
+    places: dict[str, list[str]] = {}
+    for what, where in dict.fromkeys(caveats):
+        places.setdefault(what, []).append(where)
+    return " ".join(f"{what}{';'.join(own)}." for what, own in places.items())
 
 
 @dataclass
@@ -30,6 +46,10 @@ class Section:
 
     caption: str
     rows: Sequence[Row]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows for cell in row.cells]
 
 
 @dataclass

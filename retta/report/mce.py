@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from retta.catalogue import TEST_CORRUPTIONS
-from retta.report.layout import Column, Row, Section, Table
+from retta.report import notes
+from retta.report.caveats import row_of
+from retta.report.layout import Column, Section, Table
 from retta.report.places import BENCHMARK
 from retta.report.protocols import amended, describe
 from retta.report.seeds import Scores, by_seed, summarised
@@ -34,17 +36,21 @@ def mce_table(sheet: pd.DataFrame) -> Table:
     recurring = sheet["protocol"][[place.visit > 1 for place in sheet["place"]]]
     is_scored = sheet["place"].isin(BENCHMARK) & ~sheet["is_clean_pass"]
     sheet = sheet[is_scored & ~sheet["protocol"].isin(recurring)]
-    rows = defaultdict(list)
+    rows, left_out, seeds = defaultdict(list), [], sheet["seed"].nunique()
     if sheet["severity"].nunique() == 5:
         needed = {pair: i for i, pair in enumerate(_NEEDED)}
         places = [needed[pair] for pair in zip(sheet["severity"], sheet["place"], strict=True)]
-        for first, scores in by_seed(sheet.assign(label=labels(sheet), place=places), ROW):
-            cell = summarised(_mce(scores.reindex(columns=list(needed.values())).to_numpy()))
-            if cell.value is not None:
-                rows[first["protocol"]].append(Row(first["label"], [cell]))
+        for first, scores, runs in by_seed(sheet.assign(label=labels(sheet), place=places), ROW):
+            values = _mce(scores.reindex(columns=list(needed.values())).to_numpy())
+            if (cell := summarised(values, seeds, runs)).value is None:
+                left_out.append(f"{first['label']} {captions[first['protocol']]}".rstrip())
+            else:
+                rows[first["protocol"]].append(row_of(first["label"], [cell], runs))
     sections = [Section(caption, rows[key]) for key, caption in captions.items() if key in rows]
     note = "Errors relative to AlexNet's on ImageNet-C; for other data that is only a weighting."
-    return Table(f"Mean corruption error: {shared}", [Column("mce", "mCE")], sections, [note])
+    said = [note, *notes.on_any_table(sheet, sections)]
+    said += notes.on_left_out(left_out, "for lack of a corruption or severity")
+    return Table(f"Mean corruption error: {shared}", [Column("mce", "mCE")], sections, said)
 
 
 def _mce(accuracies: Scores) -> Scores:

@@ -5,37 +5,31 @@ from collections.abc import Sequence
 import pandas as pd
 
 from retta.records import Record
-from retta.report import paper
-from retta.report.layout import Cell
-from retta.report.places import Place, columns_of, noun
-from retta.report.seeds import COLLAPSED, FEWER_SEEDS
+from retta.report import caveats, paper
+from retta.report.caveats import FEWER_SEEDS
+from retta.report.layout import Section
+from retta.report.places import noun
 from retta.report.sheet import ROW
 
 
-def on_accuracy(sheet: pd.DataFrame, cells: Sequence[Cell]) -> list[str]:
+def on_accuracy(sheet: pd.DataFrame, sections: Sequence[Section]) -> list[str]:
     records = sheet["record"].tolist()
     notes = []
     if sheet["protocol"].nunique() > 1:
         notes.append(
             "The sections differ in protocol as captioned, and are never averaged together."
         )
-    notes += on_data(sheet)
+    notes += on_any_table(sheet, sections, "than the rest of its row")
     if sheet["accuracy"].isna().any():
         notes.append(
             "Unlabelled data has no accuracy. save_predictions=true keeps its predictions."
         )
     else:
-        notes += on_missing(sheet, cells)
-    if any(FEWER_SEEDS in cell.marks for cell in cells):
-        notes.append(f"{FEWER_SEEDS} from fewer seeds than the rest of its row.")
-    if sheet["collapsed"].any():
-        notes.append(f"{COLLAPSED} collapsed to a few classes: {_collapses(sheet)}.")
+        notes += on_missing(sheet, sections)
+    if _seeds_differ(sheet):
+        notes.append("The rows were run on different seeds. --against compares on shared ones.")
     if all(record["counts"]["steps"] == 1 for record in records):
         notes.append("Each stream is a single batch, which most methods predict before they adapt.")
-    if damaged := sum(record["damaged"] for record in records):
-        notes.append(f"{damaged} damaged image(s) were skipped.")
-    if non_finite := sum(record["non_finite"] for record in records):
-        notes.append(f"{non_finite} prediction(s) were not finite, and count as wrong.")
     if unbroken := sorted(set(map(_schedule, records)) - {"episodic"}):
         notes.append(f"There is no reset between {noun(sheet)}s in {' and '.join(unbroken)} runs.")
     if any(record["method"] in ("tea", "aea") for record in records):
@@ -45,15 +39,30 @@ def on_accuracy(sheet: pd.DataFrame, cells: Sequence[Cell]) -> list[str]:
     return notes
 
 
-def on_data(sheet: pd.DataFrame) -> list[str]:
+def on_any_table(sheet: pd.DataFrame, sections: Sequence[Section], than: str = "") -> list[str]:
     generated = {record["corruption"] for record in sheet["record"] if record["generated"]}
     frost = ", frost from synthetic textures" * ("frost" in generated)
-    return [f"Generated corruptions{frost}: not the released benchmark."] if generated else []
+    notes = [f"Generated corruptions{frost}: not the released benchmark."] * bool(generated)
+    notes += caveats.notes_on(sections)
+    if any(FEWER_SEEDS in cell.marks for section in sections for cell in section.cells):
+        notes.append(f"{FEWER_SEEDS} from fewer seeds {than}".rstrip() + ".")
+    return notes
 
 
-def on_missing(sheet: pd.DataFrame, cells: Sequence[Cell]) -> list[str]:
+def on_missing(sheet: pd.DataFrame, sections: Sequence[Section]) -> list[str]:
     note = f"– missing; an average needs every one of its {noun(sheet)}s."
-    return [note] * any(cell.value is None for cell in cells)
+    return [note] * any(cell.value is None for section in sections for cell in section.cells)
+
+
+def on_left_out(labels: Sequence[str], why: str) -> list[str]:
+    return [f"Left out, {why}: {caveats.first_few(labels)}."] if labels else []
+
+
+def _seeds_differ(sheet: pd.DataFrame) -> bool:
+    """Otherwise than in their number, which has a column."""
+    seeds = sheet.drop_duplicates([*ROW, "seed"])
+    of_fullest_row = seeds.groupby(ROW).size().groupby("protocol").max()
+    return bool((seeds.groupby("protocol")["seed"].nunique() > of_fullest_row).any())
 
 
 def _schedule(record: Record) -> str:
@@ -62,13 +71,3 @@ def _schedule(record: Record) -> str:
     if isinstance(schedule, dict):
         return schedule["_target_"] if record["settings"].get("stream") else "episodic"
     return str(schedule)
-
-
-def _collapses(sheet: pd.DataFrame) -> str:
-    def key(place: Place) -> str:
-        return columns_of([place])[place].key
-
-    rows = sheet.assign(row=sheet.groupby(ROW, sort=False).ngroup())
-    found = rows[rows["collapsed"]].sort_values("row", kind="stable")
-    named = [f"{c.label} on {key(c.place)}, seed {c.seed}" for c in found[:4].itertuples()]
-    return "; ".join(named) + f"; and {len(found) - 4} more" * (len(found) > 4)

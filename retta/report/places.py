@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import pandas as pd
 
@@ -14,7 +14,7 @@ _SHORT = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Brit. Contr
 _LISTED = (CLEAN, *ALL_CORRUPTIONS)
 _HEADS = dict(zip(_LISTED, f"Clean {_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
 _FAMILY = {name: family for family, members in FAMILIES.items() for name in members}
-_OTHER_KEYS = {"protocol", "method", "average", "seeds", "flags"}
+_OTHER_KEYS = {"protocol", "method", "average", "held_out_average", "seeds", "flags", "notes"}
 
 
 @dataclass(frozen=True, order=True)
@@ -25,15 +25,21 @@ class Place:
     is_natural: bool = False
     visit: int = 1
 
+    @property
+    def is_held_out(self) -> bool:
+        """Settings are tuned on these, so they never join an average of the others."""
+        return not self.is_natural and _FAMILY.get(self.name) == "Held out"
 
-BENCHMARK = [Place(name) for name in TEST_CORRUPTIONS]
+
+_shared_place = cache(Place)  # one object equals itself without a comparison of its fields
+BENCHMARK = [_shared_place(name, False, 1) for name in TEST_CORRUPTIONS]
 
 
 def place_of(record: Record) -> Place:
     """A clean pass stands under the domain that it follows."""
     if after := record["after"]:
-        return Place(after, not (record["severity"] and after in _FAMILY), record["visit"])
-    return Place(record["domain"], record["corruption"] is None, record["visit"])
+        return _shared_place(after, not (record["severity"] and after in _FAMILY), record["visit"])
+    return _shared_place(record["domain"], record["corruption"] is None, record["visit"])
 
 
 def position(place: Place, stream: Sequence[str]) -> tuple[int, int, int, str, str]:
@@ -66,10 +72,9 @@ def places_by_protocol(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> dict[s
 
 
 def averaged_among(places: Collection[Place]) -> list[Place]:
-    """The benchmark's 15 corruptions if they are all there, and otherwise all but the clean set."""
-    if set(BENCHMARK) <= set(places):
-        return [p for p in places if p.name in TEST_CORRUPTIONS and not p.is_natural]
-    return [place for place in places if place.name != CLEAN]
+    """All but the clean set and the held-out corruptions, or these if there is nothing else."""
+    shifted = [place for place in places if place.name != CLEAN]
+    return [place for place in shifted if not place.is_held_out] or shifted
 
 
 def columns_of(places: Collection[Place]) -> Mapping[Place, Column]:

@@ -8,8 +8,12 @@ from typing import Any
 from retta.hashing import without_nulls
 from retta.report.naming import differing, flat
 
-_ALWAYS_SAID = ("model", "data", "generated", "partial", "scenario", "severity", "samples", "batch")
-_FLAGS = {"generated": "generated corruptions", "partial": "partial data"}
+_FLAGS = {
+    "generated": "generated corruptions",
+    "partial": "partial data",
+    "held_out": "held-out corruptions",
+}
+_ALWAYS_SAID = ("model", "data", *_FLAGS, "scenario", "severity", "samples", "batch")
 # Details that go without saying once the names before them differ.
 _FOLLOWS = {
     "weights": "model",

@@ -40,7 +40,8 @@ def _records_under(folder: Path) -> Iterator[Record]:
     """A cell holds no others, so its folder is never listed, which halves the disk's work."""
     try:
         if record := read_record(folder / RESULT):
-            yield record | {"folder": folder}
+            record["folder"] = folder
+            yield record
             return
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except PermissionError as error:
@@ -48,6 +49,7 @@ def _records_under(folder: Path) -> Iterator[Record]:
         return
     for entry in entries:
         if entry.name == RESULT:
-            warnings.warn(f"{entry.path} is not a whole record, so it is left out.", stacklevel=2)
-        elif entry.is_dir(follow_symlinks=False):
+            why = "is not a whole record of retta's, so it is left out"
+            warnings.warn(f"{entry.path} {why}.", stacklevel=2)
+        if entry.is_dir(follow_symlinks=False):
             yield from _records_under(folder / entry.name)

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from retta.files import spreadsheet_text
 from retta.report.console import drawn, grid, widths_of
-from retta.report.layout import Cell, Row, Table
+from retta.report.layout import Cell, Row, Table, in_words
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -24,6 +24,9 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
+    "§": r"$^\S$",
+    "¶": r"$^\P$",
+    "°": r"$^\circ$",
     "–": "--",
 }
 
@@ -72,7 +75,7 @@ def markdown(table: Table) -> str:
 
 
 def csv(table: Table) -> str:
-    """Unrounded, with a `_sd` column after each that has deviations, and marks in `flags`."""
+    """Unrounded. Deviations are in `_sd` columns, marks in `flags` and caveats in `notes`."""
     shared, keys = table.title.partition(": ")[2], [spreadsheet_text(c.key) for c in table.columns]
     rows = [row for section in table.sections for row in section.rows]
     protocols = [
@@ -88,6 +91,9 @@ def csv(table: Table) -> str:
             columns.append(pd.Series([cell.deviation for cell in cells], name=f"{key}_sd"))
     marks = ([k + c.marks for k, c in zip(keys, row.cells, strict=True) if c.marks] for row in rows)
     columns.append(pd.Series(map(" ".join, marks), name="flags"))
+    if any(row.caveats for row in rows):
+        said = (f"{row.remark.strip()} {in_words(row.caveats)}".lstrip() for row in rows)
+        columns.append(pd.Series(map(spreadsheet_text, said), name="notes"))
     return str(pd.concat(columns, axis=1).to_csv(index=False, lineterminator="\n"))
 
 
@@ -130,7 +136,8 @@ def _lines(row: Row) -> list[list[Text]]:
     """Deviations get a line of their own, to keep fifteen columns narrow."""
     means = [Text(cell.marks + cell.text(), "bold" * cell.best) for cell in row.cells]
     deviations = [Text(_deviation(cell, "±")) for cell in row.cells]
-    return [[Text(_one_line(row.label)), *means]] + [[Text(), *deviations]] * any(deviations)
+    label = Text(_one_line(row.label + row.remark))
+    return [[label, *means]] + [[Text(), *deviations]] * any(deviations)
 
 
 def _styled(row: Row, escaped: Callable[[str], str], strong: str, plus_minus: str) -> list[str]:
@@ -138,7 +145,7 @@ def _styled(row: Row, escaped: Callable[[str], str], strong: str, plus_minus: st
         text = (strong if cell.best else "{}").format(escaped(cell.text()))
         return text + _deviation(cell, plus_minus) + escaped(cell.marks)
 
-    return [escaped(row.label), *map(styled, row.cells)]
+    return [escaped(row.label + row.remark), *map(styled, row.cells)]
 
 
 def _deviation(cell: Cell, sign: str) -> str:

@@ -1,28 +1,33 @@
 """Accuracy over seeds: the arithmetic that the tables share."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from retta.report.caveats import FEWER_SEEDS, Run, marks_among
 from retta.report.layout import Cell
 from retta.report.places import Place
 
 Scores = NDArray[np.float64]
-COLLAPSED, FEWER_SEEDS = "†", "‡"
 
 
-def by_seed(sheet: pd.DataFrame, keys: list[str]) -> Iterator[tuple[pd.Series, pd.DataFrame]]:
-    """For each row of a table, its first cell and its accuracy by seed (down) and place (across).
+def by_seed(
+    sheet: pd.DataFrame, keys: list[str]
+) -> Iterator[tuple[pd.Series, pd.DataFrame, list[Run]]]:
+    """For each row of a table: its first cell, its accuracy by seed (down) and place, and its runs.
 
     One pivot serves them all: a pivot for each would take seconds in a large sweep.
     """
     numbered = sheet.assign(row=sheet.groupby(keys, sort=False).ngroup())
     scores = numbered.pivot(index=["row", "seed"], columns="place", values="accuracy")
-    firsts = numbered.drop_duplicates("row")
+    firsts, runs = numbered.drop_duplicates("row"), defaultdict(list)
+    for row, run in zip(numbered["row"].tolist(), numbered["run"].tolist(), strict=True):
+        runs[row].append(run)
     for (_, first), (_, own) in zip(firsts.iterrows(), scores.groupby("row"), strict=True):
-        yield first, own.droplevel("row")
+        yield first, own.droplevel("row"), runs[first["row"]]
 
 
 def at(scores: pd.DataFrame, places: Sequence[Place]) -> Scores:
@@ -37,11 +42,11 @@ def averages(scores: pd.DataFrame, places: Sequence[Place]) -> Scores:
     return np.asarray(at(scores, places).T.copy().mean(axis=1))  # copied to round as pandas does
 
 
-def summarised(values: Scores, seeds: int = 0, collapsed: bool = False) -> Cell:
-    """The mean and the sample deviation, marked if fewer than `seeds` have a value."""
+def summarised(values: Scores, seeds: int, runs: Iterable[Run] = ()) -> Cell:
+    """The mean and the sample deviation, marked as the runs are and if under `seeds` count."""
     is_known = ~np.isnan(values)
     count = int(is_known.sum())
-    cell = Cell(marks=COLLAPSED * collapsed + FEWER_SEEDS * (0 < count < seeds))
+    cell = Cell(marks=marks_among(runs) + FEWER_SEEDS * (0 < count < seeds))
     if count:
         cell.value = mean = float(np.where(is_known, values, 0).sum() / count)
     if count > 1:

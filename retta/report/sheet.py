@@ -7,34 +7,41 @@ columns no other data set shares, and empty for corruptions.
 
 import pickle
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from retta.records import Record
+from retta.report.caveats import run_of
 from retta.report.naming import Variant, labels_of, variant_of
 from retta.report.places import place_of
 from retta.report.protocols import amended, protocol_of
 
 ROW = ["protocol", "label"]
 OF_ONE_CELL = {"corruption", "domain", "severity", "after", "visit", "seed"}
-_USERS_PARTS = ("model", "data", "order", "schedule", "metrics")
+# Where a user's code can come in beside the method, and the settings that name it.
+_USERS_PARTS = {"model": "model", "data": "data", "order": "scenario", "schedule": "scenario"}
+_USERS_PARTS |= {"metrics": "metrics"}
 # The marks of a conflict: digests that tell apart what the settings do not.
-MARKS = ("files", "contents", "code.method", *(f"code.{part}" for part in _USERS_PARTS))
+MARKS = ("files", "contents", "clean", "code.method", *(f"code.{part}" for part in _USERS_PARTS))
 _T = TypeVar("_T")
+_Digests = Sequence[str | None]  # one for each cell, if its record has it
 
 
 def sheet_of(records: Sequence[Record]) -> pd.DataFrame:
     """In the order of a table's sections and rows."""
-    keys = ("domain", "seed", "accuracy", "collapsed")
+    keys = ("domain", "seed", "accuracy")
     sheet = pd.DataFrame({key: [record[key] for record in records] for key in keys})
-    sheet = sheet.astype({"accuracy": float, "collapsed": bool}).assign(
+    sheet = sheet.astype({"accuracy": float}).assign(
         record=records,
         place=[place_of(record) for record in records],
         is_clean_pass=[bool(record["after"]) for record in records],
         variant=_variants(records),
     )
+    sheet["run"] = list(map(run_of, sheet["place"], records))
     sheet["suite"] = _suites(sheet)
     sheet["protocol"] = once_each(protocol_of, map(_conditions, records, sheet["suite"]))
     _mark_conflicts(sheet)
@@ -52,13 +59,20 @@ def labels(sheet: pd.DataFrame) -> pd.Series:
     by_protocol = {
         key: labels_of(own) for key, own in sheet.groupby("protocol")["variant"].unique().items()
     }
-    cells = zip(
-        sheet["protocol"].tolist(), sheet["variant"], sheet["code.method"].tolist(), strict=True
-    )
-    return pd.Series(
-        [by_protocol[key][variant] + f" code={code}" * bool(code) for key, variant, code in cells],
-        sheet.index,
-    )
+    columns = (sheet[key].tolist() for key in ("protocol", "variant", "code.method", "clean"))
+    titles = [
+        by_protocol[key][variant] + f" code={code}" * bool(code) + f" clean={clean}" * bool(clean)
+        for key, variant, code, clean in zip(*columns, strict=True)
+    ]
+    return pd.Series(titles, sheet.index)
+
+
+def held_out_apart(sheet: pd.DataFrame) -> pd.DataFrame:
+    """For whatever pools the domains: held-out corruptions get protocols of their own."""
+    sheet = sheet.assign(is_held_out=[place.is_held_out for place in sheet["place"]])
+    held = sheet.loc[sheet["is_held_out"], "protocol"]
+    apart = {own: amended(own, {"held_out": True}) for own in held.unique()}
+    return sheet.assign(protocol=sheet["protocol"].mask(sheet["is_held_out"], held.map(apart)))
 
 
 def once_each(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
@@ -106,30 +120,51 @@ def _conditions(record: Record, suite: str) -> dict[str, Any]:
 
 
 def _mark_conflicts(sheet: pd.DataFrame) -> None:
-    """A digest counts only among cells that would otherwise pass as alike, and that have one."""
-    hashes = [record["hashes"] for record in sheet["record"]]
+    """A digest counts only if it clashes among cells that would otherwise pass as alike."""
+    records = sheet["record"].tolist()
+    hashes = [record["hashes"] for record in records]
     sources = [own.get("source") or {} for own in hashes]
 
-    def mark(name: str, digests: Sequence[str | None], among: Sequence[str]) -> None:
+    def mark(name: str, digests: _Digests, among: str, anywhere: Iterable[Hashable] = ()) -> None:
+        """Alike are the cells of one protocol and value of `among`, and of one key `anywhere`."""
         sheet[name] = ""
         if len(set(digests) - {None}) > 1:
-            short = pd.Series([digest and digest[:8] for digest in digests], dtype=object)
-            clash = (
-                short.groupby([sheet[key] for key in among], sort=False).transform("nunique") > 1
-            )
-            sheet[name] = short.where(clash & short.notna(), "")
+            protocols = sheet["protocol"].tolist()
+            keys = zip(protocols, sheet[among].tolist(), strict=True)
+            here = {(key[0], digest) for key, digest in _clashes(keys, digests)}
+            everywhere = {digest for _, digest in _clashes(anywhere, digests)}
+            sheet[name] = [
+                digest[:8] if digest and (digest in everywhere or (key, digest) in here) else ""
+                for key, digest in zip(protocols, digests, strict=True)
+            ]
 
-    def split(name: str, digests: Sequence[str | None], among: Sequence[str] = ()) -> None:
-        mark(name, digests, ["protocol", *among])
+    def split(name: str, digests: _Digests, among: str, anywhere: Iterable[Hashable]) -> None:
+        mark(name, digests, among, anywhere)
         if (marked := sheet[name] != "").any():
             pairs = sheet.loc[marked, ["protocol", name]].itertuples(index=False, name=None)
             sheet.loc[marked, "protocol"] = once_each(lambda p: amended(p[0], {name: p[1]}), pairs)
 
-    mark("code.method", [source.get("method") for source in sources], ["variant"])
-    for part in _USERS_PARTS:
-        split(f"code.{part}", [source.get(part) for source in sources])
-    split("files", [own["inputs"] for own in hashes], ["domain"])
-    split("contents", [own.get("contents") for own in hashes], ["domain"])
+    def originals(known: Iterable[str]) -> Iterator[Hashable]:
+        """All corruptions that are made as the images are read should start from the same ones."""
+        for record, digest in zip(records, known, strict=False):
+            yield record["on_the_fly"] and (repr(record["settings"]["data"]), digest)
+
+    mark("code.method", [source.get("method") for source in sources], "variant", sheet["variant"])
+    for part, key in _USERS_PARTS.items():
+        named = (repr(record["settings"].get(key)) for record in records)
+        split(f"code.{part}", [source.get(part) for source in sources], "suite", named)
+    split("files", [own["inputs"] for own in hashes], "domain", originals(repeat("")))
+    split("contents", [own.get("contents") for own in hashes], "domain", originals(sheet["files"]))
+    mark("clean", [own.get("clean_contents") for own in hashes], "variant")
+
+
+def _clashes(keys: Iterable[Hashable], digests: _Digests) -> list[tuple[Any, str]]:
+    """Each key that has several digests, with each of them."""
+    found = defaultdict(set)
+    for key, digest in zip(keys, digests, strict=False):
+        if key and digest:
+            found[key].add(digest)
+    return [(key, digest) for key, own in found.items() if len(own) > 1 for digest in own]
 
 
 def _without_repeats(sheet: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """What is measured on a cell's predictions, in memory that does not grow with the stream."""
 
 import hashlib
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -12,7 +13,12 @@ from retta.losses import energy, entropy
 
 CALIBRATION_BINS = 15
 PLANE_POINTS = 500
-_LEAST_FOR_COLLAPSE = 30  # fewer predictions than this say nothing about their spread
+LEAST_FOR_SPREAD = 30  # fewer predictions than this say nothing about their spread
+LAST_PART = 0.25  # of a stream, in which a collapse is looked for
+_NEARLY_ALL = 0.95
+_CLEARLY_WIDER = math.log(1.5)  # half as many effective classes again, which no sample's luck gives
+
+Unadapted = Callable[[], Sequence[Tensor]]  # what the model predicts there without adaptation
 
 
 class Metric(Protocol):
@@ -75,34 +81,47 @@ class Calibration:
 
 
 class Collapse:
-    """Whether the last quarter's predictions have under half the entropy of its labels.
+    """Whether adaptation narrowed the predictions, or they were constant without it.
 
-    Under label shift the labels are narrow too, so narrow predictions are no collapse.
-    Without labels, the first quarter's predictions stand in for them.
+    The last quarter's predictions must have under half the entropy of its labels, since under
+    label shift those are narrow too. Only then is the unadapted model asked, and its predictions
+    must be clearly wider. Without labels, they stand in for the labels as well.
     """
 
     def __init__(self, classes: int, length: int) -> None:
-        self.length, self.seen, self.late_labels = length, _zeros(), _zeros(classes)
-        self.early_predictions, self.late_predictions = _zeros(classes), _zeros(classes)
+        self.length, self.seen = length, _zeros()
+        self.all_predictions, self.all_labels = _zeros(classes), _zeros(classes)
+        self.late_predictions, self.late_labels = _zeros(classes), _zeros(classes)
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         predicted = top1(logits)[0]
-        place = (self.seen + torch.arange(len(labels))) / self.length
+        is_late = (self.seen + torch.arange(len(labels))) / self.length >= 1 - LAST_PART
         for histogram, classes in (
-            (self.early_predictions, predicted[place < 0.25]),
-            (self.late_predictions, predicted[place >= 0.75]),
-            (self.late_labels, labels[place >= 0.75]),
+            (self.all_predictions, predicted),
+            (self.all_labels, labels),
+            (self.late_predictions, predicted[is_late]),
+            (self.late_labels, labels[is_late]),
         ):
-            histogram += classes[classes >= 0].bincount(minlength=len(histogram))
+            histogram += _counted(classes, len(histogram))
         self.seen += len(labels)
 
-    def result(self) -> dict[str, Any]:
-        expected = self.late_labels if self.late_labels.any() else self.early_predictions
-        enough = expected.sum() >= _LEAST_FOR_COLLAPSE and _spread(expected) > 0.5
+    def result(self, unadapted: Unadapted) -> dict[str, Any]:
+        classes, is_labelled = len(self.all_labels), bool(self.late_labels.any())
         spread = _spread(self.late_predictions)
+        is_constant = _share_of_commonest(self.all_predictions) >= _NEARLY_ALL and (
+            self.all_predictions.sum() >= LEAST_FOR_SPREAD
+            and _share_of_commonest(self.all_labels) < 0.9  # or one class may be the right answer
+        )
+        expected = _spread(self.late_labels) if is_labelled else math.log(classes)
+        is_narrow = LAST_PART * self.seen >= LEAST_FOR_SPREAD and 2 * spread < expected > 0.5
+        is_collapsed = False
+        if is_narrow or is_constant:
+            before = max(_spread(_counted(own, classes)) for own in unadapted())
+            is_collapsed = before > spread + _CLEARLY_WIDER and (is_labelled or before > 2 * spread)
         return {
-            "collapsed": bool(enough and spread < 0.5 * _spread(expected)),
-            "effective_classes": float(spread.exp()),
+            "collapsed": is_collapsed,
+            "constant": bool(is_constant) and not is_collapsed,
+            "effective_classes": math.exp(spread),
         }
 
 
@@ -147,5 +166,13 @@ def _percent(count: Tensor, total: Tensor) -> float | None:
     return 100 * float(count) / float(total) if total else None
 
 
-def _spread(histogram: Tensor) -> Tensor:
-    return torch.special.entr(histogram / histogram.sum().clamp(min=1)).sum()
+def _counted(classes: Tensor, size: int) -> Tensor:
+    return classes[classes >= 0].bincount(minlength=size)
+
+
+def _share_of_commonest(histogram: Tensor) -> float:
+    return float(histogram.max() / histogram.sum().clamp(min=1))
+
+
+def _spread(histogram: Tensor) -> float:
+    return float(torch.special.entr(histogram / histogram.sum().clamp(min=1)).sum())

@@ -33,7 +33,8 @@ def write_result(
 
 def _doubt(record: records.Record) -> str:
     if record["collapsed"]:
-        return "collapsed: adaptation narrowed its predictions to a few classes. Try a lower lr."
+        advice = " Try a lower lr." * bool(record["adapted"])
+        return f"collapsed: adaptation narrowed its predictions to a few classes.{advice}"
     if record["constant"]:
         return (
             "predicts one class for nearly every input, as the unadapted model does. Unless the "

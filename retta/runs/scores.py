@@ -17,6 +17,7 @@ from retta.runs.metrics import (
     LogitSummary,
     Metric,
     PredictionsHash,
+    Unadapted,
 )
 
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, dict, Counter)}
@@ -28,8 +29,9 @@ class Scores:
     ) -> None:
         self.classes, self.length = classes, length
         self.accuracy, self.logits, self.hash = Accuracy(), LogitSummary(classes), PredictionsHash()
-        self._summarised: list[Any] = [self.accuracy, Calibration(), Collapse(classes, length)]
-        self._built_in: list[Any] = [*self._summarised, self.logits, self.hash]
+        self._calibration, self._collapse = Calibration(), Collapse(classes, length)
+        self._built_in: list[Any] = [self.accuracy, self._calibration, self._collapse]
+        self._built_in += [self.logits, self.hash]
         self._own: dict[str, Any] = {
             name: call_offering(make, classes=classes, length=length)
             for name, make in (own or {}).items()
@@ -46,8 +48,9 @@ class Scores:
         for metric in self._own.values():
             metric.update(logits.clone(), labels.clone())
 
-    def summary(self) -> dict[str, Any]:
-        built_in = {k: v for metric in self._summarised for k, v in metric.result().items()}
+    def summary(self, unadapted: Unadapted) -> dict[str, Any]:
+        built_in = self.accuracy.result() | self._calibration.result()
+        built_in |= self._collapse.result(unadapted)
         own: dict[str, float | None] = {}
         for name, metric in self._own.items():
             result = metric.result()
@@ -98,9 +101,9 @@ def _state_of(metric: Any) -> Any:
 def _packed(value: Any, metric: str, tensors: dict[str, Tensor]) -> Any:
     """The value as JSON, with its tensors moved to `tensors`."""
     if isinstance(value, Tensor | np.ndarray | np.number | np.bool_):
-        is_tensor, key = isinstance(value, Tensor), f"own/{len(tensors)}"
-        tensors[key] = value.detach().clone() if is_tensor else torch.from_numpy(np.array(value))
-        return ["tensor" if is_tensor else "array", key]
+        own = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+        tensors[key := f"own/{len(tensors)}"] = own.detach().clone()
+        return ["tensor" if own is value else "array", key]
     if value is None or isinstance(value, int | float | str):
         return value
     require(

@@ -11,9 +11,10 @@ from retta.report.frame import frame_of, load_results
 from tests.report.invented import FORMAT_1, natural, record, visit, written
 
 FIXED = [
-    *("method", "label", "domain", "corruption", "severity", "seed", "visit", "after"),
-    *("accuracy", "top5_accuracy", "calibration_error", "collapsed", "samples", "updates"),
-    *("seconds", "model", "data", "scenario", "folder"),
+    *("method", "label", "domain", "corruption", "severity", "seed", "visit", "after", "held_out"),
+    *("accuracy", "top5_accuracy", "calibration_error", "collapsed", "constant", "samples"),
+    *("damaged", "updates", "updated_share", "seconds", "model", "data", "scenario", "version"),
+    *("notes", "assumptions", "folder"),
 ]
 
 
@@ -34,10 +35,12 @@ def test_a_released_record_opens_without_torch():
             5,
             0,
             1,
+            False,
             pytest.approx(1900 / 48),
             pytest.approx(4400 / 48),
         ),
-        *(False, 48, 6, "pocket_bn", "pocket", "mild"),
+        *(False, False, 48, 0, 6, 1, "pocket_bn", "pocket", "mild", "0.1.0"),
+        *("The learning rate was changed with lr=0.001.", ""),
         str(FORMAT_1.resolve() / "deyo" / "fog-5-seed0-2648eafe5d"),
     ]
 

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,7 +17,7 @@ from retta.report.mce import ALEXNET_ERRORS
 from retta.report.paired import paired_table
 from retta.report.reading import find_records
 from retta.report.sheet import sheet_of
-from tests.report.invented import as_frame, record, whole
+from tests.report.invented import as_frame, record, whole, written
 
 
 def test_mean_deviation_seeds_and_the_collapsed_one():
@@ -181,9 +180,9 @@ def test_users_words_stay_text():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(tmp_path):
-    records = (
-        whole(50) + whole(51, seed=1)[1:] + whole(9, method=HOSTILE, changes={"collapsed": True})
-    )
+    check = {"domain": HOSTILE, "samples": 9, "accuracy": 0, "chance": 10, "passed": False}
+    marked = {"collapsed": True, "constant": True, "counts.updates": 0, "chance_check": check}
+    records = whole(50) + whole(51, seed=1)[1:] + whole(9, method=HOSTILE, changes=marked)
     body = render.document(tables_of(sheet_of([*records, record(1, severity=3)])), "latex")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
@@ -192,13 +191,25 @@ def test_the_latex_compiles(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-def test_torn_records_are_left_out_and_later_formats_refused(tmp_path):
-    for name, text in (("a", json.dumps(record(1))), ("b", '{"format": 1, "acc')):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "result.json").write_text(text)
-    with pytest.warns(UserWarning, match="not a whole record"):
+@pytest.mark.parametrize(
+    "text",
+    [
+        *('{"format": 1, "acc', "", "\x00\xff", "[" * 100_000, "null", "3", '"format"', "[1]"),
+        *('{"loss": 1}\n{"loss": 2}', '{"format": 2}', '{"format": "coco", "versions": ["retta"]}'),
+        '{"format": 7, "versions": {"ray": "2"}}',
+        '{"format": 1, "method": "a", "accuracy": 1, "settings": {}, "hashes": []}',
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_another_tools_result_is_passed_over_and_the_folders_below_it_are_read(tmp_path, text):
+    written(tmp_path / "below", [record(1)])
+    (tmp_path / "result.json").write_text(text, "latin-1")
+    with pytest.warns(UserWarning, match="result.json is not a whole record"):
         assert len(find_records(tmp_path)) == 1
-    (tmp_path / "b" / "result.json").write_text('{"format": 2}')
+
+
+def test_a_later_format_is_refused_even_if_its_keys_are_others(tmp_path):
+    written(tmp_path, [record(1), {"format": 2, "versions": {"retta": "9.0"}}])
     with pytest.raises(InputError, match="Upgrade retta"):
         find_records(tmp_path)
 

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from retta.runs.scores import Scores
 
 
-def summary_of(logits, labels, batch=7):
+def summary_of(logits, labels, batch=7, unadapted=()):
     scores = Scores(logits.shape[1], len(labels))
     for part in zip(logits.split(batch), labels.split(batch), strict=True):
         scores.update(*part)
-    return scores.summary()
+    return scores.summary(lambda: [torch.as_tensor(unadapted, dtype=torch.long)])
 
 
 def test_scores_weigh_each_sample_alike():
@@ -39,10 +39,33 @@ def test_collapse_is_told_from_label_shift(classes, stream):
     truth = truth if stream == "label_shift" else truth[torch.randperm(2000)]
     labels = torch.full([2000], -1) if stream == "unlabelled" else truth
     narrowed = truth.where(torch.arange(2000) < 1200, 0)
-    assert not summary_of(F.one_hot(truth, classes).float(), labels, 64)["collapsed"]
+    late = truth[1500:]
+    assert not summary_of(F.one_hot(truth, classes).float(), labels, 64, late)["collapsed"]
     # With two classes in order, the stream ends on one class either way.
     can_tell = (classes, stream) != (2, "label_shift")
-    assert summary_of(F.one_hot(narrowed, classes).float(), labels, 64)["collapsed"] == can_tell
+    summary = summary_of(F.one_hot(narrowed, classes).float(), labels, 64, late)
+    assert (summary["collapsed"], summary["constant"]) == (can_tell, False)
+
+
+@pytest.mark.parametrize("length", [40, 400])
+@pytest.mark.parametrize("is_labelled", [True, False])
+@pytest.mark.parametrize(
+    ("now", "unadapted", "collapsed", "constant"),
+    [(1, 1, False, True), (1, 10, True, False), (1, 2, True, False), (2, 2, False, False)],
+)
+def test_the_unadapted_model_decides_whose_fault_narrow_predictions_are(
+    length, is_labelled, now, unadapted, collapsed, constant
+):
+    places = torch.arange(length)
+    labels = places % 10 if is_labelled else torch.full([length], -1)
+    summary = summary_of(F.one_hot(places % now, 10).float(), labels, 64, places % unadapted)
+    assert (summary["collapsed"], summary["constant"]) == (collapsed, constant)
+
+
+def test_one_class_is_the_right_answer_on_a_stream_of_one_class():
+    labels = torch.full([200], 3)
+    summary = summary_of(F.one_hot(labels, 10).float(), labels, 64, torch.arange(50) % 10)
+    assert not summary["collapsed"] and not summary["constant"]
 
 
 def test_the_state_does_not_grow_with_the_stream():

@@ -14,6 +14,7 @@ from retta.report.figures.logits import energy_entropy, top_logits
 from retta.report.figures.traces import lambda1, stream
 from retta.report.paired import paired_table
 from retta.report.protocols import describe
+from retta.report.sheet import held_out_apart
 
 
 def draw_figures(sheet: pd.DataFrame, folder: Path, against: str | None) -> Iterator[Path]:
@@ -31,7 +32,7 @@ def _figures(sheet: pd.DataFrame, against: str | None) -> Iterator[tuple[str, st
     if against:
         table = paired_table(sheet, against)
         yield "differences", table.title, differences(table)
-    sheet = sheet[~sheet["is_clean_pass"]]
+    sheet = held_out_apart(sheet[~sheet["is_clean_pass"]])
     shared, captions = describe(sheet["protocol"].unique())
     for protocol, cells in sheet.groupby("protocol"):
         caption = captions[protocol]
