@@ -63,7 +63,7 @@ def test_run_py_takes_the_same_words(tmp_path):
 
 def test_the_readmes_library_example():
     (code,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    exec(code, names := {})
+    exec(code.replace("samples=640", "samples=8"), names := {})
     assert names["frame"]["method"].tolist() == ["source", "tent", "retta"]
 
 

@@ -25,7 +25,7 @@ class Diverse(retta.Method):
 # Source is the model as it was trained. A second run finds its results in `output`.
 frame = retta.evaluate(
     "method=source,tent",
-    "corruption=[fog,brightness]",
+    "corruption=[snow,impulse_noise]",
     "samples=192",
     method=Diverse,
     output="results/runs/notebook",

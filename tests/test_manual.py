@@ -1,0 +1,102 @@
+"""The manual's links lead somewhere, its commands are understood and its examples run."""
+
+import argparse
+import re
+import runpy
+import shlex
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from retta.cli.tools import TOOLS
+from retta.config import command
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+shared_composer = cache(command.Composer)  # so Hydra meets each option once
+
+
+def blocks_in(page, language):
+    return [code for kind, code in FENCED.findall(page.read_text()) if kind == language]
+
+
+def links_in(page):
+    return re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCED.sub("", page.read_text()))
+
+
+def anchors_in(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def write_files_of(page):
+    """A block that begins with a file's name, as a comment, is that file."""
+    for _, code in FENCED.findall(page.read_text()):
+        if named := re.match(r"# (\S+\.(?:py|yaml))\n", code):
+            Path(named[1]).parent.mkdir(exist_ok=True)
+            Path(named[1]).write_text(code)
+
+
+@each_page
+def test_links_resolve(page):
+    for path, anchor in links_in(page):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_in(target), f"{path}#{anchor}"
+
+
+def test_the_readmes_table_lists_every_page():
+    listed = re.findall(r"^\| \[.*?]\((.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(ROOT / path for path in listed) == PAGES[1:]
+
+
+@each_page
+def test_commands_compose(page, cli, monkeypatch):
+    monkeypatch.setattr(command, "Composer", shared_composer)
+    Path("docs").symlink_to(ROOT / "docs")
+    write_files_of(page)
+    script = "".join(blocks_in(page, "sh")).replace("\\\n", "")
+    script = re.sub(r"model=(custom )?\.\.\.", "model=custom model._target_=mine.build", script)
+    for line in re.findall(r"^retta (.*)", script, re.MULTILINE):
+        words = [word for word in shlex.split(line, comments=True) if word != "..."]
+        if words[0] in TOOLS:
+            TOOLS[words[0]](parser := argparse.ArgumentParser())
+            parser.parse_args(words[1:])
+        else:
+            composer, axes, options = command.parse_command(words)
+            if options.config_name and not options.config_dir:  # its rows have tests of their own
+                composer = shared_composer(None, None)
+                axes = {"data": ["folder"], "data.root": ["."], "model": ["resnet50_bn"]} | axes
+            assert composer.sweep(axes)
+
+
+@pytest.mark.parametrize(
+    ("name", "methods"),
+    [
+        ("python", ["boosted", "source", "strict"]),
+        ("streams", ["tent"] * 4),
+        ("extending", ["alone", "with_retta"]),
+    ],
+)
+def test_a_pages_python_runs_from_top_to_bottom(name, methods, cli, monkeypatch):
+    write_files_of(page := ROOT / f"docs/{name}.md")
+    monkeypatch.syspath_prepend(Path.cwd())
+    code = re.sub(r"samples=\d+", "samples=8", "".join(blocks_in(page, "python")))
+    exec(code, names := {"__name__": "__main__"})
+    sys.modules.pop("parts", None)
+    assert sorted(names["frame"]["method"]) == methods
+
+
+def test_the_notebook_plots_methods_that_beat_the_source(cli):
+    names = runpy.run_path(str(ROOT / "docs/example/notebook.py"), run_name="__main__")
+    accuracy, frame = names["accuracy"], names["frame"]
+    assert (accuracy["Diverse"] > accuracy["Source"] + 3).all()
+    assert frame.query("method == 'diverse'")["updates"].tolist() == [3, 3]
+    heights = [bar.get_height() for bars in names["axes"].containers for bar in bars]
+    assert sorted(heights) == sorted(frame["accuracy"])
+    assert Path("results/runs/notebook/accuracy.png").read_bytes().startswith(b"\x89PNG")
