@@ -1,7 +1,9 @@
 """The main command: check every job, run what is left to do, and print one table."""
 
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import retta
 from retta.config.command import answer, parse_command
@@ -15,14 +17,16 @@ def run_experiments(words: Sequence[str]) -> int:
     if command.only_asks:
         answer(command)
         return 0
-    command.composer.sweep(command.axes)  # refuses a mistyped setting before torch's slow import
-    from retta import hardware
-    from retta.sweep import planned
+    with ExitStack() as stack:
+        with _collecting_seldom():
+            command.composer.sweep(command.axes)  # refuses a mistake before torch's slow import
+            from retta import hardware
+            from retta.sweep import planned
 
-    with planned(command) as sweep:
-        if sweep.dry_run:
-            print(sweep.listing())
-            return 0
+            sweep = stack.enter_context(planned(command))
+            if sweep.dry_run:
+                print(sweep.listing())
+                return 0
         hardware.keep_freed_memory()
         failures = sweep.run()
     if failures is None:
@@ -38,3 +42,14 @@ def run_experiments(words: Sequence[str]) -> int:
     if report := sweep.failure_report(failures):
         print(f"\n{report}", file=sys.stderr)
     return 1 if report else 0
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Imports and plans make many objects that last, which the collector would search in vain."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
