@@ -138,7 +138,7 @@ class Composer:
         groups = self._groups(choices, with_launcher=True)
         tree, read = self._assembled(groups)
         values = trees.omit(choices, dict(groups))
-        read = read | trees.references(list(values.values()))
+        read = read | trees.references(list(map(value_of, values.values())))
         # Resolving is slow too. What no interpolation reads, such as the seed, is set afterwards.
         late = {key: value for key, value in values.items() if _is_inert(tree, key, value, read)}
         late_groups = [
@@ -171,6 +171,7 @@ class Composer:
             (key, value)
             for key, value in choices.items()
             if self._options(key) or key.lstrip("+").startswith(own)
+            if not trees.is_under(key, ["hydra.sweeper.params"])  # Hydra cannot add to a null
         )
 
     def _assemble(self, groups: tuple[tuple[str, str], ...]) -> tuple[Config, set[str]]:
@@ -253,7 +254,8 @@ def _is_inert(tree: Config, key: str, value: str, read: set[str]) -> bool:
     # A key that is set late must not be missing until then, nor the dict that it is merged into.
     is_given = "???" not in repr(parent) and not value.startswith("{")
     is_direct = trees.followed(tree, bare) == bare
-    return is_given and is_direct and "${" not in value and not trees.is_read_by(bare, read)
+    is_plain = not trees.references(value_of(value))
+    return is_given and is_direct and is_plain and not trees.is_read_by(bare, read)
 
 
 def _with(tree: Config, values: Choices) -> Config:

@@ -21,8 +21,8 @@ from retta.learner import Learner
 from retta.methods.method import Method
 from retta.runs.own_code import attributes_of, qualified_name, value_digest
 from retta.runs.preflight import Rehearsal
-from retta.wrappers import unwrapped
 from retta.streams.scenario import Scenario
+from retta.wrappers import unwrapped
 
 _KEYWORDS_KEEP = {  # the words that still mean something beside each keyword
     "model": (
@@ -218,7 +218,8 @@ def _described(method: Method, name: str | None = None) -> Config:
     node: Config = {"name": option or cls.__name__.lower(), "title": cls.__name__}
     node |= {"name": name, "title": name} if name else {}
     node["_target_"] = f"retta.{cls.__name__}" if option else qualified_name(cls)
-    hidden = [each.name for each in fields(method) if not each.repr] if is_dataclass(method) else []
+    declared: Any = fields(method) if is_dataclass(method) else ()
+    hidden = [each.name for each in declared if not each.repr]
     for key, value in omit(attributes_of(method), (*_NO_SETTINGS, *hidden)).items():
         if key == "base" and isinstance(value, Method):
             node[key] = _described(value)

@@ -1,14 +1,17 @@
 """A resolved configuration as plain values: are they valid, and which decide the result?"""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from inspect import isclass, isroutine
 from typing import Any
 
+from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.config.targets import as_path, locate
 from retta.config.trees import Config, omit
 from retta.data.listing import FileLists
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import digest
+from retta.models.inputs import ImageInput
 from retta.precision import PRECISIONS
 from retta.runs.devices import check_device_name
 from retta.runs.own_code import own_code_digest, qualified_name
@@ -92,6 +95,12 @@ def check_top_level(config: Config) -> None:
             require_count(key, config[key], least)
     for key in _SWITCHES:
         require(isinstance(config[key], bool), f"{key} must be true or false, not {config[key]!r}.")
+    for name in (name for name, is_on in config["corruption"].items() if not is_on):
+        require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN))
+    given = config["model"].get("input") or {}
+    require(isinstance(given, dict), "Set model.input by its keys, such as model.input.size.")
+    for key in (key for key in given if given[key] is not None):
+        require_choice("setting of model.input", key, (each.name for each in fields(ImageInput)))
     for group in ("method", "data"):
         require("name" in config[group], f"The {group}'s YAML file needs a `name`.")
     require(

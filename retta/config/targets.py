@@ -34,6 +34,7 @@ def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
         if name in parameters:
             arguments[name] = _converted(value, parameters[name], f"{where}.{name}")
         elif name != "_target_" and value is not None:
+            require(parameters, f"{where}.{name} has no effect: this {where} has no settings.")
             if not takes_any:
                 raise unknown("setting", f"{where}.{name}", (f"{where}.{p}" for p in parameters))
             arguments[name] = value

@@ -69,7 +69,7 @@ def combinations(axes: Axes) -> list[dict[str, str]]:
 def spelled(choices: Mapping[str, str]) -> list[str]:
     """Hydra takes only strings as the options of a group, so a severity gets quotes."""
     return [
-        f"{key}={quoted(value) if key == 'severity' and value.isdecimal() else value}"
+        f"{key}={quoted(value) if key.lstrip('+') == 'severity' and value.isdecimal() else value}"
         for key, value in choices.items()
     ]
 

@@ -73,6 +73,7 @@ def said_idle(call, *words, **keywords):
         ("method=tent", "+model.input.resize=40", "not cut"),
         ("method=tent +seed=2", "seed=1", "another setting"),
         ("method=tent", "hydra/sweeper=basic", "every combination"),
+        ("method=tent", "+hydra.sweeper.params.seed=1", "every combination"),
         ("method=tent", "hydra.run.dir=here", "output=DIR"),
         ("method=tent", "hydra.job.chdir=true", "only to compose"),
         ("method=tent", "+launcher.jobs=2", "serial launcher"),
@@ -150,6 +151,10 @@ def test_the_users_own_sweep_file_is_checked_too(idle):
         ("+method.learner.lr=0.1", r"lr is a setting of its own. Write lr=0.1\.$"),
         ("method.base=sar", "base is a node"),
         ("scenario._target_=collections.UserDict", "must give a retta"),
+        ("+corruption.fogg=false", "Did you mean 'fog'"),
+        ("+model.input.sise=8", "Did you mean 'size'"),
+        ("+data.root=x", "this data has no settings"),
+        ("+severity=3", "Multiple values"),
         ("seed=range(0,5,0)", "step of 0"),
     ],
 )
