@@ -80,7 +80,7 @@ class Composer:
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
         with explained():
             for choices in (choices for row in rows for choices in combinations(row)):
-                keys = self._keys(_owners(self._groups(choices), choices))
+                keys = self._keys(self._groups(choices))
                 if choices.get("scenario.order") == "label_shift":
                     keys |= {"scenario.imbalance"}
                 known.add(keys)
@@ -235,12 +235,6 @@ def explained() -> Iterator[None]:
 def _other_than(config: Config, key: str) -> str:
     value = trees.at(config, key.split("."))
     return str(2 * value + 1 if type(value) in (int, float) and 0 <= value < 1e9 else not value)
-
-
-def _owners(groups: tuple[tuple[str, str], ...], choices: Choices) -> tuple[tuple[str, str], ...]:
-    """The groups that can bring one of these choices' keys, so not a swept severity."""
-    owners = {key.lstrip("+").partition(".")[0] for key in choices if "." in key}
-    return tuple(each for each in groups if each[0] in owners or each[0] not in _APART[3:5])
 
 
 def _is_apart(group: str, option: str) -> bool:
