@@ -116,7 +116,7 @@ class Collapse:
         is_narrow = LAST_PART * self.seen >= LEAST_FOR_SPREAD and 2 * spread < expected > 0.5
         is_collapsed = False
         if is_narrow or is_constant:
-            before = max(_spread(_counted(own, classes)) for own in unadapted())
+            before = max((_spread(_counted(own, classes)) for own in unadapted()), default=0.0)
             is_collapsed = before > spread + _CLEARLY_WIDER and (is_labelled or before > 2 * spread)
         return {
             "collapsed": is_collapsed,

@@ -48,7 +48,7 @@ class Scores:
         for metric in self._own.values():
             metric.update(logits.clone(), labels.clone())
 
-    def summary(self, unadapted: Unadapted) -> dict[str, Any]:
+    def summary(self, unadapted: Unadapted = list) -> dict[str, Any]:
         built_in = self.accuracy.result() | self._calibration.result()
         built_in |= self._collapse.result(unadapted)
         own: dict[str, float | None] = {}
