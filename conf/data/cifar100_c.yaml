@@ -6,4 +6,5 @@ name: cifar100_c
 _target_: retta.data.arrays.CifarC
 root: ${in_data_root:CIFAR-100-C}
 num_classes: 100
-clean: null  # a folder of clean images, for EATA
+clean: null  # CIFAR's own test images, for EATA and lifelong streams
+classes: null  # a file of the model's classes, if `clean` has class folders that sort otherwise

@@ -1,8 +1,9 @@
 name: folder
 _target_: retta.data.folder.Folder
 root: ???  # a folder of images, or a manifest
-manifest: null  # a CSV, TSV or `path label` list of images under root
+manifest: null  # a table of images under root and their labels: CSV, `path label` lines or JSON
 list: null  # a file of paths, for a subset
-classes: null  # the model's class names, one per line
+label_column: null  # the head or number of the column of labels; `folders` for each image's folder
+classes: null  # a file of the model's classes, in the order of its outputs
 labelled: true
 clean: null  # a folder of images like the training data, for EATA

@@ -10,3 +10,4 @@ images: 50000
 clean: ${in_data_root:imagenet,ImageNet,ILSVRC2012}  # the validation set, for EATA
 list: null  # a file of paths, for a subset
 partial: false  # accept an incomplete copy
+classes: null  # a file of the 1,000 classes, for folders named neither by id nor by number

@@ -11,5 +11,6 @@ num_classes: 65
 sizes: {art: 2427, clipart: 4365, product: 4439, real_world: 4357}
 split: null  # NAME reads DOMAIN_NAME.txt; `folders` ignores list files; null takes the usual ones
 lists: null  # the folder of list files, if they do not lie with the images
-classes: null  # the model's class names, one per line
+label_column: null  # the head or number of the column of labels; `folders` for each image's folder
+classes: null  # a file of the model's classes, in the order of its outputs
 clean: null  # the domain that the model was trained on, or a folder; for EATA and lifelong streams

@@ -11,5 +11,6 @@ num_classes: 7
 sizes: {art_painting: 2048, art: 2048, cartoon: 2344, photo: 1670, sketch: 3929}
 split: folders  # its list files count the classes from 1
 lists: null  # the folder of list files, if they do not lie with the images
-classes: null  # the model's class names, one per line
+label_column: null  # the head or number of the column of labels; `folders` for each image's folder
+classes: null  # a file of the model's classes, in the order of its outputs
 clean: null  # the domain that the model was trained on, or a folder; for EATA and lifelong streams

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from retta.catalogue import CLEAN
+from retta.data.cifar import SIDE, clean_forms, find_clean_file, read_clean
 from retta.data.classes import BUNDLED
-from retta.data.folder import unlabelled
+from retta.data.folder import Folder, unlabelled
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import DataSet, Needs, Samples, corrupted, severity_of
 from retta.domain import Domain
 from retta.errors import InputError, first_line, require
 
-_SIDE = 32
 _GARMENTS = (
     *("t-shirt", "trouser", "pullover", "dress", "coat"),
     *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
@@ -42,25 +42,32 @@ class Pocket(DataSet):
         return _pocket("clean", needs.whole_images())
 
     def image_side(self) -> int:
-        return _SIDE
+        return SIDE
 
 
 @dataclass
 class CifarC(DataSet):
-    """One array per corruption, with its five severities one after another, and labels.npy."""
+    """One array per corruption, with its five severities one after another, and labels.npy.
+
+    Args:
+        clean: CIFAR's own test images, for EATA and for `corruption=none`. See `clean_forms`.
+        classes: the model's classes, if `clean` has class folders that do not sort as they do.
+    """
 
     files: FileLists
     root: Path
     num_classes: int
     clean: Path | None = None
+    classes: Path | None = None
 
     def __post_init__(self) -> None:
         if (inside := self.root / f"CIFAR-{self.num_classes}-C").is_dir():
             self.root = inside
 
     def check(self, domains: Sequence[Domain]) -> None:
-        corruptions = dict.fromkeys(domain.name for domain in domains)
-        require(CLEAN not in corruptions, "CIFAR-C has no clean images. Choose a corruption.")
+        corruptions = dict.fromkeys(domain.name for domain in domains if domain.name != CLEAN)
+        if any(domain.name == CLEAN for domain in domains) and not self._clean_arrays:
+            self._clean_folder.check(domains)
         labels = self._array("labels")
         require(
             labels.ndim == 1 and labels.size and labels.size % 5 == 0,
@@ -71,7 +78,7 @@ class CifarC(DataSet):
             f"{self.root} has labels up to {labels.max()}. Is it CIFAR-{self.num_classes}-C?",
         )
         for name in corruptions:
-            images, shape = self._array(name), (len(labels), _SIDE, _SIDE, 3)
+            images, shape = self._array(name), (len(labels), SIDE, SIDE, 3)
             require(
                 images.shape == shape and images.dtype == np.uint8,
                 f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
@@ -79,15 +86,35 @@ class CifarC(DataSet):
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(self.num_classes)
+        if domain.name == CLEAN:
+            if self._clean_arrays:
+                return _array_samples(*self._clean_arrays, needs.whole_images())
+            return self._clean_folder.open(replace(needs, crop=needs.whole_images()), domain, seed)
         part = severity_of(domain) - 1
         images, labels = (np.split(self._array(n), 5)[part] for n in (domain.name, "labels"))
         return _array_samples(images, labels, needs.whole_images())
 
     def source(self, needs: Needs) -> Samples | None:
+        if self._clean_arrays:
+            return _array_samples(*self._clean_arrays, needs.whole_images())
         return unlabelled(self.files, self.clean, needs)
 
     def image_side(self) -> int:
-        return _SIDE
+        return SIDE
+
+    @cached_property
+    def _clean_arrays(self) -> tuple[NDArray[np.uint8], NDArray[Any]] | None:
+        file = self.clean and find_clean_file(self.clean, self.num_classes)
+        return read_clean(file, self.num_classes) if file else None
+
+    @cached_property
+    def _clean_folder(self) -> Folder:
+        if self.clean is None:
+            raise InputError(
+                "This run needs clean images, and CIFAR-C has none. Give CIFAR's test images as "
+                f"data.clean=PATH: {clean_forms(self.num_classes)}."
+            )
+        return Folder(self.files, self.clean, classes=self.classes)
 
     def _array(self, name: str) -> Any:
         try:

@@ -1,17 +1,18 @@
-"""From class names to the model's outputs. Labels never depend on which classes are present."""
+"""ImageNet's classes, and the order of any others where the data alone must settle it."""
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
-from retta.data.lines import read_lines
-from retta.errors import InputError, require, some_of, unknown
+from retta.data.class_lists import ClassList
+from retta.data.spelling import SPLITS, WORDNET_ID, canonical, is_number, loose
+from retta.errors import InputError, require, some_of
 
 BUNDLED = Path(__file__).parent / "bundled"
-SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+NOT_CLASSES = SPLITS | {"images"}
+BY_NUMBER = "as a number is taken for the model's output of that number"
+_VECTOR = re.compile(r"[\[(]?\s*[0-9.]+((,\s*|\s+)[0-9.]+)+\s*[])]?")
 
 
 @cache
@@ -22,63 +23,72 @@ def wordnet_ids() -> list[str]:
     return list(ImageNetInfo().label_names())
 
 
+def imagenet_classes() -> ClassList:
+    return ClassList([[wnid] for wnid in wordnet_ids()], "in ImageNet's order")
+
+
 def imagenet_subset(name: str) -> list[int]:
     """The 200 outputs that "imagenet_r" or "imagenet_a" is scored on."""
     return [int(index) for index in (BUNDLED / f"{name}_classes.txt").read_text().split()]
 
 
-def read_class_list(path: Path) -> list[str]:
-    """One name per line, in the order of the model's outputs."""
-    names = [line.strip() for line in read_lines(path) if line.strip()]
-    require(names, f"{path} is empty. List the model's classes in it, one per line.")
-    require(len(set(names)) == len(names), f"{path} names a class twice. List each class once.")
-    return names
+def with_wordnet_ids(listed: ClassList) -> ClassList:
+    """A list of ImageNet's names alone, in the usual order, also serves folders named by id."""
+    ids = [name for names in listed.classes for name in names if WORDNET_ID.fullmatch(name)]
+    if len(listed.classes) != 1000:
+        return listed
+    if ids:
+        is_odd = ids != sorted(ids)  # as in the devkit's map_clsloc.txt
+        odd = ", although nearly all ImageNet models have their WordNet ids in sorted order"
+        return listed._replace(reason=listed.reason + odd * is_odd)
+    from timm.data import ImageNetInfo
+
+    usual = ImageNetInfo().label_descriptions()
+    alike = sum(_first_name(a) == _first_name(b) for a, b in zip(listed.names, usual, strict=True))
+    both = [[*names, wnid] for names, wnid in zip(listed.classes, wordnet_ids(), strict=True)]
+    return listed._replace(classes=both) if alike > 500 else listed
 
 
-def infer_classes(found: Sequence[str], count: int) -> list[str]:
-    """The names of all of a model's `count` classes, where those found in the data settle them."""
-    names = sorted(set(map(_canonical, found)))
+def infer_classes(found: Collection[str], count: int) -> ClassList:
+    """All of a model's `count` classes, where the names found in the data settle them."""
+    names = sorted({canonical(name): name for name in sorted(found)}.values())
+    require_no_splits(names)
+    if count == 1000 and any(map(WORDNET_ID.match, names)):
+        return imagenet_classes()
+    if mostly_numbers(names):
+        return ClassList([[str(index)] for index in range(count)], BY_NUMBER)
     require(
-        not {name.lower() for name in names} <= SPLITS,
+        not all(map(_VECTOR.fullmatch, names)),
+        f"Labels such as '{names[0]}' hold several numbers. Give each image the number or the "
+        "name of one class.",
+    )
+    if len(names) == count:  # the order that torchvision's ImageFolder trains with
+        return ClassList([[name] for name in names], "by sorted order")
+    cause = f"The data has {len(names)} classes ({some_of(names)}) and the model has {count}"
+    if len(names) > count:
+        raise InputError(
+            f"{cause}. Remove those that the model lacks, spell each of the others in one way, or "
+            "choose a model that was trained for this data."
+        )
+    deeper = " If the class folders lie one level deeper, give the folder above them as data.root."
+    raise InputError(
+        f"{cause}, so their order is unknown. List all {count} in a file, one per line, in the "
+        "order of the model's outputs and spelt as in the data, and give it as data.classes=FILE."
+        + deeper
+        * (len(names) == 1)
+    )
+
+
+def mostly_numbers(names: Collection[str]) -> bool:
+    return 2 * sum(map(is_number, names)) > len(names)
+
+
+def require_no_splits(names: Sequence[str]) -> None:
+    require(
+        not {name.lower() for name in names} <= NOT_CLASSES,
         f"These look like splits, not classes: {some_of(names)}. Give one of them as data.root.",
     )
-    if count == 1000 and any(re.fullmatch(r"n\d{8}", name) for name in names):
-        return wordnet_ids()
-    if 2 * sum(map(str.isdecimal, names)) > len(names):
-        return [str(index) for index in range(count)]
-    if len(names) == count:  # the order that torchvision's ImageFolder trains with
-        return sorted(set(found))
-    raise InputError(
-        f"The data has {len(names)} classes ({some_of(names)}) "
-        f"and the model has {count}, so their order is unknown. Remove stray folders, or list "
-        "all the model's classes in a file, one per line, and give it as data.classes=FILE."
-    )
 
 
-def to_labels(found: Sequence[str], classes: Sequence[str], where: Path) -> list[int]:
-    """Each name's position in `classes`. A number that is no name is taken as the position."""
-    positions = {str(index): index for index in range(len(classes))}
-    positions |= {_canonical(name): index for index, name in enumerate(classes)}
-    labels = {name: positions.get(_canonical(name)) for name in set(found)}
-    if strays := sorted(name for name, label in labels.items() if label is None):
-        hint = unknown("class", strays[0], classes) if len(classes) <= 30 else ""
-        if _canonical(strays[0]) == str(len(classes)):
-            hint = f"If the labels count from 1, list the numbers 1 to {len(classes)} there."
-        raise InputError(
-            f"'{strays[0]}' in {where} is not one of the {len(classes)} classes. Remove or rename "
-            f"it, or list the model's classes in data.classes=FILE. {hint}".strip()
-        )
-    numbers = {_canonical(name): label for name, label in labels.items()}
-    merged = Counter(label for name, label in numbers.items() if name.isdecimal())
-    if twice := sorted(name for name, label in numbers.items() if merged[label] > 1):
-        raise InputError(
-            f"The labels {some_of(twice)} in {where} would share a class, as data.classes numbers "
-            "its lines differently. List the labels there as the data writes them."
-        )
-    return [labels[name] or 0 for name in found]
-
-
-def _canonical(name: str) -> str:
-    """macOS decomposes accents, and spreadsheets write 7 as 007 or 7.0."""
-    number = re.fullmatch(r"0*([0-9]{1,9})([.,]0+)?", name)
-    return number[1] if number else unicodedata.normalize("NFC", name)
+def _first_name(names: str) -> str:
+    return loose(names.partition(",")[0])

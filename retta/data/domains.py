@@ -7,17 +7,25 @@ from functools import cached_property
 from pathlib import Path
 
 from retta.catalogue import CLEAN
-from retta.data.classes import SPLITS, infer_classes, to_labels
-from retta.data.folder import top_folders, unlabelled
+from retta.data.classes import NOT_CLASSES
+from retta.data.folder import (
+    images_in,
+    listed_in,
+    require_all_or_none,
+    to_outputs,
+    top_folders,
+    unlabelled,
+)
 from retta.data.images import typical_side
 from retta.data.listing import FileLists, Listing, first_images, subfolders
-from retta.data.manifests import plain
+from retta.data.manifests import FOLDERS, Labels
 from retta.data.natural import RESERVED, NaturalDataSet
-from retta.data.samples import UNLABELLED, Needs, Samples
+from retta.data.samples import Needs, Samples
+from retta.data.spelling import is_number, plain, whole_number
 from retta.domain import Domain
-from retta.errors import InputError, require, require_count, some_of
+from retta.errors import require, require_count, some_of
 
-FOLDERS = "folders"
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
 _USUAL_SPLITS = ("list", "", "test")  # clipart_list.txt, Art.txt, clipart_test.txt
 _LIST_PLACES = ("", "splits", "image_list", "domainnet126_lists")
 
@@ -31,10 +39,11 @@ class Domains(NaturalDataSet):
         split: "test" reads <domain>_test.txt, or else <domain>/test/<class>/, and likewise for
             any other word. "folders" ignores list files. None takes the usual ones, if any.
         lists: the folder of list files, if they do not lie with the images.
-        classes: the model's class names, one per line.
+        classes: the model's classes, in the order of its outputs.
         num_classes: how many classes the data set has.
         sizes: how many images each domain of a standard set has.
         clean: the domain that the model was trained on, or a folder of such images.
+        label_column: the list files', by its head or its number from 1; or "folders".
     """
 
     files: FileLists
@@ -46,6 +55,7 @@ class Domains(NaturalDataSet):
     num_classes: int | None = None
     sizes: Mapping[str, int] | None = None
     clean: str | int | None = None  # a domain may be named 2019
+    label_column: str | int | None = None
 
     def __post_init__(self) -> None:
         self.folder = next(filter(Path.is_dir, (self.root / n for n in self.folders)), self.root)
@@ -57,30 +67,34 @@ class Domains(NaturalDataSet):
         return list(self._lists or self._trees)
 
     def check(self, domains: Sequence[Domain]) -> None:
+        require(
+            self._lists or self.label_column is None,
+            "data.label_column has no effect without list files. Leave the setting out.",
+        )
         for domain in dict.fromkeys(domains):
-            folder, listing, found = self._contents(self._place(domain))
-            if not any(found):
+            folder, listing, labels = self._contents(self._place(domain))
+            require_all_or_none(listing, labels)
+            if not any(labels.found):
                 warnings.warn(
                     f"{folder} has no class folders or labels, so it gets no accuracy. "
                     "Labelled images lie at data.root/DOMAIN/CLASS/.",
                     stacklevel=1,
                 )
-            elif not all(found):
-                raise InputError(
-                    f"'{[*listing][found.index('')]}' in {folder} has no class, while other "
-                    "images have one. Label it, or remove it."
-                )
+        if self.classes:
+            self.files.class_table(self.classes)
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         place = self._place(domain)
-        folder, listing, found = self._contents(place)
-        classes = self._classes(needs) if any(found) or self.classes else []
-        labels = [UNLABELLED] * len(listing)
-        if any(found):
-            labels = to_labels(found, classes, self._lists.get(str(place), folder))
-        samples = self.files.samples(folder, listing, labels, needs.images(), classes)
+        folder, listing, labels = self._contents(place)
+        every = self._class_names(needs) if any(labels.found) else []
+        own = to_outputs(self.files, labels, self.classes, needs.classes, every)
+        samples = self.files.samples(folder, listing, own, needs.images())
         sizes = {plain(name): size for name, size in (self.sizes or {}).items()}
-        return replace(samples, partial=sizes.get(plain(str(place))) not in (None, len(samples)))
+        return replace(
+            samples,
+            partial=sizes.get(plain(str(place))) not in (None, len(samples)),
+            assumptions=[*self._choice_of_lists(), *samples.assumptions],
+        )
 
     def source(self, needs: Needs) -> Samples | None:
         place = self._place(Domain(CLEAN))
@@ -107,43 +121,45 @@ class Domains(NaturalDataSet):
             return folder.name if inside and folder.name in self.available else folder
         return self.named(name)
 
-    def _contents(self, place: str | Path) -> tuple[Path, Listing, list[str]]:
-        """The folder, its files, and the name of each one's class."""
+    def _contents(self, place: str | Path) -> tuple[Path, Listing, Labels]:
         folder = place if isinstance(place, Path) else self._trees[place]
-        if file := self._lists.get(str(place)):
-            listing = self.files.listed(folder, file, moved=True)
-            labels = [entry.label for entry in self.files.manifest(file, folder)]
-            return folder, listing, labels if any(labels) else top_folders(listing)
-        listing = self.files.images(folder)
-        return folder, listing, top_folders(listing)
+        if not (file := self._lists.get(str(place))):
+            return folder, *images_in(self.files, folder)
+        listing, labels = listed_in(self.files, folder, file, self.label_column, moved=True)
+        if not any(labels.found):  # a list of paths alone leaves the labels to the folders
+            labels = Labels(top_folders(listing), folder, True, assumptions=labels.assumptions)
+        return folder, listing, labels
 
-    def _classes(self, needs: Needs) -> list[str]:
+    def _class_names(self, needs: Needs) -> list[str]:
         """The same for every domain, whichever classes each has."""
         if self.num_classes:
             needs.require_classes(self.num_classes)
-        if self.classes:
-            return self.files.classes(self.classes, needs.classes)
         if listed := self._listed_classes:
-            if all(map(str.isdecimal, listed)):
-                low, high = min(map(int, listed)), max(map(int, listed))
+            if all(map(is_number, listed)) and not self.classes:
+                numbers = [whole_number(name) or 0 for name in listed]
+                low, high = min(numbers), max(numbers)
                 require(
                     high + 1 == needs.classes or high < (self.num_classes or 0),
                     f"The list files number their classes {low} to {high}, but the model's are 0 "
                     f"to {needs.classes - 1}. Choose a model that was trained for these lists, or "
                     "give each output's number in the lists, one per line, as data.classes=FILE.",
                 )
-            return infer_classes(listed, needs.classes)
+            return listed
         require(
-            not {name.lower() for name in self._folder_classes} <= SPLITS,
+            not self._folder_classes
+            or not {name.lower() for name in self._folder_classes} <= NOT_CLASSES,
             f"The domains in {self.folder} hold splits, not classes: "
             f"{some_of(self._folder_classes)}. Choose one as data.split=NAME.",
         )
-        return infer_classes(self._folder_classes, needs.classes)
+        return self._folder_classes
 
     @cached_property
     def _listed_classes(self) -> list[str]:
-        lists = (self.files.manifest(file, self._trees[n]) for n, file in self._lists.items())
-        return sorted({entry.label for entries in lists for entry in entries if entry.label})
+        if self.label_column == FOLDERS:
+            return []
+        lists = ((file, self._trees[name]) for name, file in self._lists.items())
+        found = (self.files.labels(*each, self.label_column).found for each in lists)
+        return sorted({name for names in found for name in names} - {""})
 
     @cached_property
     def _folder_classes(self) -> list[str]:
@@ -181,13 +197,14 @@ class Domains(NaturalDataSet):
             return {}
         homes = [self.lists] if self.lists else [self.root, self.folder]
         places = (home / place for home in homes for place in _LIST_PLACES)
-        files = [file for place in places for file in sorted(place.glob("[!.]*.txt"))]
+        # Only .txt is taken unasked: a table named after a domain may hold anything.
+        suffixes = _LIST_SUFFIXES if self.split or self.lists else _LIST_SUFFIXES[:1]
+        kinds = ((suffix, place) for place in places for suffix in suffixes)
+        files = [file for suffix, place in kinds for file in sorted(place.glob(f"[!.]*{suffix}"))]
         by_stem = {plain(file.stem): file for file in reversed(files)}
         for split in [self.split] if self.split else _USUAL_SPLITS:
             stems = {name: plain(name + split) for name in self._folders}
             if lists := {name: by_stem[stem] for name, stem in stems.items() if stem in by_stem}:
-                if not self.split:
-                    self._announce(lists)
                 return lists
         require(
             not self.lists,
@@ -196,14 +213,13 @@ class Domains(NaturalDataSet):
         )
         return {}
 
-    def _announce(self, lists: Mapping[str, Path]) -> None:
-        others = [name for name in self._folders if name not in lists]
-        warnings.warn(
-            f"Taking images and labels from {some_of([file.name for file in lists.values()])} in "
-            f"{min(lists.values()).parent}"
-            + f", and leaving out what has no such list: {some_of(others)}"
-            * bool(others)
+    def _choice_of_lists(self) -> list[str]:
+        if self.split or not self._lists:
+            return []
+        others = [name for name in self._folders if name not in self._lists]
+        return [
+            f"Images and labels are taken from {some_of([f.name for f in self._lists.values()])}"
+            + f", which leaves out {some_of(others)}" * bool(others)
             + f". Set data.split={FOLDERS} to label by class folder, or data.split=NAME to read "
-            "DOMAIN_NAME.txt.",
-            stacklevel=1,
-        )
+            "DOMAIN_NAME.txt."
+        ]

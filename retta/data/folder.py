@@ -1,14 +1,17 @@
 """The user's own images: class folders, a manifest, or no labels at all."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from retta.data.classes import infer_classes, to_labels
+from retta.data.classes import infer_classes
 from retta.data.images import typical_side
+from retta.data.labelling import Labelled, labelled, no_labels
 from retta.data.listing import FileLists, Listing, some_images
-from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted
+from retta.data.manifests import FOLDERS, WITHOUT_LABELS, Labels
+from retta.data.samples import DataSet, Needs, Samples, corrupted
+from retta.data.spelling import composed
 from retta.domain import Domain
 from retta.errors import InputError, require
 
@@ -19,11 +22,12 @@ class Folder(DataSet):
 
     Args:
         root: the folder, or a manifest that lies in it.
-        manifest: a CSV, a TSV or a space-separated list of paths and labels.
+        manifest: a table of paths and labels: CSV, a space-separated list, or JSON.
         list: paths under `root`, one per line, to use a subset.
-        classes: the model's class names, one per line.
+        classes: the model's classes, in the order of its outputs.
         labelled: whether to read labels at all.
         clean: a folder of images like the training data, for EATA.
+        label_column: the manifest's, by its head or its number from 1; or "folders".
     """
 
     files: FileLists
@@ -33,31 +37,30 @@ class Folder(DataSet):
     classes: Path | None = None
     labelled: bool = True
     clean: Path | None = None
+    label_column: str | int | None = None
 
     def __post_init__(self) -> None:
-        require(not (self.manifest and self.list), "Give data.manifest or data.list, not both.")
         if self.root.is_file():
+            require(not self.manifest, "data.root is a file. With data.manifest, give a folder.")
             self.root, self.manifest = self.root.parent, self.root
         elif self.manifest and not self.manifest.exists():
-            self.manifest = self.root / self.manifest
+            self.manifest = _under(self.root, self.manifest)
+        require(not (self.manifest and self.list), "Give a manifest or data.list, not both.")
+        require(
+            self.manifest or self.label_column is None,
+            "data.label_column has no effect without a manifest. Give one as data.manifest=FILE, "
+            "or leave the setting out.",
+        )
 
     def check(self, domains: Sequence[Domain]) -> None:
-        listing, found = self._contents
-        if any(found) and not all(found):
-            raise InputError(
-                f"'{[*listing][found.index('')]}' in {self.manifest or self.root} has no class, "
-                "while other images have one. Label it, remove it, or set data.labelled=false."
-            )
+        require_all_or_none(*self._contents)
+        if self.classes:
+            self.files.class_table(self.classes)
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
-        listing, found = self._contents
-        classes = self.files.classes(self.classes, needs.classes) if self.classes else []
-        labels = [UNLABELLED] * len(listing)
-        if any(found):
-            classes = classes or infer_classes(found, needs.classes)
-            labels = to_labels(found, classes, self.manifest or self.root)
-        samples = self.files.samples(self.root, listing, labels, needs.images(), classes)
-        return corrupted(samples, domain, seed)
+        listing, labels = self._contents
+        own = to_outputs(self.files, labels, self.classes, needs.classes)
+        return corrupted(self.files.samples(self.root, listing, own, needs.images()), domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
@@ -66,28 +69,83 @@ class Folder(DataSet):
         return typical_side(some_images(self.root, self._contents[0]))
 
     @cached_property
-    def _contents(self) -> tuple[Listing, Sequence[str]]:
-        """The files, and the name of each one's class."""
-        listing: Listing
-        if self.manifest:
-            listing = self.files.listed(self.root, self.manifest)
-            found = [entry.label for entry in self.files.manifest(self.manifest, self.root)]
-        else:
-            listing = images_in(self.files, self.root, self.list)
-            found = top_folders(listing)
-        return listing, found if self.labelled else [""] * len(found)
+    def _contents(self) -> tuple[Listing, Labels]:
+        if self.manifest and self.labelled:
+            listing, labels = listed_in(self.files, self.root, self.manifest, self.label_column)
+            advice = (
+                f"{self.manifest.name} gives no labels. data.label_column={FOLDERS} takes each "
+                "image's folder for its class."
+            )
+            return listing, labels if any(labels.found) else labels._replace(assumptions=[advice])
+        listing, labels = images_in(self.files, self.root, self.manifest or self.list)
+        return listing, labels if self.labelled else Labels([""] * len(listing), self.root, False)
 
 
-def images_in(files: FileLists, folder: Path, list_file: Path | None) -> Listing:
-    return files.listed(folder, list_file) if list_file else files.images(folder)
+def images_in(files: FileLists, folder: Path, subset: Path | None = None) -> tuple[Listing, Labels]:
+    """All images, or those that a file lists, labelled by their top folder."""
+    listing = files.listed(folder, subset) if subset else files.images(folder)
+    found = top_folders(listing)
+    notes = _how_found(files, folder, subset, listing) if subset else []
+    if subset and files.manifest(subset, folder).has_other_columns():
+        notes.append(f"Only the paths in {subset.name} are read, as data.list gives no labels.")
+    if not any(found):
+        notes.append("The images lie in no class folders, so they have no labels.")
+    return listing, Labels(found, folder, True, assumptions=notes)
+
+
+def listed_in(
+    files: FileLists, folder: Path, manifest: Path, column: str | int | None, moved: bool = False
+) -> tuple[Listing, Labels]:
+    """The images that a manifest lists, with its labels."""
+    listing = files.listed(folder, manifest, moved)
+    if column == FOLDERS:
+        labels = Labels([PurePosixPath(name).parent.name for name in listing], manifest, True)
+    else:
+        labels = files.labels(manifest, folder, column)
+    notes = _how_found(files, folder, manifest, listing)
+    return listing, labels._replace(assumptions=[*notes, *labels.assumptions])
 
 
 def top_folders(listing: Listing) -> list[str]:
     return [name.partition("/")[0] if "/" in name else "" for name in listing]
 
 
+def to_outputs(
+    files: FileLists, labels: Labels, classes: Path | None, count: int, every: Collection[str] = ()
+) -> Labelled:
+    """By the class list if there is one, or else by the names of `every` class in the data."""
+    names = {*every, *labels.found} - {""}
+    listed = files.classes(classes, count, names) if classes else None
+    if not any(labels.found):
+        return no_labels(len(labels.found), listed, *labels.assumptions)
+    return labelled(labels, listed or infer_classes(every or names, count), every)
+
+
+def require_all_or_none(listing: Listing, labels: Labels) -> None:
+    if any(labels.found) and not all(labels.found):
+        raise InputError(
+            f"'{[*listing][labels.found.index('')]}' in {labels.where} has no class, while other "
+            f"images have one. Label it, or remove it. {WITHOUT_LABELS}"
+        )
+
+
 def unlabelled(files: FileLists, folder: Path | None, needs: Needs) -> Samples | None:
     if folder is None:
         return None
     listing = files.images(folder)
-    return files.samples(folder, listing, [UNLABELLED] * len(listing), needs.images())
+    return files.samples(folder, listing, no_labels(len(listing)), needs.images())
+
+
+def _how_found(files: FileLists, folder: Path, path: Path, listing: Listing) -> list[str]:
+    manifest, found = files.manifest(path, folder), next(iter(listing))
+    written = PurePosixPath(composed(manifest.paths[0])).as_posix()
+    moved = f"'{written}' in {path.name} is taken to be {folder.name}/{found}, and the rest alike."
+    is_plain = composed((folder / found).as_posix()).endswith("/" + written.lstrip("/"))
+    is_plain = is_plain and len(written) >= len(composed(found))
+    return [*manifest.assumptions, *[moved] * (not is_plain)]
+
+
+def _under(root: Path, missing: Path) -> Path:
+    """The runner has made the path absolute, but it may be meant to start from `root`."""
+    typed = missing.relative_to(Path.cwd()) if missing.is_relative_to(Path.cwd()) else missing
+    return root / typed if (root / typed).exists() else missing

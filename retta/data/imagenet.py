@@ -1,16 +1,16 @@
 """ImageNet's validation set and its variants R, A, V2 and Sketch."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from retta.data.classes import imagenet_subset, to_labels, wordnet_ids
-from retta.data.folder import images_in, top_folders, unlabelled
+from retta.data.classes import imagenet_classes, imagenet_subset
+from retta.data.folder import images_in, unlabelled
 from retta.data.images import typical_side
-from retta.data.lines import read_lines
+from retta.data.labelling import Labelled, labelled
 from retta.data.listing import FileLists, Listing, some_images
+from retta.data.manifests import Labels, read_manifest
 from retta.data.samples import DataSet, Needs, Samples, corrupted
 from retta.domain import Domain
 from retta.errors import InputError, first_line, require
@@ -30,6 +30,7 @@ class ImageNet(DataSet):
         list: paths in the folder of images, one per line, to use only those.
         partial: accept a copy with another number of images.
         clean: ImageNet's validation set, for EATA.
+        classes: the model's 1,000 classes, if the folders are not named by id or by number.
     """
 
     files: FileLists
@@ -40,6 +41,7 @@ class ImageNet(DataSet):
     list: Path | None = None
     partial: bool = False
     clean: Path | None = None
+    classes: Path | None = None
 
     def __post_init__(self) -> None:
         self.outputs = imagenet_subset(self.subset) if self.subset else None
@@ -53,8 +55,8 @@ class ImageNet(DataSet):
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(1000)
-        listing, labels = self._contents
-        samples = self.files.samples(self.folder, listing, labels, needs.images(), self._classes)
+        listing, own = self._contents
+        samples = self.files.samples(self.folder, listing, own, needs.images())
         samples = replace(samples, partial=len(samples) != self.images)
         return corrupted(samples, domain, seed)
 
@@ -66,16 +68,22 @@ class ImageNet(DataSet):
         return typical_side(some_images(self.folder, self._contents[0]))
 
     @cached_property
-    def _classes(self) -> Sequence[str]:
-        return [wordnet_ids()[output] for output in self.outputs or range(1000)]
+    def _contents(self) -> tuple[Listing, Labelled]:
+        listing, labels = images_in(self.files, self.folder, self.list)
+        if not any(labels.found):
+            labels = Labels(_flat_labels(self.folder, listing), self.folder, are_folders=False)
+        return listing, imagenet_labelled(self.files, labels, self.classes, self.outputs)
 
-    @cached_property
-    def _contents(self) -> tuple[Listing, Sequence[int]]:
-        listing = images_in(self.files, self.folder, self.list)
-        found = top_folders(listing)
-        if not any(found):
-            found = _flat_labels(self.folder, listing)
-        return listing, to_labels(found, self._classes, self.folder)
+
+def imagenet_labelled(
+    files: FileLists, labels: Labels, classes: Path | None, outputs: Sequence[int] | None = None
+) -> Labelled:
+    every = files.classes(classes, 1000, set(labels.found)) if classes else imagenet_classes()
+    own = labelled(
+        labels, every._replace(classes=[every.classes[i] for i in outputs or range(1000)])
+    )
+    # A standard set's own order is no guess.
+    return own if classes else own._replace(assumptions=labels.assumptions)
 
 
 def require_whole(folder: Path, found: int, expected: int) -> None:
@@ -107,8 +115,8 @@ def _flat_labels(folder: Path, listing: Listing) -> list[str]:
 
 
 def _kaggle_labels(path: Path) -> dict[str, str]:
-    rows = csv.DictReader(read_lines(path))
-    return {row["ImageId"]: row["PredictionString"].split()[0] for row in rows}
+    manifest = read_manifest(path)
+    return dict(zip(manifest.paths, manifest.labels().found, strict=True))
 
 
 def _devkit_labels(data: Path) -> dict[str, str]:

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from retta.catalogue import ALL_CORRUPTIONS, CLEAN
-from retta.data.classes import infer_classes, to_labels, wordnet_ids
-from retta.data.folder import images_in, top_folders
-from retta.data.imagenet import ImageNet, require_whole
+from retta.data.folder import Folder, images_in, to_outputs
+from retta.data.imagenet import ImageNet, imagenet_labelled, require_whole
 from retta.data.images import typical_side
-from retta.data.listing import FileLists, first_images
-from retta.data.samples import UNLABELLED, DataSet, Needs, Samples
+from retta.data.listing import FileLists, first_images, subfolders
+from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
 from retta.errors import InputError, require, some_of
 from retta.files import read_json
@@ -33,7 +32,7 @@ class ImageNetC(DataSet):
         list: paths under a severity folder, one per line, to use only those.
         partial: accept folders with any number of images.
         clean: the validation set, for EATA and for `corruption=none`.
-        classes: the model's class names, for a generated tree of other classes.
+        classes: the model's classes, for a tree of others than ImageNet's.
     """
 
     files: FileLists
@@ -57,29 +56,30 @@ class ImageNetC(DataSet):
                 f"Check data.root, choose another corruption= or severity=, or run `retta {tool}`."
             )
         for folder in map(self._folder, wanted):
-            listing = images_in(self.files, folder, self.list)
-            if not self._marker:
-                to_labels(top_folders(listing), wordnet_ids(), folder)
+            listing, labels = images_in(self.files, folder, self.list)
+            if self._is_imagenet:
+                imagenet_labelled(self.files, labels, None)
             if not (self.partial or self.list):
                 require_whole(folder, len(listing), self._size)
         if any(domain.name == CLEAN for domain in domains):
-            self._validation_set.check([Domain(CLEAN)])
+            self._clean_set.check([Domain(CLEAN)])
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         if domain.name == CLEAN:
-            return self._validation_set.open(needs, domain, seed)
-        if not self._marker:
-            needs.require_classes(1000)
+            samples = self._clean_set.open(needs, domain, seed)
+            return replace(samples, partial=len(samples) != self._size)
         folder = self._folder(domain)
-        listing = images_in(self.files, folder, self.list)
-        found = top_folders(listing)
-        classes = self.files.classes(self.classes, needs.classes) if self.classes else []
-        labels = [UNLABELLED] * len(listing)
-        if any(found):
-            classes = classes or infer_classes(found, needs.classes)
-            needs.require_classes(len(classes))
-            labels = to_labels(found, classes, folder)
-        samples = self.files.samples(folder, listing, labels, needs.whole_images(), classes)
+        listing, labels = images_in(self.files, folder, self.list)
+        if self._is_imagenet:
+            require(
+                needs.classes == 1000,
+                f"The data set has 1000 classes, but the model has {needs.classes}. Choose a model "
+                "that was trained for this data, or list the model's classes in data.classes=FILE.",
+            )
+            own = imagenet_labelled(self.files, labels, None)
+        else:
+            own = to_outputs(self.files, labels, self.classes, needs.classes)
+        samples = self.files.samples(folder, listing, own, needs.whole_images())
         return replace(samples, generated=bool(self._marker), partial=len(samples) != self._size)
 
     def source(self, needs: Needs) -> Samples | None:
@@ -93,16 +93,23 @@ class ImageNetC(DataSet):
         return read_json(self.root / MARKER)
 
     @property
+    def _is_imagenet(self) -> bool:
+        return not (self._marker or self.classes)
+
+    @property
     def _size(self) -> int:
         return int(self._marker["images"]) if self._marker else IMAGES
 
     @cached_property
-    def _validation_set(self) -> ImageNet:
+    def _clean_set(self) -> DataSet:
         if self.clean is None:
             raise InputError(
                 "This run needs the clean images too. Give their folder as data.clean=DIR."
             )
-        return ImageNet(self.files, self.clean, self._size, list=self.list, partial=self.partial)
+        own = ImageNet(self.files, self.clean, self._size, list=self.list, partial=self.partial)
+        if self._is_imagenet or not subfolders(own.folder):
+            return own
+        return Folder(self.files, own.folder, list=self.list, classes=self.classes)
 
     def _contents(self) -> Sequence[str]:
         versions = starmap(Domain, product(ALL_CORRUPTIONS, range(1, 6)))

@@ -11,11 +11,12 @@ from charset_normalizer import from_bytes
 
 from retta.errors import InputError, first_line, require
 
+MAX_LINE = 100_000
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_lines(path: Path, longest: int = 100_000, head: int = 2**24) -> Iterator[str]:
+def read_lines(path: Path, longest: int = MAX_LINE, head: int = 2**24) -> Iterator[str]:
     """Stream a file, gzipped or not. Its first `head` bytes decide the encoding."""
     try:
         with path.open("rb") as file:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -12,11 +12,15 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from retta.data.classes import read_class_list
+from retta.data.class_lists import ClassList, class_list, read_class_table
+from retta.data.classes import with_wordnet_ids
 from retta.data.images import Crop, has_image_suffix, read_image, starts_like_an_image
-from retta.data.lines import read_lines
-from retta.data.manifests import Entry, find_layout, locate, parse
+from retta.data.labelling import Labelled
+from retta.data.layouts import find_layout
+from retta.data.locations import locate
+from retta.data.manifests import Labels, Manifest, parse, read_table
 from retta.data.samples import Samples, spread
+from retta.data.tables import Table
 from retta.errors import InputError, first_line, require
 from retta.files import is_file, read_json, write_json
 from retta.hashing import digest
@@ -40,49 +44,54 @@ class FileLists:
         """Every image under `folder`, sorted."""
         return self._listing(str(folder.resolve()), lambda: _scan(folder))
 
-    def listed(self, root: Path, manifest: Path, moved: bool = False) -> Listing:
-        """The images under `root` that `manifest` names, in its order. See `locate`."""
+    def listed(self, root: Path, path: Path, moved: bool = False) -> Listing:
+        """The images under `root` that a manifest names, in its order. See `locate`."""
+
+        def everything() -> Listing:
+            with _reading(root):
+                return dict(_walk(root, "", frozenset()))
 
         def find() -> Listing:
-            entries = self.manifest(manifest, root)
-            identity = [str(root.resolve()), moved, [entry.path for entry in entries]]
-            return self._listing(identity, lambda: locate(root, entries, manifest, moved))
+            manifest = self.manifest(path, root)
+            identity = [str(root.resolve()), moved, manifest.paths]
+            return self._listing(identity, lambda: locate(root, manifest, everything, moved))
 
-        return self._once(("listed", root, manifest, moved), find)
+        return self._once(("listed", root, path, moved), find)
 
-    def manifest(self, path: Path, root: Path | None = None) -> list[Entry]:
+    def manifest(self, path: Path, root: Path | None = None) -> Manifest:
         """As `read_manifest`. One list may serve many roots, as ImageNet-C's does."""
-        lines = self._once(("lines", path), lambda: list(read_lines(path)))
+        table = self._once(("table", path), lambda: read_table(path))
         under = root or path.parent
-        layout = self._once(("layout", path, under), lambda: find_layout(path, lines, under))
-        return self._once(("entries", path, layout), lambda: parse(path, lines, layout))
+        layout = self._once(("layout", path, under), lambda: find_layout(table, under))
+        return self._once(("manifest", path, layout), lambda: parse(table, layout))
 
-    def classes(self, path: Path, count: int) -> list[str]:
-        """The names in a list of all of a model's `count` classes."""
-        names = self._once(("classes", path), lambda: read_class_list(path))
-        require(
-            len(names) == count,
-            f"{path} names {len(names)} classes, but the model has {count}. "
-            "List every class of the model, in the order of its outputs.",
+    def labels(self, path: Path, root: Path, column: str | int | None) -> Labels:
+        manifest = self.manifest(path, root)
+        return self._once(
+            ("labels", path, manifest.layout, column), lambda: manifest.labels(column)
         )
-        return names
 
-    def samples(
-        self,
-        root: Path,
-        listing: Listing,
-        labels: Sequence[int],
-        crop: Crop,
-        class_names: Sequence[str] = (),
-    ) -> Samples:
+    def class_table(self, path: Path) -> Table:
+        return self._once(("classes", path), lambda: read_class_table(path))
+
+    def classes(self, path: Path, count: int, found: Collection[str] = ()) -> ClassList:
+        """A list of all of a model's `count` classes. See `class_list`."""
+        return self._once(
+            ("classes", path, count, frozenset(found)),
+            lambda: with_wordnet_ids(class_list(self.class_table(path), count, found)),
+        )
+
+    def samples(self, root: Path, listing: Listing, labelled: Labelled, crop: Crop) -> Samples:
         names, by_name = list(listing), sorted(listing)
         sampled = tuple(by_name[index] for index in spread(len(names)))
         return Samples(
             names,
-            np.array(labels, np.int64),
+            np.array(labelled.labels, np.int64),
             partial(_read, root, names, crop),
-            fingerprint=digest([list(listing.items()), list(labels)]),
-            class_names=class_names,
+            fingerprint=digest([list(listing.items()), list(labelled.labels)]),
+            class_names=labelled.class_names,
+            label_of=labelled.label_of,
+            assumptions=labelled.assumptions,
             contents=self._once(
                 ("contents", root, sampled), lambda: digest([_hash(root / n) for n in sampled])
             ),

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from retta.catalogue import CLEAN
-from retta.data.manifests import plain
 from retta.data.samples import ALL, DataSet
+from retta.data.spelling import plain
 from retta.domain import Domain
 from retta.errors import unknown
 

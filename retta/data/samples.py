@@ -1,8 +1,8 @@
 """What a data set gives the runner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -39,15 +39,21 @@ class Samples:
     fingerprint: str  # of names, sizes and labels: it does not change when the data moves
     generated: bool = False  # corrupted by this package, and so not the released benchmark
     partial: bool = False  # a part of a standard data set
-    class_names: Sequence[str] = ()
+    class_names: Sequence[str] = ()  # of the model's outputs
     contents: str = ""  # a digest of what sampled inputs hold; by default the fingerprint
     assumptions: Sequence[str] = ()  # a sentence for each thing that had to be guessed
+    # The label that each class of the data got, by the data's own name for it.
+    label_of: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "contents", self.contents or self.fingerprint)
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def is_corrupted_as_read(self) -> bool:
+        return isinstance(self.read, _Corrupting)
 
     @property
     def is_corrupted_as_read(self) -> bool:

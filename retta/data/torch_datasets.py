@@ -21,6 +21,7 @@ from torchvision.datasets import DatasetFolder
 from retta.catalogue import CLEAN
 from retta.data.images import Crop, to_rgb
 from retta.data.items import Item, read_item, stated_labels
+from retta.data.labelling import in_short
 from retta.data.natural import RESERVED, NaturalDataSet
 from retta.data.samples import UNLABELLED, Needs, Samples, spread
 from retta.domain import Domain
@@ -76,6 +77,13 @@ class TorchDatasets(NaturalDataSet):
             f"classes are 0 to {needs.classes - 1}. Number the classes as the model does.",
         )
         classes = list(_numbering(reader.dataset))
+        label_of = {name: label for label, name in enumerate(classes)}
+        notes = [f"Classes: {in_short(label_of)}, by the Dataset's class_to_idx."] * bool(classes)
+        if 0 < len(classes) < needs.classes:
+            notes.append(
+                f"The {len(classes)} classes of '{reader.domain}' are taken for the first of the "
+                f"model's {needs.classes}. If they are not, give it a target_transform."
+            )
         return Samples(
             reader.names,
             labels,
@@ -83,6 +91,8 @@ class TorchDatasets(NaturalDataSet):
             fingerprint=digest(labels.tolist()),
             class_names=classes if len(classes) == needs.classes else (),
             contents=contents,
+            assumptions=notes,
+            label_of=label_of,
         )
 
     def source(self, needs: Needs) -> Samples | None:

@@ -73,10 +73,9 @@ def test_a_missing_class_shifts_no_label(root):
 def test_lists_give_the_labels_and_are_announced(root, place, suffix, prefix):
     write_lists(root / place, suffix, prefix)
     data = Domains(FileLists(), root)
-    with pytest.warns(UserWarning, match=rf"Real_World{suffix}\.txt, art{suffix}\.txt") as said:
-        assert labels(data, "art") == [0]
-        samples = data.open(NEEDS, Domain("Real World"), seed=0)
-    assert len(said) == 1
+    assert labels(data, "art") == [0]
+    samples = data.open(NEEDS, Domain("Real World"), seed=0)
+    assert f"Real_World{suffix}.txt, art{suffix}.txt" in samples.assumptions[0]
     assert samples.names == ["bike/2_0.JPEG", "Alarm Clock/0_0.JPEG", "TV/1_0.JPEG"]
     assert samples.labels.tolist() == [0, 1, 2]
     assert labels(Domains(FileLists(), root, split="folders"), "art") == [0, 2]
@@ -106,7 +105,7 @@ def test_labels_from_one_are_refused_with_advice_that_works(root, num_classes):
     data = Domains(FileLists(), root, split="test", classes=names)
     assert labels(data, "Real World") == [0, 1, 2]
     write_lists(root, "_test", first=0)
-    with pytest.raises(InputError, match="would share a class"):
+    with pytest.raises(InputError, match="count from 0, and classes"):
         labels(Domains(FileLists(), root, split="test", classes=names), "Real World")
 
 

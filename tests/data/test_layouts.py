@@ -200,7 +200,7 @@ def test_a_sweep_reads_its_list_and_its_files_once(tmp_path):
     listed.unlink()
     again = ImageNetC(files, tmp_path, list=listed)
     assert opened(again, 1000, "fog").contents == first.contents
-    assert opened(again, 1000, "snow").names == [entry.path for entry in files.manifest(listed)]
+    assert opened(again, 1000, "snow").names == files.manifest(listed).paths
 
 
 def test_corruption_names_expand_in_order():

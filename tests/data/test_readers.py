@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retta.data.class_lists import class_list, read_class_table
 from retta.data.lines import read_lines
 from retta.data.manifests import read_manifest
 from retta.data.reviews import read_reviews, sample_reviews
@@ -21,6 +22,11 @@ WORDS = st.text("abcéü 1,;'\"-", min_size=1, max_size=8).map(str.strip).filter
 ENTRIES = st.lists(st.tuples(WORDS.map("cats/{}.jpg".format), WORDS), min_size=1, max_size=5)
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 NEWLINES = st.sampled_from(["\n", "\r\n", "\r"])
+
+
+def entries_in(file):
+    manifest = read_manifest(file)
+    return list(zip(manifest.paths, manifest.labels().found, strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +45,14 @@ def test_manifests_as_spreadsheets_save_them(file, entries, delimiter, encoding,
     writer = csv.writer(text, delimiter=delimiter, lineterminator=newline, quoting=quoting)
     writer.writerows([["My images, March", ""], []] * titled + rows)
     file.write_bytes(text.getvalue().encode(encoding))
-    assert [(entry.path, entry.label) for entry in read_manifest(file)] == entries
+    assert entries_in(file) == entries
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("a.jpg,cat\nb.jpg,None\n", [("a.jpg", "cat"), ("b.jpg", "None")]),
-        ("Images\nsep=;\nfoto;klasse\na.jpg;007\n", [("a.jpg", "007")]),
+        ("Images\nsep=;\nfoto;class\na.jpg;007\n", [("a.jpg", "007")]),
         ("id,path\n1,a.jpg\n", [("a.jpg", "")]),
         ("x.dat,cat\nb.jpg,dog\n", [("x.dat", "cat"), ("b.jpg", "dog")]),
         ("n01/a b.JPEG\nn01/c.JPEG", [("n01/a b.JPEG", ""), ("n01/c.JPEG", "")]),
@@ -62,7 +68,7 @@ def test_manifests_as_spreadsheets_save_them(file, entries, delimiter, encoding,
 def test_manifests_without_the_usual_header(file, text, expected):
     write_image(file.with_name("x.dat"))
     file.write_text(text)
-    assert [(entry.path, entry.label) for entry in read_manifest(file)] == expected
+    assert entries_in(file) == expected
 
 
 @pytest.mark.parametrize(
@@ -81,7 +87,7 @@ def test_manifests_without_the_usual_header(file, text, expected):
 def test_unclear_manifests_are_refused(file, content, words):
     file.write_bytes(content)
     with pytest.raises(InputError, match=words):
-        read_manifest(file)
+        entries_in(file)
 
 
 @given(
@@ -96,18 +102,21 @@ def test_unicode_is_never_taken_for_another_code_page_wherever_the_head_ends(fil
 
 def test_one_accent_far_down_a_windows_file(file):
     file.write_bytes(("a.jpg,cat\n" * 20_000 + "b.jpg,Käfer").encode("cp1252"))
-    assert read_manifest(file)[-1].label == "Käfer"
+    assert entries_in(file)[-1][1] == "Käfer"
 
 
 PIECES = [b"path", b"a.jpg", b",", b";", b'"', b"\n", b"\r", b"\xff\xfe", b"\x1f\x8b", b"{", b"}"]
 PIECES += [b"[", b'{"overall":', b'"text":', b"5", b"1e999", b"null", b"\\ud800", b"\0"]
+PIECES += [b"]", b" ", b":", b"0", b"1", b"label", b'"a.jpg"']
 
 
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=4), max_size=25).map(b"".join))
 def test_any_bytes_give_entries_or_a_message(file, content):
     file.write_bytes(content)
     with suppress(InputError):
-        assert all(entry.path for entry in read_manifest(file))
+        assert all(path for path, _ in entries_in(file))
+    with suppress(InputError):
+        assert len(class_list(read_class_table(file), 2).names) == 2
     with suppress(InputError):
         assert all(review.text.encode() and review.label in (0, 1) for review in read_reviews(file))
 

@@ -1,0 +1,63 @@
+"""A text file as rows of cells, under each of the ways that its columns may be parted."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from retta.data import documents
+from retta.data.lines import MAX_LINE, read_lines
+from retta.errors import InputError
+
+DELIMITERS = (",", ";", "\t", "|")
+_MAX_DOCUMENT_LINE = 2**28  # a whole JSON file is often one line
+# Comments, code fences, and the line that tells Excel the delimiter.
+_ASIDE = re.compile(r"""(#+|//)(\s.*)?|```\w*|"?sep=.?"?""")
+
+
+class Row(NamedTuple):
+    line: int  # in JSON the number of the entry, and 0 for the keys
+    cells: Sequence[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+class Table:
+    """`heads` are the names that its columns are known by, which help to make sense of JSON."""
+
+    def __init__(self, path: Path, heads: Collection[str]) -> None:
+        is_document = path.suffix.lower() in documents.SUFFIXES
+        self.path = path
+        self.raw = list(read_lines(path, _MAX_DOCUMENT_LINE if is_document else MAX_LINE))
+        if torn := next((n for n, line in enumerate(self.raw, 1) if "\0" in line), None):
+            raise InputError(f"Line {torn} of {path} is not text. Save the file in UTF-8.")
+        self.lines = ["\n" if _ASIDE.fullmatch(line.strip()) else line for line in self.raw]
+        self.document = documents.read_document(path, self.lines, heads)
+
+    def place(self, line: int) -> str:
+        return f"{'Entry' if self.document else 'Line'} {line} of {self.path}"
+
+    def records(self) -> list[Row]:
+        """The rows of a JSON or YAML file."""
+        rows = [self.document.heads, *self.document.rows] if self.document else []
+        return _filled(enumerate(rows))
+
+    def delimited(self, delimiter: str, most: int | None = None) -> list[Row]:
+        reader = csv.reader(self.lines[:most], delimiter=delimiter, skipinitialspace=True)
+        try:
+            return _filled((reader.line_num, cells) for cells in reader)
+        except csv.Error as error:
+            raise InputError(
+                f"{self.place(reader.line_num)} is not CSV: {error}. Check its quotes."
+            ) from error
+
+    def numbered(self, most: int | None = None) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank."""
+        return ((n, line.strip()) for n, line in enumerate(self.lines[:most], 1) if line.strip())
+
+
+def _filled(rows: Iterable[tuple[int, Sequence[str]]]) -> list[Row]:
+    stripped = (Row(line, [cell.strip() for cell in cells]) for line, cells in rows)
+    return [row for row in stripped if any(row.cells)]
