@@ -37,7 +37,7 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
         model["name"] = "local"
     data = omit(config["data"], (*_DATA_PLACES, "_target_"))
     if subset := config["data"].get("list"):
-        data["list"] = digest([entry.path for entry in files.manifest(as_path(subset))])[:8]
+        data["list"] = digest(files.manifest(as_path(subset)).paths)[:8]
     scenario = omit(config["scenario"], ("_target_", "batch_size", "wild"))
     if (make := locate(config["scenario"].get("_target_"), "scenario")) is not Scenario:
         scenario |= {"_target_": make, "code": (own_code_digest(make) or "")[:8] or None}

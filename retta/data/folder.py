@@ -41,7 +41,6 @@ class Folder(DataSet):
 
     def __post_init__(self) -> None:
         if self.root.is_file():
-            require(not self.manifest, "data.root is a file. With data.manifest, give a folder.")
             self.root, self.manifest = self.root.parent, self.root
         elif self.manifest and not self.manifest.exists():
             self.manifest = _under(self.root, self.manifest)

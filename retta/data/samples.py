@@ -55,10 +55,6 @@ class Samples:
     def is_corrupted_as_read(self) -> bool:
         return isinstance(self.read, _Corrupting)
 
-    @property
-    def is_corrupted_as_read(self) -> bool:
-        return isinstance(self.read, _Corrupting)
-
 
 @dataclass(frozen=True)
 class Needs:
