@@ -46,7 +46,7 @@ class Folder(DataSet):
             self.manifest = _under(self.root, self.manifest)
         require(not (self.manifest and self.list), "Give a manifest or data.list, not both.")
         require(
-            self.manifest or self.label_column is None,
+            self.manifest or self.label_column is None or not self.root.exists(),
             "data.label_column has no effect without a manifest. Give one as data.manifest=FILE, "
             "or leave the setting out.",
         )
