@@ -24,7 +24,8 @@ def report(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--figures", type=path, metavar="DIR", help="draw PNGs and PDFs here")
 
     @collector_paused()
-    def tables_written(arguments: Arguments) -> "pd.DataFrame":
+    def tables_written(arguments: Arguments) -> "pd.DataFrame | None":
+        """Returns the sheet only for figures, or the collector would search it on resuming."""
         from retta.report import render
         from retta.report.contents import tables_of
         from retta.report.paired import paired_table
@@ -41,11 +42,10 @@ def report(parser: argparse.ArgumentParser) -> Run:
             write_atomically(arguments.output, text.encode())
         else:
             print(text, end="")
-        return sheet
+        return sheet if arguments.figures else None
 
     def run(arguments: Arguments) -> None:
-        sheet = tables_written(arguments)
-        if arguments.figures:
+        if (sheet := tables_written(arguments)) is not None:
             from retta.report.figures import draw_figures
 
             for file in draw_figures(sheet, arguments.figures, arguments.against):
