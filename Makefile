@@ -6,13 +6,16 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --editable
 PYTEST := pytest -q --numprocesses=auto --maxprocesses=8 --dist=worksteal
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-slurm lint
+.PHONY: demo test test-all test-oldest test-slurm lint
 
 demo: .venv/installed
 	$(BIN)/retta -m method=source,deyo,retta samples=1280 output=results/runs/demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m $(PYTEST)
+	$(BIN)/python -m $(PYTEST) -m 'not slow and not slurm'
+
+test-all: test
+	$(BIN)/python -m $(PYTEST) -m slow
 
 # The same code on the lowest version of each dependency that pyproject.toml admits.
 test-oldest: .venv-oldest/installed

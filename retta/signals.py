@@ -61,7 +61,8 @@ class Signals:
 
     def _hold(self, number: int, frame: Any) -> None:
         self.pending.append(number)
-        is_fatal = self._replaced.get(number) in (signal.SIG_DFL, signal.default_int_handler)
+        handler = self._replaced.get(number)
+        is_fatal = not callable(handler) or handler is signal.default_int_handler
         if number == signal.SIGUSR2 or not is_fatal:
             return
         if time.monotonic() - self._asked_at > self._echo_seconds:

@@ -24,6 +24,11 @@ QUICK = {
 }
 
 
+def slow_but(cases, *quick):
+    """The parameters of a test whose other cases are left to `make test-all`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case not in quick)) for case in cases]
+
+
 def records_in(folder):
     paths = sorted(Path(folder).rglob("result.json"))
     return [json.loads(path.read_text()) | {"folder": path.parent} for path in paths]

@@ -37,6 +37,7 @@ def test_single_precision_is_close_to_double():
     assert 0 < compare._measure(SETTING, "gradient_error")["ssm_gradient_error"] < 1e-2
 
 
+@pytest.mark.slow
 def test_the_command_gives_a_table_and_json(cli):
     line = "bench --model pocket_ln --only jets entropy --repeats 1 --device cpu --fuse false"
     out = cli(f"{line} --json out.json").out

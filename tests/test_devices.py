@@ -65,6 +65,7 @@ HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2}
 
 @every_norm
 @pytest.mark.parametrize("name", [*HOST_READS, "memo"])
+@pytest.mark.slow
 def test_a_step_stays_on_its_device_and_seldom_waits_for_it(name, norm, monkeypatch):
     method, prepare = on_meta(name, norm, monkeypatch), Normalise([0.5] * 3, [0.5] * 3).to("meta")
     images = torch.zeros(2, 32, 32, 3, dtype=torch.uint8, device="meta")

@@ -18,6 +18,7 @@ from tests.support import records_in, write_classes
 README = (ROOT / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_from_any_folder(tmp_path):
     source, site, empty = (tmp_path / name for name in ("source", "site", "empty"))
     shutil.copytree(

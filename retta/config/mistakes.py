@@ -39,6 +39,8 @@ def unknown_key(key: str, known: set[str], root: Path) -> InputError:
             f"{key} has no effect with this {group}. Leave it out, or choose one that has it, "
             f"such as {group}={some_of(owners, 3)}."
         )
+    if key.startswith("method.learner.") and key.count(".") == 2:
+        return InputError(f"This method's file does not list {key}. To add it, write +{key}.")
     ours = sorted(name for name in known if not name.startswith("hydra"))
     namesakes = [name for name in ours if name.rpartition(".")[2] == key.rpartition(".")[2]]
     if namesakes:

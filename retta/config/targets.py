@@ -96,11 +96,17 @@ def locate(name: object, where: str) -> Callable[..., Any]:
 def _converted(value: Any, parameter: inspect.Parameter, key: str) -> Any:
     if isinstance(value, dict) and "_target_" in value:
         try:
-            return instantiate(value, _convert_="all")
+            made = instantiate(value, _convert_="all")
+            # Hydra's own partial would need Hydra wherever the experiment is unpickled.
+            return (
+                partial(made.func, *made.args, **made.keywords) if value.get("_partial_") else made
+            )
         except InstantiationException as error:
             raise InputError(
                 f"Cannot build {key}: {first_line(error.__cause__ or error)}."
             ) from None
+        # Hydra's own partial would need Hydra wherever the experiment is unpickled.
+        return partial(made.func, *made.args, **made.keywords) if value.get("_partial_") else made
     hint = parameter.annotation
     kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
     if value is None and type(None) in kinds:

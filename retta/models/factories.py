@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import timm
 import torchvision
 from torch import nn
 
@@ -42,6 +41,8 @@ def from_timm(
     **options: Any,
 ) -> Trained:
     """`crop_mode` replaces that of the checkpoint's configuration."""
+    import timm  # slow to import, and many runs do without it
+
     if ":" not in name:
         architecture, _, tag = name.partition(".")
         require_choice("timm model", architecture, timm.list_models())

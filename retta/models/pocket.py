@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
@@ -32,6 +31,8 @@ def resnet(norm: Callable[[int], nn.Module]) -> nn.Module:
 
 
 def vit() -> nn.Module:
+    from timm.models.vision_transformer import VisionTransformer  # slow to import
+
     return VisionTransformer(
         img_size=32, patch_size=8, embed_dim=64, depth=4, num_heads=4, mlp_ratio=2, num_classes=10
     )

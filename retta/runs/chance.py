@@ -17,7 +17,6 @@ from retta.data.images import DamagedImage
 from retta.data.samples import UNLABELLED, Samples
 from retta.domain import Domain
 from retta.errors import InputError
-from retta.losses import logits_of
 from retta.models.classifier import Classifier
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
@@ -123,7 +122,7 @@ def _guesses(classifier: Classifier, samples: Samples) -> Iterator[Guesses]:
                 read[index] = samples.read(index)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             inputs = classifier.prepare(classifier.input.encode(list(read.values())))
-            logits = logits_of(classifier.network(inputs))
+            logits = classifier.network(inputs)
         taken, predicted = [*taken, *read], predicted + logits.argmax(1).tolist()
         yield Guesses(samples.labels[taken], np.array(predicted), logits.shape[1])
 

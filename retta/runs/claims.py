@@ -80,5 +80,6 @@ def read_status(folder: Path) -> Status | None:
 
 def _noted(folder: Path) -> dict[str, Any] | None:
     noted = None if (folder / STATUS).is_dir() else read_json(folder / STATUS)
-    is_ours = isinstance(noted, dict) and noted.get("state") in STATES and "detail" in noted
-    return noted if is_ours and (lock_of(folder).exists() or "results" in noted) else None
+    if not (isinstance(noted, dict) and noted.get("state") in STATES and "detail" in noted):
+        return None
+    return noted if lock_of(folder).exists() or "results" in noted else None

@@ -99,7 +99,8 @@ class _Walk:
             return of(value.__wrapped__)
         if isinstance(value, type | FunctionType):
             return qualified_name(value)
-        if isinstance(value, nn.Module):
+        if isinstance(value, nn.Module):  # the user chose its layers, even if all are torch's
+            self.met_own_code = True
             own = {key: item for key, item in vars(value).items() if key not in _IN_EVERY_MODULE}
             hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
             return of(type(value)), of(own), of(hooks)

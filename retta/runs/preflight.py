@@ -90,8 +90,8 @@ class Rehearsal:
         stream = *where, id(own.scenario), tuple(own.domains), own.samples, own.batch_size
         if stream not in self._odd_batches:
             opened = list(map(resources.opener(own), _domains_met(own)))
-            parts = resources.classifier(own), *opened
-            self.lines |= {f"assumed: {line}": None for part in parts for line in part.assumptions}
+            said = [resources.classifier(own).assumptions, *(each.assumptions for each in opened)]
+            self.lines |= {f"assumed: {line}": None for lines in said for line in lines}
             few = [_has_few_classes(own, samples) for samples in opened]  # which tries each order
             self._odd_batches[stream] = own.batch_size == 1 or any(few)
         odd_batches = self._odd_batches[stream]

@@ -14,8 +14,8 @@ from retta.files import size_of, write_json
 from retta.models.classifier import Classifier
 from retta.runs import devices
 from retta.runs.experiment import Experiment
+from retta.runs.narrowing import unadapted_predictions
 from retta.runs.tally import CellTally, LegTally
-from retta.runs.unadapted import unadapted_predictions
 
 _ALWAYS_COUNTED = ("steps", "updates", "forward", "backward", "skipped_empty", "skipped_non_finite")
 
@@ -77,6 +77,7 @@ def _record(
         "fused": leg.progress.fused,
         "adapted": list(learner.parameters),
         "assumptions": [*classifier.assumptions, *own.samples.assumptions],
+        "label_of": dict(own.samples.label_of),
         "chance_check": experiment.chance_check,
         "default_lr": experiment.default_lr,
         "settings": settings,

@@ -176,7 +176,7 @@ class LegTally:
 
     def state(self) -> dict[str, Tensor]:
         """The scores' tensors. The rest of their state goes into `progress`."""
-        state = {}
+        state: dict[str, Tensor] = {}
         for number, own in enumerate(self.cells):
             own.progress.metrics, tensors = own.scores.state()
             state |= {f"{number}/{key}": value for key, value in tensors.items()}

@@ -38,6 +38,7 @@ def test_a_crash_a_hang_or_an_error_hides_no_other_check():
     assert outcomes[2]["figures"] == {"figure": 1}
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_failure_and_all_the_rest(tmp_path):
     """With the pocket models in place of the paper's, and compilation switched off."""
     program = (

@@ -166,6 +166,7 @@ class TestImageNet:
         assert "lacks snow/5" in cli(line, status=2).err
 
     @pytest.mark.parametrize("model", ["resnet50_bn", "resnet50_gn", "vit_b_ln"])
+    @pytest.mark.slow
     def test_the_papers_architectures_on_the_released_layout(self, cli, model):
         name = {"bn": "resnet50", "gn": "resnet50_gn", "ln": "vit_base_patch16_224"}[model[-2:]]
         torch.save(timm.create_model(name).state_dict(), "random.pt")

@@ -23,6 +23,7 @@ CHECKPOINTS = {
 
 
 @pytest.mark.parametrize("table", sorted(set(PUBLISHED["table"]) - {"appendix-7"}))
+@pytest.mark.slow
 def test_a_sweep_has_exactly_its_tables_rows(table):
     composer = Composer(table.replace("main-", "table").replace("-", ""))
     assert composer.compose([]).hydra.sweeper.params.seed == "0,1,2"
@@ -54,6 +55,7 @@ def test_a_sweep_has_exactly_its_tables_rows(table):
 
 @pytest.mark.parametrize("name", IMAGE_SWEEPS)
 @pytest.mark.filterwarnings("ignore:BatchNorm takes")
+@pytest.mark.slow
 def test_a_sweep_runs_on_the_pocket_benchmark(cli, name):
     text = (ROOT / f"sweeps/{name}.yaml").read_text()
     rows = " ".join(yaml.safe_load(text)["rows"])

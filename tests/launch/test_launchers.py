@@ -13,6 +13,8 @@ import pytest
 from retta.launch import local, start
 from tests.support import outcomes_in, record_in, records_in
 
+pytestmark = pytest.mark.slow
+
 SWEEP = "corruption=[fog,snow] samples=32 batch_size=8"
 PLUGIN = '''
 import os, signal, time
@@ -52,7 +54,7 @@ def logs():
 def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monkeypatch):
     monkeypatch.setenv("TROUBLE", "SIGUSR2")
     monkeypatch.setattr(local, "_visible_gpus", lambda: ["91", "92"])
-    cli(f"{troubled} seed=0,1 launcher=local output=out")
+    cli(f"{troubled} seed=0,1 launcher=local device=auto output=out")
     assert "resumes after step 3" in logs()
     assert {path.read_text() for path in Path().glob("*.gpu")} == {"91", "92"}
     assert {path.name for path in Path().iterdir() if path.is_dir()} == {"mine", "out"}

@@ -294,6 +294,7 @@ class TestText:
         )
         torch.testing.assert_close(fast, slow, rtol=1e-8, atol=1e-10)
 
+    @pytest.mark.slow
     def test_the_fused_rules_are_exact_in_chunks_too(self, classifier):
         learner = retta.Learner(classifier.network.double(), 1, classifier.fixed_layers)
         x = classifier.prepare(classifier.input.encode(2 * self.TEXTS))

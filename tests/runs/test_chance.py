@@ -68,10 +68,10 @@ def test_a_wrong_class_order_is_named_before_any_work_and_marks_the_table(cli, t
 @pytest.mark.filterwarnings("ignore:The unadapted")
 def test_without_clean_inputs_it_takes_the_mildest_at_hand(cli, tmp_path):
     write_garments(tmp_path / "images")
-    cli("corrupt images made --corruption contrast fog --severity 2 5 --size 32")
+    cli("corrupt images made --corruption contrast jpeg_compression --severity 2 5 --size 32")
     line = "data=imagenet_c data.root=made model=pocket_bn method=source corruption=contrast"
     cli(f"{line} samples=4 output=out")
-    assert record_in("out")["chance_check"]["domain"] == "fog-2"
+    assert record_in("out")["chance_check"]["domain"] == "jpeg_compression-2"
 
 
 def test_it_runs_once_for_a_model_and_data_set_and_changes_nothing(cli, monkeypatch):

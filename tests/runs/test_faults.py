@@ -53,6 +53,7 @@ def last_write(folder):
     ],
     ids=["lifelong", "label_shift"],
 )
+@pytest.mark.slow
 def test_kills_at_random_moments(cli, line):
     """A checkpoint after every step puts many of the kills inside a write."""
     cli(f"{line} lr=0.01 output=whole")
@@ -80,7 +81,8 @@ def test_kills_at_random_moments(cli, line):
 def test_status_follows_a_sweep_through_a_kill(cli):
     line = "method=tent corruption=noise batch_size=2 samples=200 output=out"
     process = start(f"{line} checkpoint_seconds=0.1")
-    wait_for(lambda: any("step" in f.read_text() for f in Path().glob("*/*/shot*/st*")), process)
+    saved = '"saved": "step'
+    wait_for(lambda: any(saved in f.read_text() for f in Path().glob("*/*/shot*/st*")), process)
     subprocess.run(["kill", "-STOP", str(process.pid)], check=True)
     try:
         assert "1 done, 1 running, 0 failed, 1 waiting" in cli("status out").out
@@ -93,6 +95,7 @@ def test_status_follows_a_sweep_through_a_kill(cli):
     assert "3 done, 0 running, 0 failed, 0 waiting" in cli("status out").out
 
 
+@pytest.mark.slow
 def test_two_sweeps_racing_on_one_folder_run_each_cell_once(cli, monkeypatch):
     line = "-m method=eata,deyo method.fisher_samples=64 corruption=blur batch_size=8 samples=160"
     cli(f"{line} output=alone")

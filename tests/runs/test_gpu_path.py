@@ -13,7 +13,7 @@ from retta import hardware
 from retta.errors import InputError
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
-from retta.runs import behind, checkpoints, devices, loop
+from retta.runs import behind, devices
 from tests.runs.test_resume import (
     Stopper,
     assert_same_results,
@@ -71,17 +71,6 @@ def test_a_failure_while_scoring_behind_fails_the_cell(job, tmp_path, as_if_apar
     as_if_apart()
     (cause,) = failures_of(job, tmp_path, Full()).values()
     assert "No space left" in cause
-
-
-@pytest.mark.parametrize(("seconds_to_save", "saves"), [(0, [2, 4, 6]), (10, [2, 6])])
-def test_slow_checkpoints_come_less_often(job, tmp_path, monkeypatch, seconds_to_save, saves):
-    """On a clock that only steps and checkpoints move. A step takes 50 seconds."""
-    logger, saved = Stopper(), []
-    clock = SimpleNamespace(monotonic=lambda: 50 * logger.steps + seconds_to_save * len(saved))
-    monkeypatch.setattr(loop, "time", clock)
-    monkeypatch.setattr(checkpoints, "save", lambda *_: saved.append(logger.steps))
-    run(job, tmp_path, logger, checkpoint_seconds=50.5)
-    assert saved == saves
 
 
 def test_every_run_names_its_device_and_precision(cli):

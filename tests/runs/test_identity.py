@@ -99,6 +99,7 @@ def write(cli, monkeypatch):
         ("import helpers", "import helpers\n\n# moves every line", None),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_runs_again_if_and_only_if_it_can_matter(cli, write, old, new, part):
     line = f"--config-dir . method=mine {PARTS} {LINE}"
     write()

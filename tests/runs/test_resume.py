@@ -18,7 +18,7 @@ from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
 from retta.signals import Interrupted
-from tests.support import QUICK, outcomes_in
+from tests.support import QUICK, outcomes_in, slow_but
 
 METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
 METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
@@ -81,7 +81,7 @@ def assert_same_results(one, other):
         assert path.read_bytes() == (other / path.relative_to(one)).read_bytes()
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", slow_but(SCENARIOS, "mild", "continual"))
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_in_every_scenario(tmp_path, method, scenario):
     job = experiment_for(

@@ -30,6 +30,7 @@ def small_resnet(width, groups=2):
     )
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_every_size():
     def graphs_after(count, side, width, groups):
         model = small_resnet(width, groups)
@@ -40,6 +41,7 @@ def test_one_compilation_serves_every_size():
     assert graphs_after(2, 8, 4, 2) == graphs_after(8, 12, 64, 8) == graphs_after(3, 7, 9, 3) > 0
 
 
+@pytest.mark.slow
 def test_a_last_chunk_of_one_input():
     learner = retta.Learner(small_resnet(4), lr=1)
     x = torch.randn(3, 3, 8, 8, dtype=torch.float64)

@@ -12,6 +12,7 @@ from torch.distributions import Categorical
 import retta
 from retta.norms import NORM_LAYERS
 from retta.score import reference
+from tests.support import slow_but
 
 
 def from_timm(name, **options):
@@ -93,7 +94,7 @@ def perturbed(model):
     return model.double().eval()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_but(MODELS, "resnet50_bn", "vit"))
 def test_loss_and_gradient_as_adapted(name):
     model = perturbed(MODELS[name]())
     learner = retta.Learner(model, lr=1)
@@ -104,6 +105,7 @@ def test_loss_and_gradient_as_adapted(name):
 
 @pytest.mark.parametrize("name", ["resnet50_bn", "resnet50_gn", "vit"])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.slow
 def test_every_parameter_on_stored_statistics(name, layout):
     model = perturbed(MODELS[name]()).to(memory_format=layout)
     x = torch.randn(2, 3, 64, 64, dtype=torch.float64)
@@ -111,6 +113,7 @@ def test_every_parameter_on_stored_statistics(name, layout):
 
 
 @pytest.mark.parametrize("name", ["resnet50_bn", "resnet50_gn"])
+@pytest.mark.slow
 def test_channels_last_as_adapted(name):
     model = perturbed(MODELS[name]()).to(memory_format=torch.channels_last)
     learner = retta.Learner(model, frozen=["layer4"])
