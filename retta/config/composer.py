@@ -75,7 +75,7 @@ class Composer:
         return self._sweeps[repr(typed)]
 
     def _sweep(self, typed: Axes) -> list[Composed]:
-        check_domains([key for key in typed if typed[key] not in (["none"], ["null"])])
+        check_domains(typed)
         require_few_jobs(rows := [row | typed for row in self.rows()])
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
         with explained():

@@ -8,14 +8,22 @@ from pathlib import Path
 import yaml
 
 from retta.config.trees import Config, dotted_keys
+from retta.config.words import Axes
 from retta.errors import InputError, require, some_of, unknown
 
 
-def check_domains(typed: Sequence[str]) -> None:
+def check_domains(typed: Axes) -> None:
+    given = {key for key in typed if typed[key] not in (["none"], ["null"])}
     require(
-        not {"domain", "corruption"} <= set(typed),
+        not {"domain", "corruption"} <= given,
         "domain= and corruption= both choose the domains. Give only one of them.",
     )
+    for value in typed.get("corruption", ()):
+        if len(set(names := value.strip("[]").split(","))) < len(names):
+            warnings.warn(
+                f"corruption= visits each corruption once. To repeat one, write domain={value}.",
+                stacklevel=2,
+            )
 
 
 def check_bases(configs: Sequence[Config], typed: Sequence[str]) -> None:
@@ -34,13 +42,13 @@ def check_bases(configs: Sequence[Config], typed: Sequence[str]) -> None:
 
 def unknown_key(key: str, known: set[str], root: Path) -> InputError:
     group, _, name = key.partition(".")
+    if key in ("method.learner.adapt", "method.learner.frozen"):  # every learner takes these
+        return InputError(f"This method's file does not list {key}. To add it, write +{key}.")
     if name and f"{group}.base.{name}" not in known and (owners := _having(group, name, root)):
         return InputError(
             f"{key} has no effect with this {group}. Leave it out, or choose one that has it, "
             f"such as {group}={some_of(owners, 3)}."
         )
-    if key.startswith("method.learner.") and key.count(".") == 2:
-        return InputError(f"This method's file does not list {key}. To add it, write +{key}.")
     ours = sorted(name for name in known if not name.startswith("hydra"))
     namesakes = [name for name in ours if name.rpartition(".")[2] == key.rpartition(".")[2]]
     if namesakes:

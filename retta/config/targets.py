@@ -97,10 +97,6 @@ def _converted(value: Any, parameter: inspect.Parameter, key: str) -> Any:
     if isinstance(value, dict) and "_target_" in value:
         try:
             made = instantiate(value, _convert_="all")
-            # Hydra's own partial would need Hydra wherever the experiment is unpickled.
-            return (
-                partial(made.func, *made.args, **made.keywords) if value.get("_partial_") else made
-            )
         except InstantiationException as error:
             raise InputError(
                 f"Cannot build {key}: {first_line(error.__cause__ or error)}."

@@ -6,6 +6,7 @@ from typing import Any
 
 Config = dict[str, Any]
 
+_DEEPEST = 8  # references are followed no further, since they may go round in a circle
 _REFERENCE = re.compile(r"\$\{(?:oc\.select:)?(\.*)([\w.]+)(?:,null)?\}")
 
 
@@ -51,13 +52,13 @@ def assigned(node: Any, key: str, value: Any) -> Config:
     return node | {first: value}
 
 
-def followed(tree: Config, key: str) -> str:
+def followed(tree: Config, key: str, hops: int = _DEEPEST) -> str:
     """Where the value of `key` really lies, if its path goes through a node such as `${base}`."""
     parts, node = key.split("."), tree
-    for depth, part in enumerate(parts[:-1]):
+    for depth, part in enumerate(parts[:-1] if hops else ()):
         node = node.get(part, {}) if isinstance(node, dict) else {}
         if target := _target(node, parts[: depth + 1]):
-            return followed(tree, ".".join([target, *parts[depth + 1 :]]))
+            return followed(tree, ".".join([target, *parts[depth + 1 :]]), hops - 1)
     return key
 
 
@@ -67,10 +68,11 @@ def dotted_keys(tree: Config, node: Any = None, path: tuple[str, ...] = ()) -> I
         here = (*path, str(key))
         yield ".".join(here)
         real = here
-        while target := _target(value, real):
-            real = tuple(followed(tree, target).split("."))
-            value = at(tree, real)
-        if isinstance(value, dict) and value:
+        for _ in range(_DEEPEST):
+            if target := _target(value, real):
+                real = tuple(followed(tree, target).split("."))
+                value = at(tree, real)
+        if isinstance(value, dict) and value and len(here) < _DEEPEST:
             yield from dotted_keys(tree, value, here)
 
 
