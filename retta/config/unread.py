@@ -181,7 +181,10 @@ def _by_data(data: DataSet, recipe: Recipe, node: Config) -> Unread:
     if type(data) is Folder and data.manifest == as_path(node["root"]):
         yield ["data.manifest"], "data.root names a manifest already. Make it the images' folder."
     if type(data) is Domains and data.split == FOLDERS:
-        yield ["data.lists"], "data.split=folders reads no list file."
+        yield (
+            ["data.lists"],
+            "the class folders are read. For DOMAIN_list.txt, set data.split=list.",
+        )
 
 
 def _by_model(config: Config, data: DataSet) -> Unread:

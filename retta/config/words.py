@@ -36,8 +36,8 @@ def parse_axes(words: Iterable[str]) -> Axes:
             values = _values(override, word)
         except HydraException as error:
             raise InputError(
-                f"Cannot read the setting {word}. A value with brackets, = or other special "
-                "characters needs inner quotes, as in \"key='a=b'\"."
+                f"Cannot read the setting {word}. Write a list as key=[1,2,3]. Text with "
+                "brackets, = or other special characters needs inner quotes, as in \"key='a=b'\"."
             ) from error
         require(values, f"{word} gives no values.")
         key = override.get_key_element()

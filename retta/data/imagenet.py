@@ -110,7 +110,8 @@ def _flat_labels(folder: Path, listing: Listing) -> list[str]:
                     ) from error
     raise InputError(
         f"The images in {folder} have no labels. Sort them into folders named by WordNet id, or "
-        f"put Kaggle's {_KAGGLE_LABELS} or the unpacked ILSVRC2012_devkit_t12 beside them."
+        f"put Kaggle's {_KAGGLE_LABELS} or the unpacked ILSVRC2012_devkit_t12 beside them. "
+        "For another file of labels, use data=folder with data.manifest=FILE."
     )
 
 

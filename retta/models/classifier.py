@@ -130,10 +130,15 @@ def top_layers(network: nn.Module) -> list[str]:
     That is `layer4` of a ResNet, and blocks 9 to 11 and the final norm of a ViT-B.
     """
 
-    def norms_in(module: nn.Module) -> int:
-        return sum(isinstance(part, NORM_LAYERS) for part in module.modules())
+    def norms_in(*modules: nn.Module) -> int:
+        layers = {part for module in modules for part in module.modules()}
+        return sum(isinstance(layer, NORM_LAYERS) for layer in layers)
 
-    parts = [(name, child) for name, child in network.named_children() if norms_in(child)]
+    parts: list[tuple[str, nn.Module]] = []
+    for name, child in network.named_children():
+        earlier = [part for _, part in parts]
+        if norms_in(*earlier, child) > norms_in(*earlier):  # a trunk may have a second name
+            parts.append((name, child))
     for position, (name, child) in enumerate(parts):
         if norms_in(child) >= 0.8 * norms_in(network):  # the trunk is in here
             inner = [f"{name}.{layer}" for layer in top_layers(child)]
@@ -203,6 +208,11 @@ def _probe(
         logits = network(prepare(input.example()))
     except InputError:
         raise
+    except NotImplementedError as error:
+        raise InputError(
+            f"The model cannot be called: {first_line(error)}. Give it a forward method that "
+            "returns the logits."
+        ) from error
     except Exception as error:  # a user's model can raise anything
         given = "a batch of text"
         if isinstance(input, ImageInput):

@@ -86,11 +86,18 @@ def fitted(
         for key, value in state.items()
         if value.shape != own[key].shape
     ]
+    advice = "Check model.name and model.num_classes, or the arguments of your own model."
+    if lacking(chosen) and chosen.state and (beside := _siblings(tensors, chosen, best)):
+        advice = (
+            f"The file has {_brief(beside)} beside these weights. If it is from a module that "
+            "wraps the network, give that module as model=custom model._target_=MODULE.CLASS."
+        )
+    elif any(problem.startswith("pos_embed is") for problem in problems):
+        advice = "If it was trained at another size, build it for that: +model.img_size=N for timm."
     require(
         not problems,
         f"{path} does not fit this model: {'; '.join(problems[:3])}"
-        f"{f' (and {len(problems) - 3} more)' * (len(problems) > 3)}. "
-        "Check model.name and model.num_classes, or the arguments of your own model.",
+        f"{f' (and {len(problems) - 3} more)' * (len(problems) > 3)}. {advice}",
     )
     said = []
     if part is None and (others := [copy.name for copy in best if copy is not chosen]):

@@ -37,8 +37,8 @@ def input_assumptions(
     side: int | None,
 ) -> Iterator[str]:
     """For a model that states no input, or whose weights are not those that it states one for."""
-    lacks = "The checkpoint states no" if own else "The model states no"
-    whose = "the published weights'" if own else "ImageNet's"
+    lacks = "A checkpoint is not searched for its" if own else "The model states no"
+    whose = "the architecture's" if own else "ImageNet's"
     if "size" not in given:
         is_enlarged = side is not None and side < images.size
         if own is None and side == images.size:
@@ -49,6 +49,11 @@ def input_assumptions(
             choice = f"{whose} {images.size} pixels"
         enlarged = f" Images of {side} pixels are enlarged to that." * is_enlarged
         yield f"{lacks} input size, so it gets {choice}.{enlarged} model.input.size sets another."
+    if (side or 0) > images.size and not given.keys() >= {"resize", "interpolation"}:
+        yield (
+            f"Images are resized to {images.resize} pixels ({images.interpolation}), and the model "
+            f"gets the central {images.size}. model.input.resize and .interpolation change that."
+        )
     mean, std = images.scales()
     if missing := [key for key in ("mean", "std") if key not in given]:
         keys = " and ".join(f"model.input.{key}" for key in missing)

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from retta.errors import InputError, first_line, require
+from retta.errors import InputError, first_line, require, some_of
 from retta.models.fitting import fitted, tensors_by_path
 
 _PICKLED = "it holds a pickled {}, and loading that could run code"
@@ -24,7 +24,7 @@ _HARMLESS: list[Any] = [
     type(Path()),
     np.dtype,
     np.ndarray,
-    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
+    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdUSO"},
     *(
         (function, f"numpy.{core}.multiarray.{function.__name__}")
         for function in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
@@ -76,14 +76,15 @@ def _read(path: Path) -> tuple[Any, list[str]]:
             file.seek(0)
             with torch.serialization.safe_globals(_HARMLESS):
                 foreign = _foreign_names(path)
-                with torch.serialization.safe_globals([(_stand_in(), name) for name in foreign]):
+                stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
+                with torch.serialization.safe_globals(stand_ins):
                     return torch.load(file, map_location="cpu", weights_only=True), foreign
     except Exception as error:  # torch's readers raise anything on a damaged file
         pickled = re.search(r"GLOBAL (\S+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and pickled:
             cause = _PICKLED.format(pickled[1])
         elif foreign:
-            cause = _PICKLED.format(foreign[0])
+            cause = f"one of its pickled objects ({some_of(foreign)}) loads only by running code"
         elif isinstance(error, pickle.UnpicklingError) or "weights_only" in str(error):
             cause = "it is damaged, or in a format that only loads by running pickled code"
         else:
@@ -98,12 +99,15 @@ def _foreign_names(path: Path) -> list[str]:
     return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
 
 
-def _stand_in() -> type:
+def _stand_in(name: str) -> type:
     """Takes the place of a pickled class or function, and makes an empty dict of any call to it.
 
     So a training run's settings and callbacks are passed over, and none of their code is imported.
     """
-    return type("StandIn", (), {"__new__": lambda *_: OrderedDict()})
+    if name == "functools.partial":  # whose state is a tuple, which no dict takes
+        return type("StandIn", (), dict.fromkeys(["__init__", "__setstate__"], lambda *_: None))
+    empty = list if name == "collections.deque" else OrderedDict
+    return type("StandIn", (), {"__new__": lambda *_: empty()})
 
 
 def _unreadable(path: Path, cause: str) -> InputError:

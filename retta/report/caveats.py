@@ -56,7 +56,9 @@ def caveats_of(runs: Sequence[Run]) -> Iterator[Caveat]:
         if COLLAPSED in marks:
             yield Caveat(f"{COLLAPSED} collapsed to a few classes", where)
         if CONSTANT in marks:
-            yield Caveat(f"{CONSTANT} predicts one class, and adaptation is not the cause", where)
+            yield Caveat(
+                f"{CONSTANT} predicts one class, as the model nearly does unadapted", where
+            )
         if STALLED in marks:
             bad = record["counts"]["skipped_non_finite"]
             yield Caveat(

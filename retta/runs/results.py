@@ -37,8 +37,9 @@ def _doubt(record: records.Record) -> str:
         return f"collapsed: adaptation narrowed its predictions to a few classes.{advice}"
     if record["constant"]:
         return (
-            "predicts one class for nearly every input, as the unadapted model does. Unless the "
-            "domain is that hard, check the weights, the input size and the normalisation."
+            "predicts one class for nearly every input, and the unadapted model is little more "
+            "varied. Unless the domain is that hard, check the weights, the input size and "
+            "the normalisation."
         )
     if not records.is_stalled(record):
         return ""

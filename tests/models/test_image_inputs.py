@@ -46,7 +46,8 @@ def write_images(side):
 def test_small_images_are_never_enlarged_without_a_word(model, side, size, words):
     classifier = load_classifier(model(), image_side=side)
     assert (classifier.input.size, classifier.input.resize) == size
-    on_size, on_scales = classifier.assumptions
+    on_size, *on_cut, on_scales = classifier.assumptions
+    assert ["resized to 256 pixels (bilinear)" in said for said in on_cut] == [True] * (side == 375)
     assert words in on_size and "model.input.size" in on_size
     assert "ImageNet's mean [0.485,0.456,0.406] and std" in on_scales
 
@@ -69,7 +70,7 @@ def test_published_settings_are_only_a_guess_for_a_checkpoint_of_ones_own(tmp_pa
     factory = partial(from_timm, "test_resnet", in_chans=1)
     classifier = load_classifier(factory, tmp_path / "w", image_side=32)
     on_size, on_scales, on_channels = classifier.assumptions
-    assert "published weights' 160 pixels. Images of 32 pixels are enlarged" in on_size
+    assert "architecture's 160 pixels. Images of 32 pixels are enlarged" in on_size
     assert "mean [0.5] and std [0.5]" in on_scales and "grey" in on_channels
 
 

@@ -73,6 +73,12 @@ WRAPPINGS = {
         "hyper_parameters": Settings(config=OmegaConf.create({"sizes": [1]}), act=nn.ReLU()),
         "callbacks": [Callback(), collections.defaultdict(list), np.arange(2), range(3)],
     },
+    "with_a_partial": lambda state: {
+        "state_dict": state,
+        "hyper_parameters": {"optimizer": partial(torch.optim.Adam, lr=0.1), "kind": dict},
+        "recent": collections.deque([1.0, 2.0], 5),
+        "classes": [np.array(["cat", "dog"]), np.array([None, "owl"])],
+    },
     "averaged": lambda state: prefixed("module.", state) | {"n_averaged": torch.tensor(3)},
     "wrapped_inside": lambda state: {k.replace(".", "._orig_mod."): v for k, v in state.items()},
     "in_a_list": lambda state: [state, {"state": {0: {"exp_avg": torch.ones(2)}}}, 3],
@@ -163,12 +169,13 @@ def test_a_live_module_may_be_in_half_precision_and_have_a_weight_norm():
         ({k: v for k, v in small().state_dict().items() if "var" not in k}, "lacks 1.running_var"),
         ({"state_dict": prefixed("module.", small()[:2].state_dict())}, "lacks 4.weight"),
         ({"model": small(), "best": torch.ones(1)}, "pickled torch.nn"),
-        ({"model": small().state_dict(), "hook": Shell()}, "pickled posix.mkdir"),
+        ({"model": small().state_dict(), "hook": Shell()}, "posix.mkdir"),
+        (prefixed("trunk.", small()[:2].state_dict()) | {"head.w": torch.ones(1)}, "head.w beside"),
         ({"epoch": 1}, "holds no weights"),
         (b"<html>", "Cannot read"),
         (b"", "Cannot read"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_checkpoints_that_do_not_fit_are_refused(tmp_path, content, words):
     path = tmp_path / "weights.pt"
@@ -254,6 +261,18 @@ def test_a_model_that_views_its_features_still_runs(tmp_path):
 def test_top_layers_follow_from_the_structure(name, top):
     with torch.device("meta"):
         assert top_layers(timm.create_model(name)) == top
+
+
+def test_a_trunk_that_is_registered_twice_is_not_frozen_whole():
+    with torch.device("meta"):
+        trunk, head = timm.create_model("resnet18"), nn.Linear(1000, 7)
+    parts = {"featurizer": trunk, "classifier": head, "network": nn.Sequential(trunk, head)}
+    assert top_layers(nn.ModuleDict(parts)) == ["featurizer.layer4"]
+
+
+def test_a_model_without_forward_is_told_so():
+    with pytest.raises(InputError, match="Give it a forward method"):
+        load_classifier(nn.ModuleList([small()]))
 
 
 def test_a_subset_of_classes_is_all_that_methods_see():

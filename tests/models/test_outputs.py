@@ -103,6 +103,7 @@ def test_a_loaded_model_gives_its_logits(ending):
 )
 def test_the_library_says_once_what_it_assumed(ending, said):
     with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.simplefilter("ignore", FutureWarning)  # torch's, as it first loads forward mode
         adapted(Net(ENDINGS[ending]))
     assert len(caught) == len(said)
     assert all(words in str(each.message) for words, each in zip(said, caught, strict=True))
