@@ -18,6 +18,7 @@ samples: null  # the length of each stream; null for all of it
 batch_size: ${scenario.batch_size}
 lr: ${oc.select:method.default_lr,${model.lr}}
 precision: fp32  # or bf16; or tf32, whose tensor cores may be 2 to 3 times faster on a recent GPU
+probe: false  # true, or a number of inputs, also scores the clean set after each domain
 metrics: {}  # your own, as metrics.NAME=module.Class
 
 output: results/runs
@@ -51,6 +52,6 @@ hydra:
       Groups, chosen as group=option:
 
       $APP_CONFIG_GROUPS
-      Settings, changed as key=value: domain, seed, samples, batch_size, lr, precision, output,
-      device, fuse, workers, checkpoint_seconds, skip_damaged, save_predictions, save_weights,
-      dry_run, pocket, and those within a group, such as data.root and method.estimator.
+      Settings, changed as key=value: domain, seed, samples, batch_size, lr, precision, probe,
+      output, device, fuse, workers, checkpoint_seconds, skip_damaged, save_predictions,
+      save_weights, dry_run, pocket, and those within a group, such as data.root and method.estimator.

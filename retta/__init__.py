@@ -12,18 +12,23 @@ if TYPE_CHECKING:
     from retta.errors import InputError as InputError
     from retta.learner import Learner as Learner
     from retta.methods.aea import AEA as AEA
+    from retta.methods.cmf import CMF as CMF
     from retta.methods.cotta import CoTTA as CoTTA
     from retta.methods.deyo import DeYO as DeYO
     from retta.methods.eata import EATA as EATA
     from retta.methods.eata import ETA as ETA
+    from retta.methods.foa import FOA as FOA
     from retta.methods.lame import LAME as LAME
     from retta.methods.memo import MEMO as MEMO
     from retta.methods.method import Method as Method
+    from retta.methods.note import NOTE as NOTE
     from retta.methods.rdumb import RDumb as RDumb
     from retta.methods.retta import ReTTA as ReTTA
     from retta.methods.roid import ROID as ROID
+    from retta.methods.rotta import RoTTA as RoTTA
     from retta.methods.sar import SAR as SAR
     from retta.methods.spa import SPA as SPA
+    from retta.methods.t3a import T3A as T3A
     from retta.methods.tea import TEA as TEA
     from retta.methods.tent import EntropyFilter as EntropyFilter
     from retta.methods.tent import Tent as Tent
@@ -63,6 +68,11 @@ _HOMES = {
     "ROID": "methods.roid",
     "SPA": "methods.spa",
     "ZeroSiam": "methods.zerosiam",
+    "RoTTA": "methods.rotta",
+    "NOTE": "methods.note",
+    "CMF": "methods.cmf",
+    "T3A": "methods.t3a",
+    "FOA": "methods.foa",
     "score_matching": "score.estimators",
     "entropy_at_energy": "theory",
 }

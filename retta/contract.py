@@ -54,10 +54,15 @@ def _images(count: int, corruption: str) -> Tensor:
     return Normalise([0.5] * 3, [0.5] * 3)(encoded)
 
 
-@pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 class Contract:
+    norms: Sequence[str] = ("bn", "gn", "ln")  # the models that the method is made for
     adapts = True  # whether a few batches should change the learner's weights for good
     moves_buffers = False  # whether they should change the model's, such as BatchNorm's statistics
+    banks: Sequence[str] = ()  # how the names begin under which its memory gathers inputs
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "norm" in metafunc.fixturenames:
+            metafunc.parametrize("norm", self.norms)
 
     def method(self, learner: Learner) -> Method:
         raise NotImplementedError("Define `method` to build your method on the given learner.")
@@ -102,8 +107,9 @@ class Contract:
     def test_a_non_finite_gradient_changes_nothing_and_is_counted(self, norm: str) -> None:
         method, batches = self.fresh(norm), pocket_batches(2)
         method(batches[0])
-        # The inputs are sound, so statistics may be taken from them whatever the gradient is.
-        learner, free = method.learner, ("buffers/",) if self.moves_buffers else ()
+        # The inputs are sound, so they may be kept or measured whatever the gradient is.
+        free = ["buffers/"] * self.moves_buffers + [f"memory/{name}" for name in self.banks]
+        learner = method.learner
         before = _lasting(learner, *free)
         for parameter in learner.parameters.values():
             parameter.register_hook(lambda gradient: gradient * torch.nan)

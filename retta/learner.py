@@ -96,6 +96,7 @@ class Learner:
         self._generators: dict[str, torch.Generator] = {}
         self._finite: Tensor | bool = True
         self._buffers: Buffers | None = None  # until the first step
+        self._is_paused = False
 
     def add_parameter(self, name: str, initial: Tensor, **options: object) -> None:
         """Adapt a tensor of the method's own too, with these options for the optimizer."""
@@ -103,6 +104,15 @@ class Learner:
         self._source[name] = initial.detach().clone()
         self.parameters[name] = initial.detach().clone().requires_grad_()
         self.optimizer.add_param_group({"params": [self.parameters[name]], **options})
+
+    def freeze(self, names: Iterable[str]) -> None:
+        """Leave these parameters of the model alone after all. For a method's constructor."""
+        for name in list(names):
+            parameter = self.parameters.pop(name).requires_grad_(False)
+            del self._source[name]
+            self._in_model.remove(name)
+            for group in self.optimizer.param_groups:
+                group["params"] = [other for other in group["params"] if other is not parameter]
 
     # What a method does in one step
 
@@ -135,6 +145,11 @@ class Learner:
         self._finite = logits.detach().isfinite().all() & self._finite
         return logits
 
+    @property
+    def is_finite(self) -> Tensor:
+        """Whether all the logits of this step have been."""
+        return torch.as_tensor(self._finite, device=self.device)
+
     def screen(self, inputs: Tensor) -> Tensor:
         """The logits for a filter to look at. Those that it keeps then go through `with_graph`.
 
@@ -156,6 +171,16 @@ class Learner:
         finally:
             self.counts, self._buffers = counts, buffers
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Steps within the block predict as usual, but make no update and leave nothing behind."""
+        state, notes, self._is_paused = self.state_dict(), self.notes, True
+        try:
+            yield
+        finally:
+            self.load_state_dict(state)
+            self.notes, self._is_paused = notes, False
+
     def generator(self, purpose: str) -> torch.Generator:
         """Random numbers that depend on the seed, the step and the purpose, and nothing else."""
         if purpose not in self._generators:
@@ -165,7 +190,7 @@ class Learner:
 
     def select(self, mask: Tensor) -> Tensor:
         """The indices that pass a filter. If there are none, the step is counted as skipped."""
-        kept = mask.nonzero().squeeze(1)
+        kept = (mask[:0] if self._is_paused else mask).nonzero().squeeze(1)
         self.notes["kept"] = len(kept)
         if len(kept) == 0:
             self.counts["skipped_empty" if self._finite else "skipped_non_finite"] += 1
@@ -174,6 +199,8 @@ class Learner:
     def gradient(self, loss: Tensor, inputs: int, keep_graph: bool = False) -> Tensor:
         """The gradient of a loss over that many inputs."""
         require(self.parameters, "This method takes gradients, so its learner needs adapt=norms.")
+        if self._is_paused:
+            return torch.zeros_like(self.weights())
         self.counts["backward"] += inputs
         parameters = list(self.parameters.values())
         parts = torch.autograd.grad(loss, parameters, retain_graph=keep_graph, allow_unused=True)
@@ -186,6 +213,8 @@ class Learner:
 
     def descend(self, gradient: Tensor) -> bool:
         """Update, unless the gradient or one of this step's logits is not finite."""
+        if self._is_paused:
+            return False
         if not gradient.isfinite().all() & self._finite:
             self.counts["skipped_non_finite"] += 1
             return False

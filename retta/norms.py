@@ -11,7 +11,8 @@ NORM_LAYERS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
 # Prepares a BatchNorm layer, which is in evaluation mode, for the input it is about to get.
 # A buffer that it assigns serves for that pass alone; one that it changes in place stays changed.
-Statistics = Callable[[_BatchNorm, Tensor], None]
+# A tensor that it returns takes the place of that input.
+Statistics = Callable[[_BatchNorm, Tensor], Tensor | None]
 
 
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:

@@ -6,11 +6,15 @@ from typing import Any
 from retta.errors import InputError, first_line
 
 
+class MissingPackage(InputError):
+    pass
+
+
 def import_optional(name: str, needed_by: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise InputError(
+        raise MissingPackage(
             f"{needed_by} needs the {name} package, which cannot be imported: "
             f"{first_line(error)}. Install it: pip install {name}"
         ) from error

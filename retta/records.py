@@ -14,14 +14,17 @@ LOGITS = "logits.json"
 PREDICTIONS = "predictions.csv"
 WEIGHTS = "weights.safetensors"
 
+CLEAN_ACCURACY = "clean_accuracy"  # the forgetting probe's metric
 FEW_UPDATES = 0.1  # as a share of the steps
+
+_WITHOUT_GRADIENTS = ("retta.Source", "retta.Norm", "retta.LAME", "retta.T3A", "retta.FOA")
 
 Record = dict[str, Any]
 
 
 def uses_rate(method: Mapping[str, Any]) -> bool:
     """These take no gradient step, so their cells at any two rates are one cell."""
-    return method.get("_target_") not in ("retta.Source", "retta.Norm", "retta.LAME")
+    return method.get("_target_") not in _WITHOUT_GRADIENTS
 
 
 _NEEDED = {"method", "accuracy", "collapsed", "counts", "settings", "hashes"}
@@ -52,14 +55,14 @@ def read_record(path: Path) -> Record | None:
 
 
 def chances_to_update(record: Record) -> int:
-    """Its steps, if it has parameters to adapt. But MEMO updates once for each input, and ROID
-    gathers single inputs for each update."""
+    """Its steps, if it has parameters to adapt. But MEMO updates once for each input, and a
+    method that gathers inputs counts when an update is due. Older records lack that count."""
     counts, settings = record["counts"], record["settings"]
     if not record["adapted"]:
         return 0
     is_gathering = record["method"] == "roid" and settings["batch_size"] == 1
     window = settings["method"].get("window", 1) if is_gathering else 1
-    return int(counts.get("episodes") or max(counts["steps"] // window, 1))
+    return int(counts.get("episodes") or counts.get("due") or max(counts["steps"] // window, 1))
 
 
 def is_stalled(record: Record) -> bool:

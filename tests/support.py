@@ -21,6 +21,10 @@ QUICK = {
     "eata": "method.fisher_samples=16",
     "rdumb": "method.period=2",
     "roid": "method.window=2",
+    "cmf": "method.window=2",
+    "rotta": "method.capacity=6 method.period=5",
+    "note": "method.capacity=6 method.period=5",
+    "foa": "method.source_samples=8 method.population=6",
 }
 
 
@@ -56,6 +60,10 @@ def write_image(path, seed=0, size=(32, 32)):
     path.parent.mkdir(parents=True, exist_ok=True)
     pixels = np.random.default_rng(seed).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
     Image.fromarray(pixels).save(path, "JPEG" if path.suffix.lower() != ".png" else "PNG")
+
+
+def random_images(count, seed=0):
+    return np.random.default_rng(seed).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
 
 
 def write_classes(root, classes=WNIDS, each=2):

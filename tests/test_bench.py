@@ -1,13 +1,14 @@
 """That the benchmark runs and compares like with like. Its figures are never asserted."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 from retta.bench import compare, counts
-from retta.bench.contenders import BASELINES, build_method, fixed_share_learner
+from retta.bench.contenders import BASELINES, LATER, build_method, fixed_share_learner
 from retta.bench.setting import Setting
 from retta.score.fusion import Fused
 from retta.score.rules.activations import _rectified
@@ -31,6 +32,12 @@ def test_random_weights_keep_the_asked_share(name, passes):
 @pytest.mark.parametrize("name", ["entropy", "nested", "run", *(f"plain_{n}" for n in BASELINES)])
 def test_each_contender_runs(name):
     assert compare._measure(SETTING, name).keys() >= {"images_per_second", "peak_bytes"}
+
+
+@pytest.mark.parametrize("name", [*LATER, *(f"plain_{name}" for name in LATER)])
+def test_each_later_method_and_its_plain_loop_run(name):
+    setting = replace(SETTING, architecture="pocket_ln", top_layers=[], batch_size=2, repeats=0)
+    assert "seconds" in compare._measure(setting if "foa" in name else SETTING, name)
 
 
 def test_single_precision_is_close_to_double():

@@ -60,7 +60,8 @@ def on_meta(name, norm, monkeypatch):
 # Selections, the check for a finite gradient, and SAR's test for a collapse.
 HOST_READS = {"source": 0, "tent": 1, "aea": 1, "eata": 2, "deyo": 3, "sar": 4}
 HOST_READS |= {"retta_eata": 2, "retta_deyo": 3, "retta_sar": 4, "retta_eq15": 3, "tea": 3}
-HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2}
+HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2, "cmf": 2}
+HOST_READS |= {"t3a": 2, "retta_tent": 1, "retta_roid": 2}
 
 
 @every_norm
@@ -85,6 +86,25 @@ def test_lame_waits_once_in_every_round_after_its_second(norm, monkeypatch):
         with PretendDevice(converged) as device:
             assert method(images).is_meta
         assert device.reads == rounds - 2
+
+
+@pytest.mark.parametrize("method", [retta.RoTTA, retta.NOTE])
+def test_a_bank_takes_as_many_operations_for_many_inputs_as_for_few(method):
+    def operations(size):
+        own, batches = method(learner_for("bn"), capacity=4, period=1000), pocket_batches(2, size)
+        own(batches[0])
+        with Counting() as counting:
+            own(batches[1])
+        return counting.calls
+
+    class Counting(TorchDispatchMode):
+        calls = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            self.calls += 1
+            return func(*args, **(kwargs or {}))
+
+    assert operations(64) == operations(16)
 
 
 def test_lames_waits_on_real_inputs_end_when_it_converges():
@@ -138,9 +158,9 @@ def test_cuda_agrees_with_the_cpu(name, norm):
 @needs_cuda
 def test_every_method_runs_on_cuda_from_the_command_line(cli):
     methods = "method=source,tent,eata,sar,deyo,retta,memo,tea,aea"
-    methods += ",lame,cotta,rdumb,roid,spa,zerosiam method.views=2"
+    methods += ",lame,cotta,rdumb,roid,spa,zerosiam,rotta,note,cmf,t3a method.views=2"
     cli(f"-m {methods} device=cuda workers=2 corruption=fog samples=70 output=out")
-    assert len(outcomes_in("out")) == 15
+    assert len(outcomes_in("out")) == 19
     assert record_in("out/retta")["hardware"] == torch.cuda.get_device_name()
 
 

@@ -280,8 +280,14 @@ class TestDomains:
     @pytest.mark.parametrize("scenario", [path.stem for path in ROOT.glob("conf/scenario/*")])
     @pytest.mark.filterwarnings("ignore:BatchNorm takes")
     def test_every_scenario_and_figure(self, cli, scenario):
-        out = cli(f"{self.LINE} scenario={scenario} domain=[sketch,art] data.clean=real_world").out
-        assert "sketch" in out and "Real" not in out
+        line = f"{self.LINE} scenario={scenario} domain=[sketch,art] data.clean=real_world"
+        own = {
+            "recurring": ["scenario.rounds=2"],
+            "open_set": ["scenario.outliers=tree/Real World"],
+        }
+        out = cli(line, *own.get(scenario, [])).out
+        assert ("Round" if scenario == "recurring" else "sketch") in out
+        assert "Real" not in out or scenario == "open_set"
         found = {(r["domain"], r["corruption"], r["severity"]) for r in records_in("out")}
         clean = {("none", "none", None)} if scenario == "lifelong" else set()
         assert found == {("sketch", None, None), ("art", None, None)} | clean

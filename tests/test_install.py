@@ -7,13 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
 
+from retta.models.cifar import ARCHITECTURES
 from tests.conftest import ROOT
-from tests.support import records_in, write_classes
+from tests.support import random_images, records_in, write_classes
 
 README = (ROOT / "README.md").read_text()
 
@@ -81,6 +83,12 @@ def test_the_readmes_commands(cli, command):
             write_classes(Path(folder))
         torch.save(timm.create_model("resnet50").state_dict(), "FILE")
         small += " corruption=fog data.partial=true model.checkpoint=FILE"
+    if "cifar10_c" in command:
+        Path("DIR").mkdir()
+        np.save("DIR/fog.npy", random_images(10))
+        np.save("DIR/labels.npy", np.arange(10))
+        torch.save(ARCHITECTURES["cifar_wrn28"]().state_dict(), "FILE")
+        small += " corruption=fog model.checkpoint=FILE"
     if "pacs" in command:
         for folder in ("DIR/cartoon", "DIR/sketch"):
             write_classes(Path(folder), classes="abcdefg", each=1)

@@ -15,6 +15,12 @@ from tests.support import record_in, records_in
 RELEASED = Path(__file__).parent / "released"
 FOLDERS = json.loads((RELEASED / "folders.json").read_text())
 LINE = "corruption=fog samples=48 batch_size=8 lr=0.001"
+# Their results were wrong, so they keep their streams but must not find their old cells.
+CORRECTED = re.compile(r"((?:cotta|lame|roid)/.*-)\w+")
+
+
+def unhashed(streams):
+    return {CORRECTED.sub(r"\1", folder): stream for folder, stream in streams.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -36,9 +42,9 @@ def test_a_command_keeps_its_folders_and_its_streams(cli, line):
         str(path.parent.relative_to("out")): csv.DictReader(path.read_text().splitlines())
         for path in Path("out").rglob("predictions.csv")
     }
-    assert {k: " ".join(row["path"] for row in rows) for k, rows in streams.items()} == FOLDERS[
-        line
-    ]
+    found = {key: " ".join(row["path"] for row in rows) for key, rows in streams.items()}
+    assert not any(CORRECTED.match(key) for key in found.keys() & FOLDERS[line].keys())
+    assert unhashed(found) == unhashed(FOLDERS[line])
 
 
 def test_a_format_1_record_is_reported_and_counts_as_finished(cli):

@@ -5,5 +5,5 @@ defaults:
 name: eata
 title: EATA
 _target_: retta.EATA
-fisher_weight: 2000
+fisher_weight: ${oc.select:model.tuned.eata.fisher_weight,2000}
 fisher_samples: 2000  # clean images, from data.clean

@@ -3,5 +3,6 @@ title: LAME
 _target_: retta.LAME
 learner:
   adapt: none
-affinity: ${oc.select:model.tuned.lame.affinity,knn}  # or rbf, linear
+affinity: ${oc.select:model.tuned.lame.affinity,rbf}  # or knn, linear
 neighbours: ${oc.select:model.tuned.lame.neighbours,5}
+symmetric: false  # for knn

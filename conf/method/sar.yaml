@@ -7,5 +7,6 @@ learner:
 entropy: shannon  # or come
 entropy_threshold: 0.4  # of ln K
 radius: 0.05
-recovery_threshold: 0.028952965460216792  # of ln K: 0.2 at 1,000 classes
+# Of ln K: 0.2 at 1,000 classes.
+recovery_threshold: ${oc.select:model.tuned.sar.recovery_threshold,0.028952965460216792}
 full_recovery: false

@@ -8,3 +8,4 @@ learner:
 projector_rate: ${oc.select:model.tuned.spa.projector_rate,10}  # times lr
 mask_share: ${oc.select:model.tuned.spa.mask_share,0.1}
 noise_share: ${oc.select:model.tuned.spa.noise_share,0.1}
+grid: null  # patches of noise along each side; null is 14

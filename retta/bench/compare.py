@@ -7,13 +7,21 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict
+from itertools import chain
 from statistics import median
 from typing import Any
 
 import torch
 
 from retta import hardware
-from retta.bench.contenders import BASELINES, MethodMaker, count_step, gradient_error, time_step
+from retta.bench.contenders import (
+    BASELINES,
+    LATER,
+    MethodMaker,
+    count_step,
+    gradient_error,
+    time_step,
+)
 from retta.bench.setting import Setting
 from retta.bench.whole_run import time_run
 from retta.errors import InputError, first_line, require_choice
@@ -37,7 +45,10 @@ RATIOS = [
     ("SSM: speed-up of jets over eager jets", "seconds", "eager_jets", "jets"),
     ("SSM: time in entropy steps (the floor is 3)", "seconds", "jets", "entropy"),
     ("ReTTA step: time over a DeYO step", "seconds", "retta", "deyo"),
-    *((f"{n} step: speed-up over a plain loop", "seconds", f"plain_{n}", n) for n in BASELINES),
+    *(
+        (f"{n} step: speed-up over a plain loop", "seconds", f"plain_{n}", n)
+        for n in BASELINES + LATER
+    ),
     ("Whole run: peak memory at ten times the images", "peak_bytes", "run_10x", "run"),
 ]
 
@@ -53,7 +64,8 @@ def compare(
     With several `rounds` the contenders take turns, so a machine's slow spell hits them alike.
     """
     methods = methods or {}
-    choices = {name: (name,) for group in GROUPS.values() for name in group} | GROUPS
+    later = (each for name in LATER for each in (name, f"plain_{name}"))  # none suits every model
+    choices = {name: (name,) for name in chain(*GROUPS.values(), later)} | GROUPS
     asked = only.split(",") if only else ["counts", *([] if methods else _DEFAULT_GROUPS)]
     for word in asked:
         require_choice("contender or group", word, [*choices, "counts"])
@@ -101,7 +113,7 @@ def _apart(function: Callable[..., Figures], *arguments: Any) -> Figures:
 
 def _measure(setting: Setting, name: str, make: MethodMaker | None = None) -> Figures:
     warnings.simplefilter("ignore")
-    if name not in GROUPS["plain"]:  # the runner's tuning is no part of a plain loop
+    if not name.startswith("plain_"):  # the runner's tuning is no part of a plain loop
         hardware.keep_freed_memory()
     try:
         if name == "gradient_error":
@@ -109,7 +121,7 @@ def _measure(setting: Setting, name: str, make: MethodMaker | None = None) -> Fi
         if name in GROUPS["run"]:
             return time_run(setting, max(1, setting.repeats) * (10 if name == "run_10x" else 1))
         return time_step(setting, name, make)
-    except (RuntimeError, MemoryError, FloatingPointError) as error:
+    except (RuntimeError, MemoryError, FloatingPointError, InputError) as error:
         is_memory = hardware.is_out_of_memory(error)
         return {
             "error": "out of memory; try a smaller --batch-size" if is_memory else first_line(error)

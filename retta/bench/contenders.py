@@ -15,6 +15,7 @@ import retta
 from retta import hardware
 from retta.bench import counts
 from retta.bench.plain import plain_step
+from retta.bench.plain_later import PLAIN
 from retta.bench.setting import Setting
 from retta.learner import Learner
 from retta.losses import entropy
@@ -28,6 +29,7 @@ from retta.score.estimators import ssm
 from retta.score.fusion import Fuse, choose_runner, is_fused, running
 
 BASELINES = ("tent", "eata", "sar", "deyo")
+LATER = tuple(PLAIN)
 Step = Callable[[Tensor], object]
 MethodMaker = Callable[[Classifier, Fuse], Method]  # on a learner of the class below
 
@@ -54,7 +56,11 @@ def fixed_share_learner(setting: Setting, network: torch.nn.Module, name: str) -
     return learner
 
 
-def build_method(name: str, learner: Learner, fuse: Fuse = "auto") -> Method:
+def build_method(
+    name: str, learner: Learner, fuse: Fuse = "auto", batch: Tensor | None = None
+) -> Method:
+    """Methods with a bank update once for each `batch`, and FOA takes it for clean images."""
+    size = 64 if batch is None else len(batch)
     makers: dict[str, Callable[[], Method]] = {
         "source": lambda: retta.Source(learner),
         "tent": lambda: retta.Tent(learner),
@@ -62,6 +68,11 @@ def build_method(name: str, learner: Learner, fuse: Fuse = "auto") -> Method:
         "sar": lambda: retta.SAR(learner),
         "deyo": lambda: retta.DeYO(learner),
         "retta": lambda: retta.ReTTA(retta.DeYO(learner), fuse=fuse),
+        "rotta": lambda: retta.RoTTA(learner, capacity=size, period=size),
+        "note": lambda: retta.NOTE(learner, capacity=size, period=size),
+        "cmf": lambda: retta.CMF(learner),
+        "t3a": lambda: retta.T3A(learner),
+        "foa": lambda: retta.FOA(learner, None if batch is None else [batch, batch]),
     }
     return makers[name]()
 
@@ -139,7 +150,7 @@ def _prepared(
         learner, step = method.learner, method.step
     else:
         learner = fixed_share_learner(setting, network, name.removeprefix("plain_"))
-        step = _step(name, learner, setting)
+        step = _step(name, learner, setting, images)
     learner.kept, learner.expected_inputs = setting.kept_count(), sys.maxsize  # type: ignore[attr-defined]
 
     def take_step() -> None:
@@ -149,7 +160,7 @@ def _prepared(
     return learner, take_step
 
 
-def _step(name: str, learner: Learner, setting: Setting) -> Step:
+def _step(name: str, learner: Learner, setting: Setting, images: Tensor) -> Step:
     def by_jets(fuse: Fuse, x: Tensor) -> Tensor:
         runner = choose_runner(fuse, x.device, sys.maxsize)
         with running(runner):
@@ -167,7 +178,6 @@ def _step(name: str, learner: Learner, setting: Setting) -> Step:
         return lambda x: learner.gradient(losses[name](x), len(x))
     if name.startswith("plain_"):
         parameters = list(learner.parameters.values())
-        return plain_step(
-            name.removeprefix("plain_"), learner.model, parameters, setting.kept_count()
-        )
-    return build_method(name, learner, setting.fuse).step
+        plain = PLAIN.get(name := name.removeprefix("plain_"), partial(plain_step, name))
+        return plain(learner.model, parameters, setting.kept_count())
+    return build_method(name, learner, setting.fuse, images).step

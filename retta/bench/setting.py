@@ -7,15 +7,17 @@ import timm
 import torch
 from torch import nn
 
-from retta.models.pocket import ARCHITECTURES
+from retta.models import cifar, pocket
 from retta.norms import suited_layout
 from retta.score.fusion import Fuse
+
+SMALL = pocket.ARCHITECTURES | cifar.ARCHITECTURES  # for 32 pixels
 
 
 @dataclass(frozen=True)
 class Setting:
     model: str
-    architecture: str  # timm's name, or a pocket model's
+    architecture: str  # timm's name, or one of SMALL
     top_layers: Sequence[str] | None  # None to find them from the structure
     batch_size: int
     device: str
@@ -28,8 +30,8 @@ class Setting:
     def network(self) -> tuple[nn.Module, int]:
         """With random weights, the same in every process, and the side of its input."""
         torch.manual_seed(0)
-        if self.architecture in ARCHITECTURES:
-            return ARCHITECTURES[self.architecture]().eval(), 32
+        if self.architecture in SMALL:
+            return SMALL[self.architecture]().eval(), 32
         network = timm.create_model(self.architecture).eval()
         with torch.no_grad():  # timm starts some scales at zero, which would switch branches off
             for parameter in network.parameters():

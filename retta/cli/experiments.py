@@ -31,13 +31,14 @@ def run_experiments(words: Sequence[str]) -> int:
         failures = sweep.run()
     if failures is None:
         return 0
-    from retta.report.accuracy import accuracy_table
+    from retta.report.contents import results
     from retta.report.render import terminal
+    from retta.report.sheet import sheet_of
 
     if records := sweep.records():
         visits = (cell.visit for episode in sweep.episodes for cell in episode.cells)
-        table = accuracy_table(records, [visit.after or visit.domain.name for visit in visits])
-        print(terminal(table, bold=sys.stdout.isatty()))
+        tables = results(sheet_of(records), [visit.after or visit.domain.name for visit in visits])
+        print(*(terminal(table, bold=sys.stdout.isatty()) for table in tables), sep="\n")
         print(f"Records are in {sweep.jobs[0].experiment.output}", file=sys.stderr)
     if report := sweep.failure_report(failures):
         print(f"\n{report}", file=sys.stderr)

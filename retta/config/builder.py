@@ -18,6 +18,7 @@ from retta.data.samples import ALL, DataSet
 from retta.domain import Domain
 from retta.errors import require, require_count
 from retta.models.classifier import Classifier, load_classifier
+from retta.runs.detection import Detection
 from retta.runs.experiment import Experiment
 from retta.runs.recipe import SUPPLIES, Recipe
 from retta.runs.resources import Resources
@@ -46,13 +47,15 @@ class Builder:
         data = self._once(_data, omit(config["data"], ["name"]))
         recipe = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
         is_live = "described" in config["method"]  # the option chosen only lent it its learner
+        detection = {"open_set": Detection} if config["scenario"].get("outliers") else {}
         return Experiment(
             model=self._once(_model, omit(config["model"], FOR_METHODS)),
             method=self._once(recipe_of, recipe),
             data=data,
             scenario=self._once(_scenario, config["scenario"]),
             domains=_domains(config, self.resources.data(data)),
-            metrics=self._once(_metrics, config.get("metrics") or {}),
+            metrics=self._once(_metrics, detection | (config.get("metrics") or {})),
+            probe=config.get("probe") or False,
             settings=deciding_settings(config, self.resources.files),
             overrides=spelled(omit(composed.choices, ["method"] * is_live)),
             default_lr=config["method"].get("default_lr", config["model"].get("lr")),
@@ -84,7 +87,8 @@ def recipe_of(config: Config) -> Recipe:
         require(False, f"The learner's {key} is a setting of its own. Write {key}={options[key]}.")
     frozen = options.get("frozen") or []
     require(isinstance(frozen, str | list), "Give the frozen layers as names, such as [layer4].")
-    learner = bind({"_target_": "retta.Learner"} | omit(options, ["frozen"]), "method.learner")
+    given = {key: value for key, value in omit(options, ["frozen"]).items() if value is not None}
+    learner = bind({"_target_": "retta.Learner"} | given, "method.learner")
     while True:
         makers.insert(0, make := bind(omit(node, _METHOD_KEYS), where, fuse=config["fuse"]))
         require_arguments(make, where, "learner", offered=SUPPLIES)

@@ -29,6 +29,14 @@ _APART = ("method", "base", "model", "corruption", "severity", "scenario")
 # Keys under these need no + before them.
 _OPEN = ("scenario.order.", "scenario.schedule.", "metrics.")
 _NOT_THE_TWINS = ("data.", "model.", "+model.pocket")
+# Released commands name their own network for these, and count on model=custom as the default.
+_ONCE_CUSTOM = ("cifar10_c", "cifar100_c")
+# A part that is chosen by name brings its setting to any scenario.
+_BROUGHT_BY = {
+    ("scenario.order", "label_shift"): "scenario.imbalance",
+    ("scenario.order", "dirichlet"): "scenario.concentration",
+    ("scenario.schedule", "recurring"): "scenario.rounds",
+}
 _FROM_BASE = {
     "default_lr": "${oc.select:.base.default_lr,${model.lr}}",
     "learner": "${oc.select:.base.learner,null}",
@@ -80,9 +88,10 @@ class Composer:
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
         with explained():
             for choices in (choices for row in rows for choices in combinations(row)):
+                if choices.get("data") in _ONCE_CUSTOM and "model._target_" in choices:
+                    choices = {"model": "custom"} | choices
                 keys = self._keys(self._groups(choices))
-                if choices.get("scenario.order") == "label_shift":
-                    keys |= {"scenario.imbalance"}
+                keys |= {own for word, own in _BROUGHT_BY.items() if word in choices.items()}
                 known.add(keys)
                 kept = {key: value for key, value in choices.items() if self._fits(key, keys)}
                 fitting[frozenset(kept.items())] = kept

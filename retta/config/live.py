@@ -13,6 +13,7 @@ from torch import nn
 from retta.config.builder import Builder
 from retta.config.composer import ROOT, Composed, Composer
 from retta.config.idle import Unread
+from retta.config.settings import corrections_of
 from retta.config.trees import Config, is_under, omit
 from retta.config.words import Axes
 from retta.data.torch_datasets import TorchDatasets
@@ -225,7 +226,7 @@ def _described(method: Method, name: str | None = None) -> Config:
             node[key] = _described(value)
         elif not isinstance(value, Learner):
             node[f"own_{key}" if key in node or key == "base" else key] = _plain(value)
-    return node
+    return corrections_of(cls) | node
 
 
 def _plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The rules by which conf/ combines the numbers that the model, scenario and method each own."""
 
+import math
 import os
 from pathlib import Path
 
@@ -26,6 +27,14 @@ def choose(condition: bool, if_true: object, if_false: object) -> object:
     return if_true if condition else if_false
 
 
+def by_classes(classes: int, for_ten: float, for_more: float) -> float:
+    return for_ten if classes <= 10 else for_more
+
+
+def in_max_entropies(entropy: float, classes: int) -> float:
+    return entropy / math.log(classes)
+
+
 def in_data_root(*names: str) -> str | None:
     """The first of these that exists in $RETTA_DATA."""
     root = os.environ.get("RETTA_DATA")
@@ -34,5 +43,6 @@ def in_data_root(*names: str) -> str | None:
 
 
 def register() -> None:
-    for resolver in (linear_rate, capped_rate, doubled_at_batch_1, choose, in_data_root):
+    rates = linear_rate, capped_rate, doubled_at_batch_1
+    for resolver in (*rates, choose, by_classes, in_max_entropies, in_data_root):
         OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)

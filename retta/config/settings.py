@@ -24,14 +24,14 @@ FOR_METHODS = ("lr", "top_layers", "tuned", "pocket")
 FOR_LOADING = ("checkpoint", "checkpoint_part", "normalization", "input")
 _DATA_PLACES = (
     *("root", "clean", "manifest", "list", "lists", "classes", "folders", "names", "partial"),
-    "sizes",
+    *("sizes", "labels"),
 )
 _SWITCHES = ("skip_damaged", "save_predictions", "save_weights", "dry_run", "pocket")
 
 
 def deciding_settings(config: Config, files: FileLists) -> Config:
     """What decides an experiment's results, beside its seed, domains and weights. No paths."""
-    model = omit(config["model"], (*FOR_METHODS, *FOR_LOADING))
+    model = omit(config["model"], (*FOR_METHODS, *FOR_LOADING, "robustbench_dir"))
     model["own_checkpoint"] = bool(config["model"].get("checkpoint")) or None
     if "/" in str(model.get("name")) and as_path(model["name"]).is_dir():
         model["name"] = "local"
@@ -41,12 +41,17 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
     scenario = omit(config["scenario"], ("_target_", "batch_size", "wild"))
     if (make := locate(config["scenario"].get("_target_"), "scenario")) is not Scenario:
         scenario |= {"_target_": make, "code": (own_code_digest(make) or "")[:8] or None}
+    if outliers := scenario.get("outliers"):
+        scenario["outliers"] = as_path(outliers).name
     for key in {"order", "schedule"} & scenario.keys():
         scenario[key] = _as_node(scenario[key])
     metrics = {name: _as_node(each) for name, each in (config.get("metrics") or {}).items()}
 
+    is_live = "described" in config["method"]  # and so has its corrections, and a name as target
+
     def method(node: Config) -> Config:
         node = node.get("described") or node
+        node = node if is_live else corrections_of(locate(node.get("_target_"), "method")) | node
         draws_by_chunk = node.get("estimator") in DRAWS_PER_PASS
         own = omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
         return own | {"base": method(own["base"])} if "base" in own else own
@@ -58,9 +63,17 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
             "data": data,
             "scenario": scenario,
             **({"metrics": metrics} if metrics else {}),
+            **({"probe": config["probe"]} if config.get("probe") else {}),
             **{key: config[key] for key in ("lr", "batch_size", "samples", "precision")},
         }
     )
+
+
+def corrections_of(target: object) -> Config:
+    """As a setting, if the target is a built-in method that was mended, or a subclass of one."""
+    ours = (cls for cls in getattr(target, "__mro__", ()) if cls.__module__.startswith("retta."))
+    count = sum(vars(cls).get("corrections", 0) for cls in ours)
+    return {"corrections": count} if count else {}
 
 
 def _as_node(part: Any) -> Any:
@@ -93,6 +106,10 @@ def check_top_level(config: Config) -> None:
     for key, least in (("samples", 1), ("workers", 0)):
         if config[key] is not None:
             require_count(key, config[key], least)
+    require(
+        isinstance(probe := config.get("probe") or False, int) and probe >= 0,
+        f"probe must be true, false or a number of inputs, not {probe!r}.",
+    )
     for key in _SWITCHES:
         require(isinstance(config[key], bool), f"{key} must be true or false, not {config[key]!r}.")
     for name in (name for name, is_on in config["corruption"].items() if not is_on):

@@ -15,6 +15,7 @@ from hydra.utils import get_object, instantiate
 from retta.calls import open_parameters
 from retta.config.trees import omit
 from retta.errors import InputError, first_line, require, unknown
+from retta.hashing import without_nulls
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
 # Users' YAML files may name a target where an earlier release had it.
@@ -96,7 +97,8 @@ def locate(name: object, where: str) -> Callable[..., Any]:
 def _converted(value: Any, parameter: inspect.Parameter, key: str) -> Any:
     if isinstance(value, dict) and "_target_" in value:
         try:
-            made = instantiate(value, _convert_="all")
+            given = without_nulls(value) if parameter.name == "optimizer" else value
+            made = instantiate(given, _convert_="all")
         except InstantiationException as error:
             raise InputError(
                 f"Cannot build {key}: {first_line(error.__cause__ or error)}."

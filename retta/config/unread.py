@@ -15,7 +15,7 @@ from retta.catalogue import CLEAN
 from retta.config.idle import READ, Unread
 from retta.config.targets import as_path
 from retta.config.trees import Config, omit
-from retta.data.arrays import CifarC, Pocket
+from retta.data.arrays import Cifar, CifarC, Pocket
 from retta.data.domains import FOLDERS, Domains
 from retta.data.folder import Folder
 from retta.data.imagenet import ImageNet
@@ -106,6 +106,9 @@ def _by_method(adapting: Adapting) -> Unread:
         whole = "method.learner" if adapting.is_baseline else "method.learner.frozen"
         yield [whole], "this method adapts no layer."
     yield from _by_built_in_method(adapting)
+    for key, own in (("method", node), ("method.base", node.get("base") or {})):
+        if own.get("_target_") in ("retta.ROID", "retta.CMF") and config["batch_size"] > 1:
+            yield [f"{key}.window"], "it gathers single inputs, so it goes with batch_size=1."
     takers = (make for make in recipe.makers if "fuse" in getattr(make, "keywords", {}))
     if "fuse" in node:
         yield ["fuse"], "method.fuse takes its place."
@@ -152,12 +155,16 @@ def _by_built_in_method(adapting: Adapting) -> Unread:
                 yield ["method.chunk"], "a model with BatchNorm takes each batch whole."
         case "retta.MEMO" if not batch_norms(adapting.network()):
             yield ["method.prior_strength"], "this model has no BatchNorm layer."
-        case "retta.LAME" if node.get("affinity") == "linear":
-            yield ["method.neighbours"], "method.affinity=linear joins every pair of inputs."
-        case "retta.ROID" if alone:
-            yield ["method.prior_correction"], "it needs batches of more than one input."
-        case "retta.ROID":
-            yield ["method.window"], "it gathers single inputs, so it goes with batch_size=1."
+        case "retta.RoTTA" if not batch_norms(adapting.network()):
+            yield ["method.statistics_rate"], "this model has no BatchNorm layer."
+        case "retta.LAME":
+            if node.get("affinity") == "linear":
+                yield ["method.neighbours"], "method.affinity=linear joins every pair of inputs."
+            if node.get("affinity") != "knn":
+                yield ["method.symmetric"], "it goes with method.affinity=knn."
+        case "retta.FOA" if alone:
+            keys = ["method.population", "method.discrepancy_weight"]
+            yield keys, "FOA searches only on batches of more than one input."
 
 
 def _by_stream(config: Config, experiment: Experiment, data: DataSet) -> Unread:
@@ -165,6 +172,10 @@ def _by_stream(config: Config, experiment: Experiment, data: DataSet) -> Unread:
     order = ORDERS[scenario.order] if isinstance(scenario.order, str) else scenario.order
     if type(scenario) is Scenario and "imbalance" not in open_parameters(order):
         yield ["scenario.imbalance"], "this order has no label shift. Use scenario=label_shift."
+    if type(scenario) is Scenario and "concentration" not in open_parameters(order):
+        yield ["scenario.concentration"], "this order has none. Use scenario=dirichlet."
+    if isinstance(scenario.schedule, str) and scenario.schedule != "recurring":
+        yield ["scenario.rounds"], "this schedule has none. Use scenario=recurring."
     if config.get("domain") is not None and not data.natural:
         yield ["corruption"], "domain= chooses the domains in its place."
     yield (
@@ -176,7 +187,7 @@ def _by_stream(config: Config, experiment: Experiment, data: DataSet) -> Unread:
 
 
 def _by_data(data: DataSet, recipe: Recipe, node: Config) -> Unread:
-    if type(data) in (Folder, ImageNet) and not recipe.needs_source:
+    if type(data) in (Folder, ImageNet, Cifar) and not recipe.needs_source:
         yield ["data.clean"], "this method needs no clean inputs, as EATA does."
     if type(data) is Folder and data.manifest == as_path(node["root"]):
         yield ["data.manifest"], "data.root names a manifest already. Make it the images' folder."
@@ -194,10 +205,12 @@ def _by_model(config: Config, data: DataSet) -> Unread:
         yield ["model.input", "model.normalization"], "this model reads text."
     if given.get("mean") is not None and given.get("std") is not None:
         yield ["model.normalization"], "model.input.mean and model.input.std take its place."
+    if model.get("checkpoint"):
+        yield ["model.robustbench_dir"], "model.checkpoint takes its place."
     if data.example is not None:
         keys = [f"model.input.{key}" for key in omit(given, ("mean", "std"))]
         yield keys, "a Dataset's tensors reach the model as they are."
-    if type(data) in (Pocket, CifarC):
+    if type(data) in (Pocket, Cifar, CifarC):
         yield ["model.input.resize"], "these images are scaled to model.input.size, and not cut."
     if not str(model.get("_target_")).endswith(".from_pocket"):
         yield ["pocket"] * config["pocket"], "this model has no pocket twin, so it runs as it is."

@@ -22,7 +22,7 @@ MOST_JOBS = 10_000  # in one command; each is planned and checked before the fir
 _PATH_KEYS = {
     *("output", "model.name", "model.checkpoint"),
     *("data.root", "data.clean", "data.manifest", "data.list", "data.classes"),
-    "data.lists",
+    *("data.lists", "data.labels", "scenario.outliers", "model.robustbench_dir"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Data sets held in arrays: the pocket benchmark and CIFAR-C."""
+"""Data sets held in arrays: the pocket benchmark, CIFAR and CIFAR-C."""
 
 import hashlib
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from retta.catalogue import CLEAN
-from retta.data.cifar import SIDE, clean_forms, find_clean_file, read_clean
+from retta.data import cifar
+from retta.data.cifar import SIDE
 from retta.data.classes import BUNDLED
 from retta.data.folder import Folder, unlabelled
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import DataSet, Needs, Samples, corrupted, severity_of
+from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted, severity_of
 from retta.domain import Domain
 from retta.errors import InputError, first_line, require
 
@@ -46,11 +47,63 @@ class Pocket(DataSet):
 
 
 @dataclass
+class Cifar(DataSet):
+    """CIFAR's test images, corrupted as they are read.
+
+    Args:
+        root: torchvision's folder, an .npz of images and labels, or an .npy of images.
+        labels: the .npy of labels for that .npy.
+        clean: a folder of images for EATA, in place of the training images that lie in `root`.
+    """
+
+    files: FileLists
+    root: Path
+    num_classes: int
+    labels: Path | None = None
+    clean: Path | None = None
+
+    def check(self, domains: Sequence[Domain]) -> None:
+        require(
+            self.labels is None or self._file.suffix.lower() == ".npy",
+            f"{self._file.name} has labels of its own. Leave out data.labels.",
+        )
+        assert self._test
+
+    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+        needs.require_classes(self.num_classes)
+        names = cifar.class_names(self.num_classes)
+        clean = array_samples(*self._test, needs.whole_images(), names)
+        return corrupted(replace(clean, partial=len(clean) != 10_000), domain, seed)
+
+    def source(self, needs: Needs) -> Samples | None:
+        if self.clean is None and (training := cifar.read_training(self._file, self.num_classes)):
+            return array_samples(*training, needs.whole_images())
+        return unlabelled(self.files, self.clean, needs)
+
+    def image_side(self) -> int:
+        return SIDE
+
+    @cached_property
+    def _file(self) -> Path:
+        if file := cifar.find_test_file(self.root, self.num_classes):
+            return file
+        raise InputError(
+            f"CIFAR-{self.num_classes} is not at {self.root}. Give as data.root "
+            f"{cifar.clean_forms(self.num_classes)}. Read CIFAR-C with "
+            f"data=cifar{self.num_classes}_c, and a folder of images with data=folder."
+        )
+
+    @cached_property
+    def _test(self) -> cifar.Arrays:
+        return cifar.read_test(self._file, self.num_classes, self.labels)
+
+
+@dataclass
 class CifarC(DataSet):
     """One array per corruption, with its five severities one after another, and labels.npy.
 
     Args:
-        clean: CIFAR's own test images, for EATA and for `corruption=none`. See `clean_forms`.
+        clean: CIFAR itself, for EATA and for `corruption=none`, as `Cifar` or `Folder` reads it.
         classes: the model's classes, if `clean` has class folders that do not sort as they do.
     """
 
@@ -66,8 +119,8 @@ class CifarC(DataSet):
 
     def check(self, domains: Sequence[Domain]) -> None:
         corruptions = dict.fromkeys(domain.name for domain in domains if domain.name != CLEAN)
-        if any(domain.name == CLEAN for domain in domains) and not self._clean_arrays:
-            self._clean_folder.check(domains)
+        if any(domain.name == CLEAN for domain in domains):
+            self._clean_set.check(domains)
         labels = self._array("labels")
         require(
             labels.ndim == 1 and labels.size and labels.size % 5 == 0,
@@ -87,33 +140,30 @@ class CifarC(DataSet):
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(self.num_classes)
         if domain.name == CLEAN:
-            if self._clean_arrays:
-                return _array_samples(*self._clean_arrays, needs.whole_images())
-            return self._clean_folder.open(replace(needs, crop=needs.whole_images()), domain, seed)
-        part = severity_of(domain) - 1
-        images, labels = (np.split(self._array(n), 5)[part] for n in (domain.name, "labels"))
-        return _array_samples(images, labels, needs.whole_images())
+            clean = self._clean_set.open(replace(needs, crop=needs.whole_images()), domain, seed)
+            return replace(clean, partial=False)
+        images, labels = (of_severity(self._array(n), domain) for n in (domain.name, "labels"))
+        names = cifar.class_names(self.num_classes)
+        return array_samples(images, labels, needs.whole_images(), names)
 
     def source(self, needs: Needs) -> Samples | None:
-        if self._clean_arrays:
-            return _array_samples(*self._clean_arrays, needs.whole_images())
+        if self.clean and isinstance(own := self._clean_set, Cifar):
+            return own.source(needs) or own.open(needs, Domain(CLEAN), 0)
         return unlabelled(self.files, self.clean, needs)
 
     def image_side(self) -> int:
         return SIDE
 
     @cached_property
-    def _clean_arrays(self) -> tuple[NDArray[np.uint8], NDArray[Any]] | None:
-        file = self.clean and find_clean_file(self.clean, self.num_classes)
-        return read_clean(file, self.num_classes) if file else None
-
-    @cached_property
-    def _clean_folder(self) -> Folder:
+    def _clean_set(self) -> DataSet:
         if self.clean is None:
             raise InputError(
                 "This run needs clean images, and CIFAR-C has none. Give CIFAR's test images as "
-                f"data.clean=PATH: {clean_forms(self.num_classes)}."
+                "data.clean=PATH: a folder of class folders, "
+                f"{cifar.clean_forms(self.num_classes)}."
             )
+        if cifar.find_test_file(self.clean, self.num_classes):
+            return Cifar(self.files, self.clean, self.num_classes)
         return Folder(self.files, self.clean, classes=self.classes)
 
     def _array(self, name: str) -> Any:
@@ -130,12 +180,22 @@ class CifarC(DataSet):
 def _pocket(split: str, crop: Crop) -> Samples:
     with np.load(BUNDLED / "fashion_mnist.npz") as arrays:
         images = np.pad(arrays[f"{split}_images"], ((0, 0), (2, 2), (2, 2)))
-        return _array_samples(images, arrays[f"{split}_labels"], crop, _GARMENTS)
+        return array_samples(images, arrays[f"{split}_labels"], crop, _GARMENTS)
 
 
-def _array_samples(
-    images: NDArray[np.uint8], labels: NDArray[Any], crop: Crop, class_names: Sequence[str] = ()
+def of_severity(array: NDArray[Any], domain: Domain) -> NDArray[Any]:
+    """CIFAR-C's layout has the five severities one after another."""
+    require(len(array) % 5 == 0, f"{domain.name}.npy must hold five severities of equal length.")
+    return np.split(array, 5)[severity_of(domain) - 1]
+
+
+def array_samples(
+    images: NDArray[np.uint8],
+    labels: NDArray[Any] | None,
+    crop: Crop,
+    class_names: Sequence[str] = (),
 ) -> Samples:
+    labels = np.full(len(images), UNLABELLED) if labels is None else labels
     content = hashlib.sha256(np.ascontiguousarray(images).data)
     content.update(labels.astype(np.int64).data)
     return Samples(

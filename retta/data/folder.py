@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from retta.data.classes import infer_classes
-from retta.data.images import typical_side
+from retta.data.images import Crop, typical_side
 from retta.data.labelling import Labelled, labelled, no_labels
 from retta.data.listing import FileLists, Listing, some_images
 from retta.data.manifests import FOLDERS, WITHOUT_LABELS, Labels
@@ -129,10 +129,12 @@ def require_all_or_none(listing: Listing, labels: Labels) -> None:
 
 
 def unlabelled(files: FileLists, folder: Path | None, needs: Needs) -> Samples | None:
-    if folder is None:
-        return None
+    return None if folder is None else unlabelled_in(files, folder, needs.images())
+
+
+def unlabelled_in(files: FileLists, folder: Path, crop: Crop) -> Samples:
     listing = files.images(folder)
-    return files.samples(folder, listing, no_labels(len(listing)), needs.images())
+    return files.samples(folder, listing, no_labels(len(listing)), crop)
 
 
 def _how_found(files: FileLists, folder: Path, path: Path, listing: Listing) -> list[str]:

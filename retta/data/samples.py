@@ -20,7 +20,7 @@ from retta.hashing import derive_seed
 if TYPE_CHECKING:  # `retta corrupt` starts sooner without torch
     from torch import Tensor
 
-UNLABELLED = -1
+UNLABELLED, OUTLIER = -1, -2  # in place of a label
 ALL = "all"
 _SAMPLED = 300
 _GROUPS: dict[str, Sequence[str]] = {

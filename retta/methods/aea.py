@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from retta.errors import require_range
 from retta.learner import Learner
 from retta.losses import energy, entropy
 from retta.methods.method import Method
-from retta.methods.parts.head import feature_identity, head_of, predict_with_features
+from retta.methods.parts.head import class_weights, head_of, predict_with_features
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,7 @@ class AEA(Method):
         return (weights * distance).sum() / confident.sum().clamp(min=1)
 
     @cached_property
-    @torch.no_grad()
     def _class_products(self) -> Tensor:
-        """W·Wᵀ. W is read by calling the head, which may be cut to a subset of the classes."""
-        head, axes = head_of(self.learner), feature_identity(self.learner)
-        transposed = head(axes) - head(0 * axes[:1])
-        return transposed.T @ transposed
+        """W·Wᵀ."""
+        rows = class_weights(self.learner)
+        return rows @ rows.T

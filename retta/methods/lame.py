@@ -20,13 +20,18 @@ class LAME(Method):
     It returns the logarithms of the corrected probabilities Y.
 
     Args:
-        affinity: "knn", "rbf" or "linear".
+        affinity: "rbf", "knn" or "linear".
         neighbours: k, for the first two.
+        symmetric: whether the affinities are averaged with their transpose. Only "knn" is not
+            symmetric already.
     """
 
     learner: Learner
-    affinity: str = "knn"
+    affinity: str = "rbf"
     neighbours: int = 5
+    symmetric: bool = False
+
+    corrections = 1
 
     def __post_init__(self) -> None:
         require_choice("affinity", self.affinity, ("knn", "rbf", "linear"))
@@ -58,4 +63,5 @@ class LAME(Method):
             return (-0.5 * (distances / sigma.clamp(min=1e-12)).square()).exp()
         others = distances.fill_diagonal_(torch.inf)
         nearest = others.topk(min(self.neighbours, count - 1), largest=False).indices
-        return torch.zeros_like(distances).scatter_(1, nearest, 1)
+        joined = torch.zeros_like(distances).scatter_(1, nearest, 1)
+        return (joined + joined.T) / 2 if self.symmetric else joined

@@ -1,5 +1,6 @@
 """Zhang et al., MEMO: Test Time Robustness via Adaptation and Augmentation, NeurIPS 2022."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,10 +22,13 @@ class MEMO(Augmenting):
 
     Args:
         prior_strength: the weight of BatchNorm's stored statistics against the views'.
+        augment: maps one image's `pixels` in [0, 1], a `count` and a `generator` to the views.
+            None is AugMix.
     """
 
     views: int = 64
     prior_strength: float = 16.0
+    augment: Callable[..., Tensor] | None = None
 
     def __post_init__(self) -> None:
         require_count("views", self.views)
@@ -35,7 +39,7 @@ class MEMO(Augmenting):
 
     def _episode(self, image: Tensor) -> Tensor:
         learner, statistics = self.learner, norms.blended(self.prior_strength)
-        views = self.augmented(image[0], partial(augmix, count=self.views))
+        views = self.augmented(image[0], partial(self.augment or augmix, count=self.views))
         logits = learner.predict(views, statistics)
         learner.descend(learner.gradient(marginal_entropy(logits), self.views))
         with torch.no_grad():

@@ -17,6 +17,8 @@ class Method(ABC):
     """Calling a method on a batch returns its logits and adapts the model."""
 
     learner: Learner
+    # A built-in method whose results were wrong once has `corrections`: how often they have been
+    # mended. That number counts as a setting, so the cells of earlier code are not reused.
 
     @property
     def needs_images(self) -> bool:
@@ -57,6 +59,8 @@ class Selection:
     """The inputs that a method trusts, their logits from `learner.screen`, and their weights β.
 
     It unpacks as `inputs, logits, weights, entropy_of`. `SelectiveMethod.selection` builds one.
+    A method that lowers something else than H gives that as `loss_of`, from the logits of all
+    these inputs to a loss for each.
     """
 
     inputs: Tensor
@@ -64,6 +68,7 @@ class Selection:
     weights: Tensor
     entropy_of: Callable[[Tensor], Tensor] = entropy
     learner: Learner | None = None  # needed unless `screened` has its graph
+    loss_of: Callable[[Tensor], Tensor] | None = None
 
     def __post_init__(self) -> None:
         count = len(self.inputs)
@@ -86,6 +91,10 @@ class Selection:
             return self.screened
         return self.learner.with_graph(self.inputs, self.screened)
 
+    def losses(self) -> Tensor:
+        """β·H, or β times the method's own loss."""
+        return self.weights * (self.loss_of or self.entropy_of)(self.logits)
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.inputs, self.logits, self.weights, self.entropy_of))
 
@@ -95,9 +104,8 @@ Objective = Callable[[Learner, Selection], Tensor]
 
 
 def weighted_entropy(learner: Learner, selection: Selection) -> Tensor:
-    """The gradient of the mean of β·H."""
-    inputs, logits, weights, entropy_of = selection
-    return learner.gradient((weights * entropy_of(logits)).mean(), len(inputs))
+    """The gradient of the mean of β·H, or of the loss that the selection has in place of H."""
+    return learner.gradient(selection.losses().mean(), len(selection.inputs))
 
 
 class SelectiveMethod(EntropyMethod):

@@ -21,11 +21,12 @@ from retta.score.fusion import Fuse, check_fuse, choose_runner, is_fused, runnin
 class ReTTA(Method):
     """A base method's update, along g = ∇(mean βH + λ₂·TCC) + λ₁·g_SSM.
 
-    The base chooses the inputs, their weights β and the point at which gradients are taken.
+    The base chooses the inputs, their weights β and the point at which gradients are taken. If it
+    has a loss of its own, as ROID has, that takes the place of H in βH.
 
     Args:
-        base: EATA, ETA, SAR, DeYO, EntropyFilter, or any other method whose `step` takes an
-            `objective`. `retta.kit` shows how to write one.
+        base: Tent, EntropyFilter, EATA, ETA, SAR, DeYO, ROID, CMF, or any other method whose
+            `step` takes an `objective`. `retta.kit` shows how to write one.
         estimator: "ssm", "eq15", "ssm_vr", "sm" or "cd".
         directions: "gaussian", "rademacher", "sphere", or a function of inputs and a generator.
         ssm, tcc: whether each term is used.
@@ -63,7 +64,7 @@ class ReTTA(Method):
     def __post_init__(self) -> None:
         require(
             isinstance(self.base, Method) and _takes_objective(self.base),
-            "ReTTA's base must be EATA, ETA, SAR, DeYO, EntropyFilter or another method whose "
+            "ReTTA's base must be Tent, EATA, SAR, DeYO, ROID or another method whose "
             f"step takes an objective, not a {type(self.base).__name__}. To write one, subclass "
             "retta.kit.SelectiveMethod, define step(self, inputs, objective=weighted_entropy), "
             "and descend objective(learner, self.selection(inputs, logits, kept)).",
@@ -119,7 +120,7 @@ class ReTTA(Method):
 
     def _fit(self, selection: Selection) -> Tensor:
         """βH + λ₂·TCC."""
-        loss = selection.weights * selection.entropy_of(selection.logits)
+        loss = selection.losses()
         return loss + self.lambda2 * losses.tcc(selection.logits) if self.tcc else loss
 
     def _gradients(self, selection: Selection) -> Tensor:
@@ -127,33 +128,42 @@ class ReTTA(Method):
         learner, inputs = self.learner, selection.inputs
         draw = DIRECTIONS[self.directions] if isinstance(self.directions, str) else self.directions
         passes = partial(self._sums, selection, draw(inputs, learner.generator("directions")))
+        apart = None if self._shares_pass(selection) else self._first_order(selection, False)
         if learner.couples_inputs:
-            return passes(len(inputs)) / len(inputs)
-        if self.chunk or self.estimator in DRAWS_PER_PASS:  # free memory must not decide the draws
-            return passes(self.chunk or fixed_size(inputs)) / len(inputs)
-        return self._chunks.run(passes, learner, inputs) / len(inputs)
+            sums = passes(len(inputs))
+        elif self.chunk or self.estimator in DRAWS_PER_PASS:  # free memory must not decide draws
+            sums = passes(self.chunk or fixed_size(inputs))
+        else:
+            sums = self._chunks.run(passes, learner, inputs)
+        if apart is not None:
+            sums[:2] += apart
+        return sums / len(inputs)
+
+    def _shares_pass(self, selection: Selection) -> bool:
+        """Whether the estimator's logits serve the other terms too, chunk by chunk.
+
+        With batch statistics the base's logits depend on the inputs that it dropped, and a loss of
+        its own takes all its logits at once. Both need the base's graph.
+        """
+        return not (self.learner.couples_inputs or selection.loss_of)
+
+    def _first_order(self, part: Selection, keep_graph: bool) -> Tensor:
+        """The sums of ∇H and of ∇(βH + λ₂·TCC)."""
+        gradient = partial(self.learner.gradient, inputs=len(part.inputs))
+        g_entropy = gradient(part.entropy_of(part.logits).sum(), keep_graph=True)
+        return torch.stack([g_entropy, gradient(self._fit(part).sum(), keep_graph=keep_graph)])
 
     def _sums(self, selection: Selection, v: Tensor, sizes: int | list[int]) -> Tensor:
-        """The three gradients summed over the inputs, which go in chunks of these sizes."""
+        """The gradients from the estimator's passes, over chunks of these sizes."""
         learner, entropy_of = self.learner, selection.entropy_of
         generator = learner.generator("directions")
         sums = torch.zeros_like(learner.drift()).repeat(3, 1)
-
-        def add_first_order(part: Selection, keep_graph: bool) -> None:
-            count = len(part.inputs)
-            sums[0] += learner.gradient(entropy_of(part.logits).sum(), count, keep_graph=True)
-            sums[1] += learner.gradient(self._fit(part).sum(), count, keep_graph)
-
-        # With batch statistics the base's logits depend on the inputs it dropped, so they need
-        # its graph. Without, the estimator's pass gives the same logits for the kept inputs alone.
-        if learner.couples_inputs:
-            add_first_order(selection, keep_graph=False)
         chunks = (whole.split(sizes) for whole in (selection.inputs, v, selection.weights))
         for x, direction, beta in zip(*chunks, strict=True):
             terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)
             for number, (loss, logits) in enumerate(terms):
-                if number == 0 and not learner.couples_inputs:
-                    add_first_order(Selection(x, logits, beta, entropy_of), keep_graph=True)
+                if number == 0 and self._shares_pass(selection):
+                    sums[:2] += self._first_order(Selection(x, logits, beta, entropy_of), True)
                 sums[2] += learner.gradient(loss, len(x))
             if self.estimator == "sm" and not trace_is_exact(x):
                 learner.counts["estimated_traces"] += len(x)

@@ -1,18 +1,19 @@
 """SPA, ICML 2025: predictions on degraded views learn from the prediction on the image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta.errors import require_range
+from retta.errors import require_count, require_range
 from retta.learner import Learner
 from retta.losses import divergence
 from retta.methods.method import Method
 from retta.methods.parts.head import add_projector, predict_with_features, projected_logits
-
-_GRID = 14  # patches per side, each 16 pixels of 224
+from retta.methods.parts.views import uniform
+from retta.score.directions import gaussian
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,27 @@ class SPA(Method):
         projector_rate: P's learning rate, as a multiple of the learner's.
         mask_share: m, the chance that a low frequency is lost.
         noise_share: γ, the mean of a².
+        grid: the patches along each side. None is 14, which makes them 16 pixels of 224.
+        draw_mask: maps images and a generator to a number in [0, 1) for each frequency. A low one
+            is lost if its number is below `mask_share`.
+        draw_noise: maps one image and a generator to the noise, which the whole batch shares.
     """
 
     learner: Learner
     projector_rate: float = 10.0
     mask_share: float = 0.1
     noise_share: float = 0.1
+    grid: int | None = None
+    draw_mask: Callable[[Tensor, torch.Generator], Tensor] = uniform
+    draw_noise: Callable[[Tensor, torch.Generator], Tensor] = gaussian
 
     def __post_init__(self) -> None:
         require_range("projector_rate", self.projector_rate, 0)
         require_range("mask_share", self.mask_share, 0, 1)
         require_range("noise_share", self.noise_share, 1e-6, 1)
+        require_count("grid", grid := 14 if self.grid is None else self.grid)
         add_projector(self.learner, self.projector_rate)
-        a = self.learner.parameters["projector"].new_full((_GRID, _GRID), self.noise_share**0.5)
+        a = self.learner.parameters["projector"].new_full([grid, grid], self.noise_share**0.5)
         self.learner.add_parameter("noise", a, lr=1.0, maximize=True)
 
     @property
@@ -50,8 +59,8 @@ class SPA(Method):
         a = learner.parameters["noise"]
         with torch.no_grad():
             logits = learner.predict(inputs)
-        masked = mask_low_frequencies(inputs, self.mask_share, generator)
-        views = masked, add_noise(inputs, a**2, generator)
+        masked = mask_low_frequencies(inputs, self.draw_mask(inputs, generator) < self.mask_share)
+        views = masked, add_noise(inputs, a**2, self.draw_noise(inputs[0], generator))
         gradients, weaker = zip(*(self._pull(view, logits) for view in views), strict=True)
         kept = learner.select(weaker[0] | weaker[1])
         if len(kept) and learner.descend(gradients[0] + gradients[1]):
@@ -67,21 +76,18 @@ class SPA(Method):
         return self.learner.gradient(loss, len(view)), weaker
 
 
-def mask_low_frequencies(images: Tensor, share: float, generator: torch.Generator) -> Tensor:
-    """Frequencies up to a tenth of the side, 22 at 224 pixels, are lost in mirrored pairs."""
+def mask_low_frequencies(images: Tensor, drawn: Tensor) -> Tensor:
+    """Drawn frequencies up to a tenth of the side, 22 at 224 pixels, are lost in mirrored pairs."""
     (height, width), device = images.shape[2:], images.device
     u, v = ((torch.arange(n, device=device) + n // 2) % n - n // 2 for n in (height, width))
     u = u[:, None]
     low = (u >= -(height // 10)) & (v >= -(width // 10)) & (v < width // 10)
     one_of_each_pair = (u < 0) | ((u == 0) & (v >= 0))
-    drawn = torch.rand(images.shape, generator=generator, device=device) < share
     lost = drawn & low & one_of_each_pair
     lost = lost | lost.flip(2, 3).roll((1, 1), (2, 3))
     return torch.fft.ifft2(torch.fft.fft2(images) * ~lost).real
 
 
-def add_noise(images: Tensor, shares: Tensor, generator: torch.Generator) -> Tensor:
-    """The whole batch gets the same noise."""
+def add_noise(images: Tensor, shares: Tensor, noise: Tensor) -> Tensor:
     share = F.interpolate(shares[None, None], images.shape[2:], mode="nearest-exact")
-    noise = images.new_empty(images.shape[1:]).normal_(generator=generator)
     return ((1 - share) * images + share * noise).clamp(-1, 1)

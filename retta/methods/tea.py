@@ -1,5 +1,6 @@
 """Yuan et al., TEA: Test-time Energy Adaptation, CVPR 2024."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,10 @@ from retta.errors import require_count, require_range
 from retta.learner import Learner
 from retta.losses import energy
 from retta.methods.method import Method
+from retta.score.directions import Directions, gaussian
 from retta.score.estimators import langevin
+
+Chains = tuple[Tensor, Tensor, Tensor]  # for each input a slot, whether it restarts, and from where
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class TEA(Method):
         buffer_size: how many Langevin chains are kept. A chain takes memory once it is first drawn.
         restart_share: the chance that a drawn chain starts again from noise.
         steps, step_size, noise: of the Langevin sampler.
+        draw_chains, draw_noise: map a batch and a generator to its chains, and to the sampler's
+            noise. None draws them as the paper does.
     """
 
     learner: Learner
@@ -30,6 +36,8 @@ class TEA(Method):
     steps: int = 20
     step_size: float = 0.1
     noise: float = 0.01
+    draw_chains: Callable[[Tensor, torch.Generator], Chains] | None = None
+    draw_noise: Directions | None = None
 
     def __post_init__(self) -> None:
         require_count("buffer_size", self.buffer_size)
@@ -45,9 +53,8 @@ class TEA(Method):
     def step(self, inputs: Tensor) -> Tensor:
         learner, generator = self.learner, self.learner.generator("chains")
         chains, starts = self._draw(inputs, generator)
-        samples = langevin(
-            learner.predict, starts, generator, self.steps, self.step_size, self.noise
-        )
+        sampler = self.steps, self.step_size, self.noise, self.draw_noise or gaussian
+        samples = langevin(learner.predict, starts, generator, *sampler)
         learner.counts["backward"] += self.steps * len(inputs)
         loss = energy(learner.predict(inputs)).mean() - energy(learner.predict(samples)).mean()
         if learner.descend(learner.gradient(loss, 2 * len(inputs))):
@@ -57,13 +64,16 @@ class TEA(Method):
 
     def _draw(self, inputs: Tensor, generator: torch.Generator) -> tuple[list[str], Tensor]:
         """A chain that was never drawn would hold uniform noise, so it gets that now."""
-        count, device = len(inputs), inputs.device
-        slots = torch.randint(self.buffer_size, (count,), generator=generator, device=device)
-        restarts = torch.rand(count, generator=generator, device=device) < self.restart_share
-        starts = inputs.new_empty(inputs.shape).uniform_(-1, 1, generator=generator)
+        slots, restarts, starts = (self.draw_chains or self._at_random)(inputs, generator)
         chains = [f"chain_{slot}" for slot in slots.tolist()]
         for start, name, restart in zip(starts, chains, restarts.tolist(), strict=True):
             stored = self.learner.memory.get(name)
             if not restart and stored is not None and stored.shape == start.shape:
                 start.copy_(stored)
         return chains, starts
+
+    def _at_random(self, inputs: Tensor, generator: torch.Generator) -> Chains:
+        count, device = len(inputs), inputs.device
+        slots = torch.randint(self.buffer_size, (count,), generator=generator, device=device)
+        restarts = torch.rand(count, generator=generator, device=device) < self.restart_share
+        return slots, restarts, inputs.new_empty(inputs.shape).uniform_(-1, 1, generator=generator)

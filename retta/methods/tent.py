@@ -6,17 +6,18 @@ from torch import Tensor
 
 from retta.errors import require_range
 from retta.losses import max_entropy
-from retta.methods.method import EntropyMethod, Objective, SelectiveMethod, weighted_entropy
+from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
 
 
 @dataclass(frozen=True)
-class Tent(EntropyMethod):
+class Tent(SelectiveMethod):
     """Descend the mean entropy of the batch."""
 
-    def step(self, inputs: Tensor) -> Tensor:
-        logits = self.learner.predict(inputs)
-        loss = self.entropy_of(logits).mean()
-        self.learner.descend(self.learner.gradient(loss, len(inputs)))
+    def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
+        learner = self.learner
+        logits = learner.predict(inputs)
+        whole = Selection(inputs, logits, logits.new_ones(len(inputs)), self.entropy_of, learner)
+        learner.descend(objective(learner, whole))
         return logits
 
 

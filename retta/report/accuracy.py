@@ -6,26 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 
 from retta.records import Record
-from retta.report import notes, paper
+from retta.report import notes, paper, published_cifar
 from retta.report.caveats import Run, row_of
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
 from retta.report.paper import AVERAGE
 from retta.report.places import BENCHMARK, Place, averaged_among, columns_of, places_by_protocol
 from retta.report.protocols import describe
 from retta.report.seeds import at, averages, by_seed, summarised
-from retta.report.sheet import ROW, sheet_of
+from retta.report.sheet import ROW
 
 _SEEDS, _HELD_OUT = "seeds", "held_out_average"
 _Key = Place | str  # a column: a place, an average or the number of seeds
 _PASS = [*ROW, "is_clean_pass"]
 
 
-def accuracy_table(records: Sequence[Record], asked: Iterable[str] = ()) -> Table:
-    """`asked` names domains that should have a column even if no run of them finished."""
-    return accuracy_by_domain(sheet_of(records), asked)
-
-
 def accuracy_by_domain(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> Table:
+    """`asked` names domains that should have a column even if no run of them finished."""
     places = places_by_protocol(sheet, asked)
     averaged = {protocol: averaged_among(own) for protocol, own in places.items()}
     columns: dict[_Key, Column] = {}
@@ -52,7 +48,7 @@ def accuracy_by_domain(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> Table:
         row = row_of(label, [cells.get(key, Cell("")) for key in columns], runs)
         published = _published(first["record"], places[protocol], averaged[protocol])
         measured[protocol, is_clean_pass].append(row)
-        rows[protocol] += [row, *_beside_paper(row, [published.get(k) for k in columns])]
+        rows[protocol] += [row, *beside_published(row, [published.get(k) for k in columns])]
     for rivals in measured.values():
         mark_best(rivals)
 
@@ -86,14 +82,14 @@ def _cells(
 def _published(
     record: Record, places: Sequence[Place], averaged: Sequence[Place]
 ) -> Mapping[_Key, float]:
-    theirs = paper.published(record)
+    theirs = paper.published(record) or published_cifar.published(record)
     usable: dict[_Key, float] = {p: theirs[p.name] for p in places if p.name in theirs}
     if AVERAGE in theirs and averaged == BENCHMARK:
         usable[AVERAGE] = theirs[AVERAGE]
     return usable
 
 
-def _beside_paper(row: Row, published: Sequence[float | None]) -> list[Row]:
+def beside_published(row: Row, published: Sequence[float | None]) -> list[Row]:
     if all(value is None for value in published):
         return []
     theirs = [Cell("" if value is None else value) for value in published]

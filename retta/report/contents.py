@@ -1,5 +1,7 @@
 """Which tables a report holds."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from retta.errors import require
@@ -8,23 +10,45 @@ from retta.report.averages import summary_table
 from retta.report.cost import cost_table
 from retta.report.layout import Table
 from retta.report.mce import mce_table
+from retta.report.measures import open_set_table, probe_table
+from retta.report.rounds import is_recurring, rounds_table
 
 _MAKERS = {
     "accuracy": accuracy_by_domain,
+    "rounds": rounds_table,
+    "open_set": open_set_table,
+    "probe": probe_table,
     "summary": summary_table,
     "mce": mce_table,
     "cost": cost_table,
+}
+_NEEDS = {
+    "mce": "mCE needs all 15 corruptions at all five severities: -m severity=1,2,3,4,5.",
+    "rounds": "This table needs runs with scenario=recurring.",
+    "open_set": "This table needs runs with scenario=open_set.",
+    "probe": "This table needs runs with probe=true.",
 }
 
 
 def tables_of(sheet: pd.DataFrame, only: str | None = None, apart: bool = True) -> list[Table]:
     """With `apart`, data sets that share no columns get an accuracy table each."""
-    suites = [own for _, own in sheet.groupby("suite")]
-    tables = [
-        _MAKERS[name](part)
-        for name in ([only] if only else ["accuracy", "mce", "cost"])
-        for part in (suites if apart and name == "accuracy" else [sheet])
-    ]
-    filled = [table for table in tables if table.sections]
-    require(filled, "mCE needs all 15 corruptions at all five severities: -m severity=1,2,3,4,5.")
-    return filled
+    if only is None:
+        return _filled([*results(sheet), mce_table(sheet), cost_table(sheet)])
+    parts = _suites(sheet) if apart and only == "accuracy" else [sheet]
+    tables = _filled(map(_MAKERS[only], parts))
+    require(tables, _NEEDS.get(only, "These runs have nothing for that table."))
+    return tables
+
+
+def results(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> list[Table]:
+    """What a run prints. `asked` names domains that get a column even if none of them finished."""
+    by_domain = [accuracy_by_domain(part, asked) for part in _suites(sheet[~is_recurring(sheet)])]
+    return _filled([*by_domain, rounds_table(sheet), open_set_table(sheet), probe_table(sheet)])
+
+
+def _suites(sheet: pd.DataFrame) -> list[pd.DataFrame]:
+    return [own for _, own in sheet.groupby("suite")]
+
+
+def _filled(tables: Iterable[Table]) -> list[Table]:
+    return [table for table in tables if table.sections]

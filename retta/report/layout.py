@@ -67,9 +67,11 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
 
-def mark_best(rows: Sequence[Row]) -> None:
-    for column in zip(*(row.cells for row in rows), strict=True):
+def mark_best(rows: Sequence[Row], lowest: Sequence[bool] = ()) -> None:
+    """`lowest` says of each column whether less is better."""
+    for number, column in enumerate(zip(*(row.cells for row in rows), strict=True)):
         numbers = [cell for cell in column if isinstance(cell.value, float)]
-        best = max((float(cell.text()) for cell in numbers), default=None)
+        pick = min if lowest and lowest[number] else max
+        best = pick((float(cell.text()) for cell in numbers), default=None)
         for cell in numbers:
             cell.best = len(numbers) > 1 and float(cell.text()) == best

@@ -11,7 +11,8 @@ from retta.records import uses_rate
 
 _ORDER = (
     *("source", "norm", "memo", "tent", "filter", "eta", "eata", "sar", "deyo", "tea", "aea"),
-    *("lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "retta"),
+    *("lame", "t3a", "foa", "cotta", "note", "rotta", "rdumb", "roid", "cmf", "spa", "zerosiam"),
+    "retta",
 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from retta.records import Record
-from retta.report import caveats, paper
+from retta.report import caveats, paper, published_cifar
 from retta.report.caveats import FEWER_SEEDS
 from retta.report.layout import Section
 from retta.report.places import noun
@@ -32,6 +32,8 @@ def on_accuracy(sheet: pd.DataFrame, sections: Sequence[Section]) -> list[str]:
         notes.append("Each stream is a single batch, which most methods predict before they adapt.")
     if unbroken := sorted(set(map(_schedule, records)) - {"episodic"}):
         notes.append(f"There is no reset between {noun(sheet)}s in {' and '.join(unbroken)} runs.")
+    if sources := {published_cifar.source(record) for record in records} - {None}:
+        notes.append(f"The published rows are from {', '.join(sorted(map(str, sources)))}.")
     if any(record["method"] in ("tea", "aea") for record in records):
         notes.append("TEA and AEA publish no settings for ImageNet; these are ours.")
     if any(record["settings"]["data"]["name"] == "amazon_electronics" for record in records):

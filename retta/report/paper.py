@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from retta.catalogue import CLEAN, TEST_CORRUPTIONS
+from retta.hashing import without_nulls
 from retta.records import Record
 from retta.report.naming import base_of
 
@@ -52,18 +53,18 @@ def published(record: Record) -> dict[str, float]:
     wanted = {"scenario": [scenario], "model": _MODELS[settings["model"]["name"]]}
     wanted["method"] = [row_name(settings["method"])]
     if data == "imagenet_c":
-        for row in _matching("imagenet_c", wanted | {"severity": [record["severity"]]}):
+        for row in matching("imagenet_c", wanted | {"severity": [record["severity"]]}):
             return {name: row[name] for name in TEST_CORRUPTIONS} | {
                 AVERAGE: row["printed_average"]
             }
     if record["severity"] == (5 if data == "imagenet_c" else None):
-        for row in _matching("other", wanted | {"data": [data]}):
+        for row in matching("other", wanted | {"data": [data]}):
             return {AVERAGE if data == "imagenet_c" else CLEAN: row["accuracy"]}
     return {}
 
 
 def text_study() -> str:
-    rows = _matching("other", {"table": ["appendix-7"]})
+    rows = matching("other", {"table": ["appendix-7"]})
     figures = ", ".join(
         f"{'Books ' * ('books' in row['data'])}{row['method']} {row['accuracy']}" for row in rows
     )
@@ -90,7 +91,7 @@ def _is_papers_protocol(record: Record) -> bool:
 
 def has_papers_settings(settings: Mapping[str, Any]) -> bool:
     """Whether the rate and all of the method's settings are the paper's."""
-    method, size = settings["method"], settings["batch_size"]
+    method, size = without_nulls(settings["method"]), settings["batch_size"]
     base, is_vit = base_of(method), "vit" in settings["model"]["name"]
     rate = 1e-3 * size / 64 if is_vit else 2.5e-4 * min(1, size / 32)
     rate *= 2 if size == 1 and base.get("name") in ("sar", "deyo") else 1
@@ -138,7 +139,7 @@ def row_name(method: Mapping[str, Any]) -> str:
     return f"{base}{f'+ssm{variant}' * method['ssm']}{'+tcc' * method['tcc']}"
 
 
-def _matching(name: str, wanted: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+def matching(name: str, wanted: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [row for row in _read(name) if all(row[key] in wanted[key] for key in wanted)]
 
 

@@ -25,6 +25,9 @@ class Place:
     is_natural: bool = False
     visit: int = 1
 
+    def at_visit(self, visit: int) -> "Place":
+        return Place(self.name, self.is_natural, visit)
+
     @property
     def is_held_out(self) -> bool:
         """Settings are tuned on these, so they never join an average of the others."""

@@ -86,7 +86,7 @@ def _at_hand(experiment: Experiment, resources: Resources) -> Iterator[tuple[Dom
         try:
             with warnings.catch_warnings(action="ignore"):
                 data.check([domain])
-                samples = resources.opener(experiment)(domain)
+                samples = resources.opener(experiment, outliers=False)(domain)
         except InputError:
             continue
         if (samples.labels != UNLABELLED).sum() >= _FEWEST_INPUTS:

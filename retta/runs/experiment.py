@@ -34,6 +34,7 @@ class Experiment:
     seed: int = 0
     samples: int | None = None
     metrics: Mapping[str, Callable[..., Metric]] = field(default_factory=dict)
+    probe: bool | int = False  # whether, or on how many clean inputs, to probe after each leg
 
     # None of these changes which experiment it is.
     output: Path = Path("results/runs")

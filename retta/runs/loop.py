@@ -3,12 +3,17 @@
 import copy
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
+import numpy as np
 from torch import Tensor
 from tqdm import tqdm
 
 from retta import records
+from retta.catalogue import CLEAN
+from retta.data.samples import Samples
+from retta.domain import Domain
 from retta.errors import first_line
 from retta.files import size_of, write_atomically
 from retta.hashing import derive_seed
@@ -20,12 +25,14 @@ from retta.runs.checkpoints import section
 from retta.runs.claims import note_status
 from retta.runs.experiment import Experiment
 from retta.runs.loggers import Logger
+from retta.runs.probe import clean_accuracy, probed_indices
 from retta.runs.resources import Resources, needs_of
 from retta.runs.results import write_result
 from retta.runs.supplies import supplies
 from retta.runs.tally import LegTally, Progress
 from retta.signals import Signals
 from retta.streams.batches import Batch, Stream
+from retta.streams.orders import Indices
 from retta.streams.scenario import Visited
 
 _STATUS_SECONDS = 2  # between two notes of progress
@@ -38,7 +45,7 @@ class Loop:
         self, experiment: Experiment, resources: Resources, signals: Signals, logger: Logger
     ) -> None:
         self.experiment, self.signals, self.logger = experiment, signals, logger
-        self.data = resources.data(experiment.data)
+        self.resources, self.data = resources, resources.data(experiment.data)
         self.classifier = classifier = copy.deepcopy(resources.classifier(experiment))
         if self.data.outputs:
             classifier.keep_outputs(self.data.outputs)
@@ -67,17 +74,20 @@ class Loop:
             if progress.step:
                 tally.load(scores)
             self._adapt(episode, tally)
+            if self.experiment.probe:
+                self._probe(episode, tally)
             self._finish(episode, tally)
             progress = Progress(progress.leg + 1, counts_at_start={**self.learner.counts})
         checkpoints.discard(episode.folder)
 
     def _open(self, visited: Visited) -> Stream:
         own, needs = self.experiment, needs_of(self.classifier)
-        sources = [self.data.open(needs, domain, own.seed) for domain in visited[0].domains]
-        places = own.scenario.places(visited, sources, own.seed, own.samples)
-        return Stream(
-            sources, places, own.batch_size, self.classifier.input.encode, own.skip_damaged
-        )
+        sources = [self.resources.streamed(own, needs, domain) for domain in visited[0].domains]
+        return self._stream(sources, own.scenario.places(visited, sources, own.seed, own.samples))
+
+    def _stream(self, sources: Sequence[Samples], places: Indices) -> Stream:
+        own, encode = self.experiment, self.classifier.input.encode
+        return Stream(sources, places, own.batch_size, encode, own.skip_damaged)
 
     def _adapt(self, episode: Episode, tally: LegTally) -> None:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step
@@ -103,13 +113,29 @@ class Loop:
                     inputs = self.classifier.prepare(batch.inputs.to(device, non_blocking=True))
                     logits = self.method(inputs)
                 scoring.add(batch, logits, self.learner.notes)
-                stopping = bool(self.signals.pending)
-                if stopping or time.monotonic() >= self._save_at:
-                    scoring.catch_up()
-                    self._save(episode, tally)
-                    if stopping:
-                        self.signals.deliver()
-                    self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
+                self._save_if_due(episode, tally, scoring.catch_up)
+
+    def _probe(self, episode: Episode, tally: LegTally) -> None:
+        own = self.experiment
+        clean = self.data.open(needs_of(self.classifier), Domain(CLEAN), own.seed)
+        chosen = probed_indices(own, clean)
+        stream = self._stream([clean], np.stack([np.zeros_like(chosen), chosen], 1))
+        save = partial(self._save_if_due, episode, tally)
+        with tally.untimed():
+            found = clean_accuracy(self.method, stream, self.classifier.prepare, own.workers, save)
+        for cell in tally.cells:
+            cell.probed = {records.CLEAN_ACCURACY: found}
+
+    def _save_if_due(
+        self, episode: Episode, tally: LegTally, catch_up: Callable[[], None] = lambda: None
+    ) -> None:
+        stopping = bool(self.signals.pending)
+        if stopping or time.monotonic() >= self._save_at:
+            catch_up()
+            self._save(episode, tally)
+            if stopping:
+                self.signals.deliver()
+            self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
 
     def _finish(self, episode: Episode, tally: LegTally) -> None:
         accuracy = tally.accuracy()

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from retta.data.samples import UNLABELLED
 from retta.losses import energy, entropy
 
 CALIBRATION_BINS = 15
@@ -28,7 +27,10 @@ class Metric(Protocol):
     """
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        """Both are on the CPU, and the logits are float64. An input without a label has -1."""
+        """Both are on the CPU, and the logits are float64.
+
+        An input without a label has -1, and an outlier has -2.
+        """
 
     def result(self) -> float | Mapping[str, Any] | None:
         """One number, or several by name."""
@@ -46,7 +48,7 @@ class Accuracy:
         self.seen, self.labelled, self.finite, self.top1, self.top5 = (_zeros() for _ in range(5))
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        predicted, labelled = top1(logits)[0], labels != UNLABELLED
+        predicted, labelled = top1(logits)[0], labels >= 0
         in_top5 = (logits.topk(min(5, logits.shape[1])).indices == labels[:, None]).any(1)
         self.seen += len(labels)
         self.labelled += labelled.sum()
@@ -70,11 +72,11 @@ class Calibration:
         self.labelled, self.confidence_excess = _zeros(), _zeros(CALIBRATION_BINS)
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        (predicted, confidence), labelled = top1(logits), labels != UNLABELLED
+        (predicted, confidence), labelled = top1(logits), labels >= 0
         bins = ((confidence * CALIBRATION_BINS).ceil().long() - 1).clamp(0, CALIBRATION_BINS - 1)
         correct = labelled & (predicted == labels)
         self.labelled += labelled.sum()
-        self.confidence_excess.index_add_(0, bins, confidence - correct.double())
+        self.confidence_excess.index_add_(0, bins, labelled * confidence - correct.double())
 
     def result(self) -> dict[str, Any]:
         return {"calibration_error": _percent(self.confidence_excess.abs().sum(), self.labelled)}

@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from retta import records
+from retta.catalogue import CLEAN
+from retta.domain import Domain
 from retta.hashing import digest, without_nulls
 from retta.runs import checkpoints
 from retta.runs.cells import Cell, Episode, LegCells, settings_digest
@@ -79,6 +81,8 @@ class Planner:
                 if source:
                     hashes["files"] = digest([files, source.fingerprint])
                     hashes["clean_contents"] = source.contents
+                if experiment.probe:
+                    hashes["probed"] = resources.opener(experiment, False)(Domain(CLEAN)).contents
                 if len(visits) > 1:
                     folder = folder / f"{i:02d}-{_file_name(visits[i].domain.name)}"
                 return Cell(folder, visits[i], settings[i], hashes, needed, *flags)

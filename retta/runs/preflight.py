@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 
 from retta.calls import call_offering
+from retta.catalogue import CLEAN
 from retta.data.samples import UNLABELLED, Samples
 from retta.domain import Domain
 from retta.errors import require
@@ -28,6 +29,7 @@ from retta.runs.claims import sign_of_life
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.plan import Planner
+from retta.runs.probe import probed_indices
 from retta.runs.resources import Resources
 from retta.runs.scores import Scores
 from retta.runs.supplies import supplies
@@ -37,9 +39,9 @@ _LEAST_FREE_BYTES = 2**20
 
 def preflight(experiments: Sequence[Experiment], resources: Resources) -> list[Job]:
     """A job for each experiment, without the episodes that repeat an earlier one's."""
-    streams = {(e.data, id(e.scenario), tuple(e.domains), e.samples): e for e in experiments}
+    streams = {(e.data, id(e.scenario), tuple(e.domains), e.probe): e for e in experiments}
     for experiment in streams.values():  # all the data, before any model
-        resources.data(experiment.data).check(_domains_met(experiment))
+        resources.check(experiment, _domains_met(experiment))
     # Only a few models stay loaded, so each is dealt with in one go.
     models = list(dict.fromkeys(experiment.model for experiment in experiments))
     by_model = sorted(range(len(experiments)), key=lambda i: models.index(experiments[i].model))
@@ -105,6 +107,8 @@ class Rehearsal:
                     "or use a GroupNorm or LayerNorm model, as the papers do for such streams.",
                     stacklevel=2,
                 )
+        if own.probe and self._is_new(*where, repr(own.probe)):
+            probed_indices(own, resources.opener(own, outliers=False)(Domain(CLEAN)))
         if own.metrics and self._is_new(own.model, id(own.metrics)):
             _try_metrics(own, resources.classifier(own).classes)
         if self._is_new(own.logger):

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from retta.calls import call_offering, open_parameters
+from retta.catalogue import CLEAN
 from retta.data.images import Crop
 from retta.data.listing import FileLists
+from retta.data.outliers import Outliers, joined
 from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
 from retta.errors import InputError, require
@@ -24,7 +27,8 @@ class Resources:
         self.data = cache(self._data)
         self._classifier = lru_cache(3)(self._load)
         self._side = cache(lambda data: self.data(data).image_side())
-        self._open = cache(lambda data, needs, domain: self.data(data).open(needs, domain, 0))
+        self._open = cache(self._samples)
+        self._outliers = cache(lambda root: Outliers(self.files, root))
         self._source = cache(lambda data, needs: self.data(data).source(needs))
         self._digests: dict[int, tuple[Any, str | None]] = {}
 
@@ -34,9 +38,21 @@ class Resources:
         side = self._side(data) if "image_side" in open_parameters(load) else None
         return self._classifier(load, None if self.data(data).example is None else data, side)
 
-    def opener(self, experiment: Experiment) -> Callable[[Domain], Samples]:
+    def check(self, experiment: Experiment, domains: list[Domain]) -> None:
+        """Raise unless all the data is there."""
+        self.data(experiment.data).check([*domains, *[Domain(CLEAN)] * bool(experiment.probe)])
+        if root := experiment.scenario.outliers:
+            self._outliers(root).check(domains)
+
+    def opener(self, experiment: Experiment, outliers: bool = True) -> Callable[[Domain], Samples]:
         """For a domain's names, labels and digests. Generated noise here is not the seed's."""
-        return partial(self._open, experiment.data, self.needs(experiment))
+        root = experiment.scenario.outliers if outliers else None
+        return partial(self._open, experiment.data, root, self.needs(experiment), seed=0)
+
+    def streamed(self, experiment: Experiment, needs: Needs, domain: Domain) -> Samples:
+        """With the noise of the experiment's seed."""
+        root = experiment.scenario.outliers
+        return self._samples(experiment.data, root, needs, domain, experiment.seed)
 
     def source(self, experiment: Experiment) -> Samples | None:
         """The clean inputs, if the method declares that it needs some."""
@@ -71,6 +87,23 @@ class Resources:
 
     def _data(self, make: Callable[..., DataSet]) -> DataSet:
         return call_offering(make, files=self.files)
+
+    def _samples(
+        self,
+        data: Callable[..., DataSet],
+        outliers: Path | None,
+        needs: Needs,
+        domain: Domain,
+        seed: int,
+    ) -> Samples:
+        known = self.data(data).open(needs, domain, seed)
+        if outliers is None:
+            return known
+        require(
+            needs.crop and self.data(data).example is None,
+            "Outliers are images, and join only data that retta reads as images too.",
+        )
+        return joined(known, self._outliers(outliers).open(needs, domain, seed))
 
     def _load(
         self,

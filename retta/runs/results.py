@@ -57,13 +57,15 @@ def _record(
     unadapted = partial(
         unadapted_predictions, learner, leg.stream, leg.cells.index(own), classifier.prepare
     )
+    summary = own.scores.summary(unadapted)
     return {
         "format": records.FORMAT,
         "method": settings["method"]["name"],
         "domain": cell.visit.domain.name,
         "visit": cell.visit.number,
         **{key: settings[key] for key in ("corruption", "after", "severity", "seed")},
-        **own.scores.summary(unadapted),
+        **summary,
+        "metrics": summary["metrics"] | own.probed,
         "stream_length": own.scores.length,
         "generated": cell.generated,
         "on_the_fly": own.samples.is_corrupted_as_read,

@@ -24,7 +24,7 @@ from retta.runs.resources import Resources
 from retta.signals import Signals
 from retta.streams.batches import Stream
 
-_MOST_SOURCE_SAMPLES = 2000  # for a method that declares clean batches but not their number
+_MOST_SOURCE_SAMPLES = 2000  # for a method that declares clean batches and no `source_samples`
 
 
 def supplies(
@@ -77,7 +77,9 @@ class _SourceBatches:
 
     @property
     def count(self) -> int:
-        return self.experiment.method.source_samples or min(len(self.source), _MOST_SOURCE_SAMPLES)
+        recipe = self.experiment.method
+        most = getattr(recipe.makers[0], "keywords", {}).get("source_samples")
+        return recipe.source_samples or min(len(self.source), most or _MOST_SOURCE_SAMPLES)
 
     def __iter__(self) -> Iterator[Tensor]:
         experiment, classifier = self.experiment, self.classifier

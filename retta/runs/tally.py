@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from retta import hardware, records
-from retta.data.samples import UNLABELLED, Samples
+from retta.data.samples import OUTLIER, UNLABELLED, Samples
 from retta.errors import require
 from retta.files import spreadsheet_text
 from retta.learner import Learner
@@ -68,6 +69,7 @@ class CellTally:
         self, cell: Cell, samples: Samples, scores: Scores, progress: CellProgress, step: int
     ) -> None:
         self.cell, self.samples, self.scores, self.progress = cell, samples, scores, progress
+        self.probed: dict[str, float | None] = {}  # metrics that the loop measures afterwards
         self._trace = Trace(cell.folder / records.TRACE, TRACE_COLUMNS, step)
         self._journals: dict[str, Journal] = {records.TRACE: self._trace}
         if (name := records.PREDICTIONS) in cell.needed:
@@ -84,11 +86,11 @@ class CellTally:
     def add(self, indices: list[int], logits: Tensor, of_step: Mapping[str, float]) -> TraceRow:
         labels = torch.from_numpy(self.samples.labels[indices])
         self.scores.update(logits, labels)
-        (predicted, confidence), labelled = top1(logits), labels != UNLABELLED
+        (predicted, confidence), labelled = top1(logits), labels >= 0
         correct, finite = labelled & (predicted == labels), logits[predicted >= 0]
         row = {
             "samples": len(labels),
-            "accuracy": 100 * float(correct.double().mean()) if labelled.any() else None,
+            "accuracy": 100 * float(correct[labelled].double().mean()) if labelled.any() else None,
             "entropy": float(entropy(finite).mean()),
             "energy": float(energy(finite).mean()),
             **of_step,
@@ -100,7 +102,7 @@ class CellTally:
             self._journals[records.PREDICTIONS].add(
                 (
                     spreadsheet_text(self.samples.names[index]),
-                    None if label == UNLABELLED else label,
+                    {UNLABELLED: None, OUTLIER: "outlier"}.get(label, label),
                     guess,
                     spreadsheet_text(names.get(guess, "")),
                     sureness,
@@ -173,6 +175,14 @@ class LegTally:
         progress.peak_memory = max(progress.peak_memory, hardware.peak_memory(self.learner.device))
         for own in self.cells:
             own.flush()
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For work that is no part of the method's cost."""
+        self.flush()
+        seconds = self.progress.seconds
+        yield
+        self.progress.seconds, self._clock = seconds, time.perf_counter()
 
     def state(self) -> dict[str, Tensor]:
         """The scores' tensors. The rest of their state goes into `progress`."""

@@ -15,7 +15,7 @@ from torch import Tensor
 import retta.score.rules  # noqa: F401  (files the rules)
 from retta.losses import energy, logits_of
 from retta.outputs import Logits
-from retta.score.directions import gaussian, rademacher
+from retta.score.directions import Directions, gaussian, rademacher
 from retta.score.fusion import Fuse, choose_runner, running
 from retta.score.jet import Jet, UnsupportedOperation
 
@@ -116,10 +116,11 @@ def langevin(
     steps: int = 20,
     step_size: float = 0.1,
     noise: float = 0.01,
+    draw: Directions = gaussian,
 ) -> Tensor:
     """Walk from x toward the model's density. The defaults are TEA's."""
     for _ in range(steps):
-        x = x + step_size * score(network, x) + noise * gaussian(x, generator)
+        x = x + step_size * score(network, x) + noise * draw(x, generator)
     return x
 
 

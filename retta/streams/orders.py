@@ -12,11 +12,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from retta.data.samples import UNLABELLED
+from retta.data.samples import OUTLIER, UNLABELLED
 from retta.errors import require
 
 Indices = NDArray[np.int64]
 Order = Callable[..., Any]
+_MOST_SLOTS = 100
 
 
 def listed(labels: Indices, rng: Generator) -> Indices:
@@ -44,7 +45,51 @@ def label_shift(
     return by_class[starts[drawn] + rng.integers(sizes[drawn])]
 
 
-ORDERS: dict[str, Order] = {"shuffled": shuffled, "label_shift": label_shift, "listed": listed}
+def class_sorted(
+    labels: Indices, rng: Generator, names: Sequence[str], length: int | None
+) -> Indices:
+    """Class 0, then class 1, and so on. A shorter stream is a random sample, sorted."""
+    require(UNLABELLED not in labels, "Sorting by class needs labels. Use scenario=mild.")
+    chosen = shuffled(labels, rng, names)[:length]
+    return chosen[np.argsort(labels[chosen], kind="stable")]
+
+
+def dirichlet(
+    labels: Indices,
+    rng: Generator,
+    names: Sequence[str],
+    length: int | None,
+    concentration: float = 0.1,
+) -> Indices:
+    """Each class is shared out over the slots by a draw from Dirichlet(δ, …, δ), as in RoTTA.
+
+    The slots come in turn, and within one each class's piece comes whole, in a random order.
+    """
+    chosen = class_sorted(labels, rng, names, length)
+    _, sizes = np.unique(labels[chosen], return_counts=True)
+    slots = min(len(sizes), _MOST_SLOTS)
+    shares = rng.dirichlet(np.full(slots, float(concentration)), len(sizes))
+    cuts = np.rint(sizes[:, None] * shares.cumsum(1)).astype(int)
+    pieces = np.diff(cuts, prepend=0)  # a row for each class
+    times = np.arange(slots) + rng.random(pieces.shape)  # when each piece comes
+    return chosen[np.argsort(times.repeat(pieces.ravel()), kind="stable")]
+
+
+ORDERS: dict[str, Order] = {
+    order.__name__: order for order in (shuffled, label_shift, listed, class_sorted, dirichlet)
+}
+
+
+def with_outliers(known: Indices, labels: Indices, rng: Generator, share: float) -> Indices:
+    """Outliers come at even steps among the known inputs, so each batch has its share of them."""
+    outliers = rng.permutation(np.flatnonzero(labels == OUTLIER))
+    count = max(1, round(len(known) * share / (1 - share)))
+    require(
+        count <= len(outliers),
+        f"This stream needs {count:,} outliers, and there are {len(outliers):,}. Lower samples, or "
+        f"set scenario.outlier_share={len(outliers) / (len(outliers) + len(known)) - 5e-4:.3f}.",
+    )
+    return np.insert(known, np.arange(1, count + 1) * len(known) // count, outliers[:count])
 
 
 def _by_name(names: Sequence[str]) -> Indices:

@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from retta.calls import call_offering
-from retta.data.samples import Samples
+from retta.data import outliers
+from retta.data.samples import OUTLIER, Samples
 from retta.domain import Domain
-from retta.errors import require, require_choice, require_range
+from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import derive_seed
-from retta.streams.orders import ORDERS, Indices, Order
+from retta.streams.orders import ORDERS, Indices, Order, with_outliers
 from retta.streams.schedules import SCHEDULES, Leg, Schedule
 
 ORDER_OFFERS = ("names", "length", "imbalance")
+_MOST_ROUNDS = 1000  # each cell is planned before the run starts
 
 
 class Visit(NamedTuple):
@@ -47,14 +50,31 @@ class Scenario:
         order: one of `ORDERS` by name, or a function like them.
         imbalance: under label shift, how much likelier the current class is than any other.
         schedule: one of `SCHEDULES` by name, or a function like them.
+        concentration, rounds: if set, they go to the order and the schedule that declare them.
+        outliers: where images of other classes lie, which then make up `outlier_share` of a stream.
     """
 
     order: Order | str = "shuffled"
     imbalance: float = 500_000
     schedule: Schedule | str = "episodic"
+    concentration: float | None = None
+    rounds: int | None = None
+    outliers: Path | None = None
+    outlier_share: float | None = None
 
     def __post_init__(self) -> None:
         require_range("scenario.imbalance", self.imbalance, 1)
+        if self.concentration is not None:
+            require_range("scenario.concentration", self.concentration, 1e-100, 1e100)
+        if self.rounds is not None:
+            require_count("scenario.rounds", self.rounds)
+            require_range("scenario.rounds", self.rounds, 1, _MOST_ROUNDS)
+        if self.outlier_share is not None:
+            require_range("scenario.outlier_share", self.outlier_share, 0.001, 0.999)
+            require(
+                self.outliers,
+                f"This stream needs outliers. Give scenario.outliers=PATH: {outliers.FORMS}.",
+            )
         for part, known in (("order", ORDERS), ("schedule", SCHEDULES)):
             if not callable(getattr(self, part)):
                 require_choice(f"scenario.{part}", getattr(self, part), known)
@@ -69,7 +89,7 @@ class Scenario:
 
         return [
             [(leg, [visit(domain, leg.after) for domain in leg.domains]) for leg in legs]
-            for legs in _as_legs(schedule(list(domains)))
+            for legs in _as_legs(call_offering(schedule, list(domains), **self._given("rounds")))
         ]
 
     def places(
@@ -77,7 +97,7 @@ class Scenario:
     ) -> Indices:
         """For each place of a leg's stream, which visit and which of its inputs, as two columns.
 
-        `length` is that of each turn. The method plays no part.
+        `length` is that of each turn, without outliers. The method plays no part.
         """
         leg, visits = visited
         rngs = {v.key: np.random.default_rng(derive_seed(seed, "order", *v.key)) for v in visits}
@@ -90,9 +110,19 @@ class Scenario:
         return places
 
     def indices(self, samples: Samples, rng: np.random.Generator, length: int | None) -> Indices:
+        """An order sees only the known inputs."""
+        count = int((samples.labels != OUTLIER).sum())
+        known = self._ordered(samples.labels[:count], samples.names[:count], rng, length)
+        if count == len(samples):
+            return known
+        return with_outliers(known, samples.labels, rng, self.outlier_share or 0.5)
+
+    def _ordered(
+        self, labels: Indices, names: Sequence[str], rng: np.random.Generator, length: int | None
+    ) -> Indices:
         order = ORDERS[self.order] if isinstance(self.order, str) else self.order
-        offers = dict(zip(ORDER_OFFERS, (samples.names, length, self.imbalance), strict=True))
-        given = call_offering(order, samples.labels.copy(), rng, **offers)
+        offers = dict(zip(ORDER_OFFERS, (names, length, self.imbalance), strict=True))
+        given = call_offering(order, labels.copy(), rng, **offers, **self._given("concentration"))
         indices = np.empty(0)
         with suppress(TypeError, ValueError):
             indices = np.asarray(list(given) if hasattr(given, "__next__") else given)
@@ -100,16 +130,20 @@ class Scenario:
             indices.ndim == 1
             and indices.size
             and indices.dtype.kind in "iu"
-            and 0 <= indices.min() <= indices.max() < len(samples),
-            f"An order must return a list of whole numbers from 0 to {len(samples) - 1}, which "
+            and 0 <= indices.min() <= indices.max() < len(labels),
+            f"An order must return a list of whole numbers from 0 to {len(labels) - 1}, which "
             f"are indices into its labels. This one returned {_briefly(given)}.",
         )
         require(
             (length or 0) <= len(indices),
             f"samples={length} is more than the {len(indices):,} that this stream has, from "
-            f"{len(samples):,} inputs. Ask for fewer, or leave samples unset.",
+            f"{len(labels):,} inputs. Ask for fewer, or leave samples unset.",
         )
         return indices[:length].astype(np.int64)
+
+    def _given(self, key: str) -> dict[str, Any]:
+        """Nothing if it is unset, so that the part's own default holds."""
+        return {} if (value := getattr(self, key)) is None else {key: value}
 
 
 def _as_legs(given: Any) -> list[list[Leg]]:

@@ -40,6 +40,10 @@ def continual(domains: Sequence[Domain]) -> Episodes:
     return [domains]
 
 
+def recurring(domains: Sequence[Domain], rounds: int = 20) -> Episodes:
+    return [[*domains] * rounds]
+
+
 def mixed(domains: Sequence[Domain]) -> Episodes:
     return [[Leg(domains, mixed=True)]]
 
@@ -65,7 +69,8 @@ def gradual(domains: Sequence[Domain]) -> Episodes:
 
 
 SCHEDULES: dict[str, Schedule] = {
-    schedule.__name__: schedule for schedule in (episodic, continual, lifelong, mixed, gradual)
+    schedule.__name__: schedule
+    for schedule in (episodic, continual, recurring, lifelong, mixed, gradual)
 }
 
 

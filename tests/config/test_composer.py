@@ -73,7 +73,8 @@ def test_the_learners_settings_reach_the_base(sweep, method):
         for key in ("method", "base")
     )
     assert one == other
-    assert one["method"]["base"]["learner"] == {"frozen": ["layer3"], "adapt": "all"}
+    expected = {"frozen": ["layer3"], "adapt": "all", "optimizer": None}
+    assert one["method"]["base"]["learner"] == expected
 
 
 def test_domains_stay_as_typed(sweep):

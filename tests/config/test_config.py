@@ -175,7 +175,7 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("data=imagenet_c data.root=nowhere", "There is no folder"),
         ("model=timm", "Give a value for model.name"),
         ("model.checkpoint=none.pt", "none.pt. Check model.checkpoint"),
-        ("data=cifar10_c data.root=.", "choose a model"),
+        ("data=cifar10_c data.root=. model=custom", "choose a model"),
         ("model.top_layers=3", "as names"),
         ("method.learner=3", "by its keys"),
         ("scenario.order=math.sqrt", "cannot be called with (labels, rng)"),

@@ -11,8 +11,12 @@ from retta.config.words import parse_axes
 from retta.report import paper
 from tests.support import records_in
 
-IMAGE_SWEEPS = sorted({path.stem for path in ROOT.glob("sweeps/*.yaml")} - {"appendix7"})
-PUBLISHED = pd.concat(map(pd.read_csv, ROOT.glob("retta/report/published/*.csv")))
+IMAGE_SWEEPS = sorted(
+    {path.stem for path in ROOT.glob("sweeps/*.yaml")} - {"appendix7", "cifar_recurring"}
+)
+PUBLISHED = pd.concat(
+    pd.read_csv(ROOT / f"retta/report/published/{name}.csv") for name in ("imagenet_c", "other")
+)
 CHECKPOINTS = {
     "resnet50_bn": "resnet50.tv_in1k",
     "resnet50_gn": "resnet50_gn.a1h_in1k",

@@ -41,6 +41,11 @@ METHODS = {
     "cotta": partial(retta.CoTTA, **PIXELS, confidence_threshold=0.85, views=2),
     "rdumb": lambda learner: retta.RDumb(BASES["eta"](learner), period=3),
     "roid": partial(retta.ROID, **PIXELS, window=2),
+    "cmf": partial(retta.CMF, **PIXELS, window=2),
+    "rotta": partial(retta.RoTTA, **PIXELS, capacity=6, period=5),
+    "t3a": partial(retta.T3A, supports=2),
+    "retta_tent": lambda learner: retta.ReTTA(retta.Tent(learner)),
+    "retta_roid": lambda learner: retta.ReTTA(retta.ROID(learner, **PIXELS, window=2)),
     "spa": retta.SPA,
     "zerosiam": retta.ZeroSiam,
     "tent_come": partial(retta.Tent, entropy="come"),
@@ -51,6 +56,7 @@ LEARNERS = {
     "tea": {"optimizer": torch.optim.Adam},
     "cotta": {"adapt": "all"},
 }
+BANKS = {"rotta": ["bank/"], "t3a": ["supports", "labels", "entropies"]}
 every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 
 
@@ -62,13 +68,47 @@ class TestEveryMethod(Contract):
     @pytest.fixture(autouse=True, params=METHODS)
     def _choose(self, request):
         self.name = request.param
-        self.adapts = self.name not in ("source", "norm", "memo", "lame")
+        self.adapts = self.name not in ("source", "norm", "memo", "lame", "t3a")
+        self.banks = BANKS.get(self.name, ())
 
     def learner(self, model, frozen):
         return retta.Learner(model, 1e-2, frozen, **LEARNERS.get(self.name, {}))
 
     def method(self, learner):
         return METHODS[self.name](learner)
+
+
+class TestNOTE(Contract):
+    norms, banks = ["bn"], ["bank/"]
+
+    def method(self, learner):
+        return retta.NOTE(learner, capacity=6, period=5)
+
+
+@pytest.mark.filterwarnings("ignore:A single input has no deviation")
+class TestFOA(Contract):
+    norms, adapts, banks = ["ln"], False, ["prompt", "mean_features", "search/"]
+
+    def method(self, learner):
+        return retta.FOA(learner, pocket_batches(1, corruption="none"), tokens=1, population=6)
+
+
+@pytest.mark.parametrize("name", [*METHODS, "note"])
+def test_a_paused_learner_predicts_as_usual_and_is_left_as_it_was(name):
+    make = METHODS.get(name, TestNOTE().method)
+    paused, plain = (make(learner_for("bn")) for _ in range(2))
+    first, second, third = pocket_batches(3)
+    for method in (paused, plain):
+        method(first)
+    with paused.learner.paused():
+        weights, logits = paused.learner.weights(), paused(third)
+        assert paused.learner.weights().equal(weights)
+    assert paused(second).equal(plain(second))
+    torch.testing.assert_close(paused.learner.state_dict(), plain.learner.state_dict())
+    if name not in ("memo", "tea", "note"):  # these predict after an update
+        twin = make(learner_for("bn"))
+        twin(first)
+        torch.testing.assert_close(logits, twin(third))
 
 
 @every_norm

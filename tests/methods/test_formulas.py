@@ -80,6 +80,29 @@ def test_whole_retta_steps_with_a_fixed_lambda1(norm):
     assert dropped
 
 
+@pytest.mark.parametrize("norm", ["bn", "gn"])
+@pytest.mark.parametrize("base", ["tent", "roid"])
+def test_retta_adds_its_two_terms_to_a_bases_own_loss(base, norm):
+    def make(learner):
+        if base == "tent":
+            return retta.Tent(learner)
+        return retta.ROID(learner, [0.5] * 3, [0.5] * 3, source_pull=0)
+
+    (learner, twin, x), alone, kept = setup(norm), setup(norm)[0], []
+    make(alone)(x)
+
+    def directions(inputs, generator):
+        kept.extend(i for i in range(len(x)) if any(x[i].equal(own) for own in inputs))
+        return fixed_directions(inputs, generator)
+
+    retta.ReTTA(make(learner), directions=directions, lambda1=0.002)(x)
+    assert (len(kept) == len(x)) == (base == "tent")
+    ssm = reference.score_matching(twin, x[kept], fixed_directions(x[kept], None))
+    added = 0.002 * ssm - twin(x).log_softmax(1).amax(1)[kept].mean()
+    expected = alone.drift() - RATE * gradient(added, twin)
+    torch.testing.assert_close(learner.drift(), expected, rtol=0, atol=1e-9)
+
+
 def test_fading_leaves_no_score_matching_at_batch_size_1():
     (faded, _, x), (without, _, _) = setup(), setup()
     retta.ReTTA(retta.EntropyFilter(faded, 1), lambda1=1, fade_below=8)(x[:1])

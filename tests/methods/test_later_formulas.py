@@ -13,8 +13,9 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import retta
 from retta.contract import pocket_batches
 from retta.errors import InputError
-from retta.methods.parts.views import jitter
+from retta.methods.parts.views import jitter, uniform
 from retta.methods.spa import add_noise, mask_low_frequencies
+from retta.score.directions import gaussian
 from tests.methods.twins import RATE, adapted, descend, gradient, setup, shannon
 
 PIXELS = {"mean": [0.5] * 3, "std": [0.5] * 3}
@@ -88,7 +89,8 @@ def test_spa():
     projector = torch.eye(72, dtype=torch.float64, requires_grad=True)
     a = torch.full((14, 14), math.sqrt(0.4), dtype=torch.float64, requires_grad=True)
     p, loss = twin(x).softmax(1).detach(), 0
-    for view in (mask_low_frequencies(x, 0.2, generator), add_noise(x, a**2, generator)):
+    masked = mask_low_frequencies(x, uniform(x, generator) < 0.2)
+    for view in (masked, add_noise(x, a**2, gaussian(x[0], generator))):
         q = twin.fc(F.linear(twin[:-1](view), projector)).softmax(1)
         loss = loss + kl(p, q)[p.amax(1) > q.amax(1)].mean()
     close(learner.drift()[: len(vector(twin))], -RATE * gradient(loss, twin))
@@ -102,7 +104,7 @@ def test_spas_mask_takes_the_central_block_in_mirrored_pairs():
     image = torch.randn(1, 3, 224, 224, dtype=torch.float64)
 
     def lost(share):
-        view = mask_low_frequencies(image, share, torch.Generator().manual_seed(0))
+        view = mask_low_frequencies(image, torch.rand_like(image) < share)
         gain = np.fft.fft2(view.numpy()) / np.fft.fft2(image.numpy())
         assert np.allclose(gain, gain.real.round())  # a lone loss would halve its mirror
         return gain.real.round() == 0
@@ -119,7 +121,7 @@ def test_spas_mask_takes_the_central_block_in_mirrored_pairs():
 def test_spas_noise_is_shared_by_the_batch_and_set_per_patch():
     shares, images = torch.zeros(14, 14), torch.full((2, 3, 224, 224), 0.2)
     shares[1, 2] = 0.1
-    first, second = add_noise(images, shares, torch.Generator().manual_seed(0))
+    first, second = add_noise(images, shares, torch.randn_like(images[0]))
     patch = first[:, 16:32, 32:48]
     assert first.equal(second) and (first != 0.2).sum() == patch.numel()
     assert (patch.mean(), patch.std()) == pytest.approx((0.18, 0.1), abs=0.01)
@@ -148,11 +150,12 @@ def test_roid():
 def test_roid_gathers_single_inputs_into_one_update():
     (singly, twin, x), (at_once, _, _) = setup(), setup()
     method = retta.ROID(singly, **PIXELS, window=8)
-    close(torch.cat([method(image) for image in x.split(1)]), twin(x))
+    logits = torch.cat([method(image) for image in x.split(1)])
+    close(logits[:7], twin(x)[:7])
     at_once.counts["steps"] = 7  # for the same augmentation
-    retta.ROID(at_once, **PIXELS)(x)
+    close(logits[7], retta.ROID(at_once, **PIXELS)(x)[7])
     close(singly.drift(), at_once.drift())
-    assert singly.counts["updates"] == 1 and "window" not in singly.memory
+    assert singly.counts["updates"] == 1
 
 
 @pytest.mark.parametrize("doubtful", [False, True])
@@ -211,7 +214,7 @@ def test_lame_reaches_its_fixed_point(affinity):
     assert (y - p).abs().max() > 0.01
 
 
-@pytest.mark.parametrize("method", [retta.AEA, retta.LAME, retta.SPA, retta.ZeroSiam])
+@pytest.mark.parametrize("method", [retta.AEA, retta.LAME, retta.SPA, retta.ZeroSiam, retta.T3A])
 def test_a_model_that_goes_on_after_its_last_dense_layer_is_refused(method):
     _, twin, x = setup()
     with pytest.raises(InputError, match="straight from its last"):

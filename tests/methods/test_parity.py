@@ -36,16 +36,16 @@ def as_input(images):
     return (images.double() / 255 - 0.5) / 0.5
 
 
+def section(trace, prefix):
+    return {k.removeprefix(prefix): v for k, v in trace.items() if k.startswith(prefix)}
+
+
 @pytest.mark.parametrize("norm", MODELS)
 @pytest.mark.parametrize("name", ["tent", "eata", "sar", "deyo", "retta", "retta_eq15"])
 def test_trace(norm, name):
     trace = load_file(TRACES / f"{norm}.safetensors")
-
-    def section(prefix):
-        return {k.removeprefix(prefix): v for k, v in trace.items() if k.startswith(prefix)}
-
     model = MODELS[norm]()
-    model.load_state_dict(section("weights."))
+    model.load_state_dict(section(trace, "weights."))
     frozen = [] if name in ("tent", "eata") else TOP[norm]
     learner = retta.Learner(model.double(), lr=float(trace["lr"]), frozen=frozen)
     deyo = retta.DeYO(learner, plpd_threshold=0.2, destroy=reverse_patches)
@@ -65,6 +65,6 @@ def test_trace(norm, name):
         if name.startswith("retta"):
             close(learner.notes["lambda1"], trace[f"{name}.lambda1"][step])
 
-    expected = section("weights.") | section(f"{name}.final.")
+    expected = section(trace, "weights.") | section(trace, f"{name}.final.")
     for key, value in model.state_dict().items():
         close(value.double(), expected[key].double())

@@ -10,6 +10,8 @@ import pandas as pd
 from retta.catalogue import TEST_CORRUPTIONS
 from retta.records import read_record
 from retta.report import render
+from retta.report.accuracy import accuracy_by_domain
+from retta.report.sheet import sheet_of
 
 FORMAT_1 = Path(__file__).parent.parent / "released" / "format1"
 TEMPLATE = read_record(next(FORMAT_1.glob("deyo/*/result.json")))
@@ -39,6 +41,10 @@ def record(accuracy, corruption="fog", seed=0, severity=5, method="deyo", change
 
 def whole(accuracy, **options):
     return [record(accuracy, name, **options) for name in TEST_CORRUPTIONS]
+
+
+def accuracy_table(records, asked=()):
+    return accuracy_by_domain(sheet_of(records), asked)
 
 
 def as_frame(table):

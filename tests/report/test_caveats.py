@@ -6,12 +6,11 @@ import pytest
 
 from retta.catalogue import FAMILIES
 from retta.report import render
-from retta.report.accuracy import accuracy_table
 from retta.report.contents import tables_of
 from retta.report.frame import frame_of, load_results
 from retta.report.paired import paired_table
 from retta.report.sheet import sheet_of
-from tests.report.invented import as_frame, natural, record, whole, written
+from tests.report.invented import accuracy_table, as_frame, natural, record, whole, written
 
 FAILED = {"domain": "none", "samples": 300, "accuracy": 11.3, "chance": 10.0, "passed": False}
 REVISED = {"versions.revision": "abc123"}

@@ -8,13 +8,12 @@ from matplotlib.figure import Figure
 
 from retta.errors import InputError
 from retta.report import render
-from retta.report.accuracy import accuracy_table
 from retta.report.contents import tables_of
 from retta.report.figures import draw_figures
 from retta.report.frame import frame_of
 from retta.report.paired import paired_table
 from retta.report.sheet import sheet_of
-from tests.report.invented import as_frame, natural, record, visit, whole, written
+from tests.report.invented import accuracy_table, as_frame, natural, record, visit, whole, written
 
 
 def heads(table):

@@ -10,14 +10,13 @@ from scipy import stats
 
 from retta.errors import InputError
 from retta.report import render
-from retta.report.accuracy import accuracy_table
 from retta.report.contents import tables_of
 from retta.report.figures.differences import differences
 from retta.report.mce import ALEXNET_ERRORS
 from retta.report.paired import paired_table
 from retta.report.reading import find_records
 from retta.report.sheet import sheet_of
-from tests.report.invented import as_frame, record, whole, written
+from tests.report.invented import accuracy_table, as_frame, record, whole, written
 
 
 def test_mean_deviation_seeds_and_the_collapsed_one():

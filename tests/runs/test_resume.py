@@ -1,10 +1,12 @@
 """A stopped run continues to exactly the result of one that was never stopped."""
 
 import os
+import re
 import signal
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -18,10 +20,11 @@ from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
 from retta.signals import Interrupted
-from tests.support import QUICK, outcomes_in, slow_but
+from tests.support import QUICK, outcomes_in, random_images, records_in, slow_but
 
 METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
 METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
+METHODS += ["rotta", "note", "cmf", "t3a", "foa", "retta base=tent", "retta base=roid"]
 METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
 SCENARIOS = {
     "mild": "batch_size=4 samples=14",
@@ -84,8 +87,10 @@ def assert_same_results(one, other):
 @pytest.mark.parametrize("scenario", slow_but(SCENARIOS, "mild", "continual"))
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_in_every_scenario(tmp_path, method, scenario):
+    model = {"note": "model=pocket_bn", "foa": "model=pocket_ln"}.get(method, "")
+    stream = re.sub(r"model=\w+", "", SCENARIOS[scenario]) if model else SCENARIOS[scenario]
     job = experiment_for(
-        f"method={method} {QUICK.get(method, '')} scenario={scenario} {SCENARIOS[scenario]}"
+        f"method={method} {QUICK.get(method, '')} scenario={scenario} {stream} {model}"
     )
     assert run(job, tmp_path / "whole") == 4
     stopped(job, tmp_path / "parts", at=1)
@@ -93,6 +98,29 @@ def test_every_method_in_every_scenario(tmp_path, method, scenario):
     assert run(job, tmp_path / "parts") == 1
     assert_same_results(tmp_path / "whole", tmp_path / "parts")
     assert not list(tmp_path.rglob("checkpoint*"))
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        "scenario=dirichlet samples=14",
+        "scenario=class_sorted samples=14",
+        "scenario=recurring scenario.rounds=2 samples=7",
+        "scenario=open_set scenario.outliers=NOISE samples=7",
+        "scenario=continual corruption=[fog,snow] samples=7 probe=true",
+    ],
+)
+def test_the_later_streams(tmp_path, stream):
+    np.save(noise := tmp_path / "noise.npy", random_images(9))
+    stream = stream.replace("NOISE", str(noise))
+    job = experiment_for(f"method=rotta {QUICK['rotta']} batch_size=4 {stream}")
+    assert run(job, tmp_path / "whole") == 4
+    for at in (1, 1, 1):
+        stopped(job, tmp_path / "parts", at)
+    assert run(job, tmp_path / "parts") == 1
+    assert_same_results(tmp_path / "whole", tmp_path / "parts")
+    whole, parts = ([r["metrics"] for r in records_in(tmp_path / f)] for f in ("whole", "parts"))
+    assert whole == parts
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 from retta.errors import InputError, first_line
+from retta.optional import MissingPackage
 
 Outcome = dict[str, Any]  # name, status, seconds, detail, and the figures if there are any
 
@@ -77,6 +78,8 @@ def _perform(task: Task, pipe: Connection, width: int) -> None:
             pkgutil.resolve_name("torch:set_num_threads")(1)
         detail, figures = pkgutil.resolve_name(task.function)(*task.arguments)
         pipe.send({"status": "ok", "detail": detail, "figures": figures})
+    except MissingPackage as error:
+        pipe.send({"status": "skipped", "detail": str(error)})
     except (Failed, InputError) as error:
         pipe.send({"status": "failed", "detail": str(error)})
     except Exception as error:

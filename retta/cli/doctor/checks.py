@@ -40,6 +40,9 @@ _BRIEFLY = {
     "tea": "method.steps=2",
     "eata": "method.fisher_samples=16",
     "cotta": "method.views=2",
+    "rotta": "method.period=8",
+    "note": "method.period=8",
+    "foa": "method.source_samples=16 method.population=6",
 }
 
 

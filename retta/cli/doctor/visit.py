@@ -47,13 +47,14 @@ class Visit:
             return Task(name, f"{_HERE}.checks:{function}", arguments)
 
         methods = sorted(path.stem for path in (ROOT / "conf" / "method").glob("*.yaml"))
+        models = dict.fromkeys(methods, "pocket_bn") | {"foa": "pocket_ln"}
         return [
             *(
                 check(f"fused rules, {model}", "fused_rules", model, device, not self.quick)
                 for model in (("pocket_bn", "pocket_ln") if self.quick else _POCKET)
             ),
             *(check(f"score gradient, {m}", "score_gradient", m, device) for m in _POCKET),
-            *(check(f"method {name}", "method", name, "pocket_bn", device) for name in methods),
+            *(check(f"method {name}", "method", name, models[name], device) for name in methods),
             check("resume", "resume", device),
         ]
 

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from retta.models.classifier import Classifier
     from retta.score.fusion import Fuse
 
-_CONFIGURED = ("resnet50_bn", "resnet50_gn", "vit_b_ln", "pocket_bn", "pocket_gn", "pocket_ln")
+_CONFIGURED = (
+    *("resnet50_bn", "resnet50_gn", "vit_b_ln", "pocket_bn", "pocket_gn", "pocket_ln"),
+    *("cifar_resnet20", "cifar_resnet56", "cifar_wrn28", "cifar_augmix_wrn"),
+    "cifar_augmix_resnext",
+)
 _FUSE: dict[str, Any] = {"auto": "auto", "true": True, "false": False}
 
 

@@ -17,7 +17,7 @@ def report(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
     formats = ("terminal", "markdown", "csv", "latex")
     parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
-    tables = ("accuracy", "summary", "cost", "mce")
+    tables = ("accuracy", "rounds", "open_set", "probe", "summary", "cost", "mce")
     parser.add_argument("--table", choices=tables, help="only this one")
     parser.add_argument("--against", metavar="ROW", help="paired differences from this row instead")
     parser.add_argument("--output", type=path, help="write to this file instead of printing")

@@ -22,6 +22,13 @@ def feature_identity(learner: Learner) -> Tensor:
     return torch.eye(head.in_features, dtype=head.weight.dtype, device=head.weight.device)
 
 
+@torch.no_grad()
+def class_weights(learner: Learner) -> Tensor:
+    """W, with a row for each class. It is read by calling the head, which may drop some."""
+    head, axes = head_of(learner), feature_identity(learner)
+    return (head(axes) - head(0 * axes[:1])).T
+
+
 def predict_with_features(
     learner: Learner, inputs: Tensor, statistics: norms.Statistics = norms.from_batch
 ) -> tuple[Tensor, Tensor]:

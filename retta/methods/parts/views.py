@@ -66,6 +66,16 @@ def jitter(
     return views.clamp(0, 1).where(pixels.isfinite(), torch.nan)
 
 
+def strong_jitter(pixels: Tensor, generator: torch.Generator) -> Tensor:
+    """CoTTA's and RoTTA's views."""
+    return jitter(pixels, generator, padding="edge", degrade=True)
+
+
+def uniform(like: Tensor, generator: torch.Generator) -> Tensor:
+    """A number in [0, 1) for each of its values."""
+    return like.new_empty(like.shape).uniform_(generator=generator)
+
+
 def shuffle_patches(images: Tensor, generator: torch.Generator, grid: int = 4) -> Tensor:
     """Cut each image into grid × grid patches and put them back in an order of its own."""
     require(images.ndim == 4, "DeYO shuffles image patches. For other inputs use another base.")

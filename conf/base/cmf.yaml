@@ -1,0 +1,2 @@
+defaults:
+  - /method/cmf@_here_

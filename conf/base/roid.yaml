@@ -1,0 +1,2 @@
+defaults:
+  - /method/roid@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /method/tent@_here_

@@ -1,0 +1,68 @@
+"""The source models of the natural-domain benchmarks, in the form that their authors save."""
+
+from collections import OrderedDict
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor, nn
+
+from retta.errors import require, require_choice
+from retta.models.factories import Trained
+from retta.models.inputs import FittedInput
+from retta.models.weight_files import load_checkpoint
+
+_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+
+
+def from_adacontrast(
+    checkpoint: Path,
+    name: str = "resnet50",
+    num_classes: int = 126,
+    checkpoint_part: str | None = None,
+) -> Trained:
+    """The usual network for DomainNet-126: a ResNet, a bottleneck and a weight-normalised head."""
+    encoder = nn.Sequential(_resnet(name, num_classes=256), nn.BatchNorm1d(256))
+    network = nn.Sequential(OrderedDict(encoder=encoder, fc=_RowNormalised(256, num_classes)))
+    said = load_checkpoint(network, checkpoint, checkpoint_part)
+    return Trained(network, FittedInput(224, 256), said)
+
+
+def from_domainbed(
+    checkpoint: Path,
+    name: str = "resnet50",
+    num_classes: int | None = None,
+    checkpoint_part: str | None = None,
+) -> Trained:
+    """DomainBed's model.pkl, from ERM or an algorithm that keeps its layout."""
+    require(num_classes, "Give the number of the checkpoint's classes as model.num_classes=N.")
+    backbone = _resnet(name)
+    classifier = nn.Linear(backbone.fc.in_features, num_classes or 0)
+    backbone.fc = nn.Identity()
+    parts = OrderedDict(
+        featurizer=nn.Sequential(OrderedDict(network=backbone)), classifier=classifier
+    )
+    as_saved = nn.ModuleDict({**parts, "network": nn.Sequential(*parts.values())})  # all twice
+    said = load_checkpoint(as_saved, checkpoint, checkpoint_part)
+    return Trained(nn.Sequential(parts), FittedInput(224, 224), said)
+
+
+def _resnet(name: str, **options: int) -> torchvision.models.ResNet:
+    require_choice("ResNet", name, _RESNETS)
+    return torchvision.models.get_model(name, **options)
+
+
+class _RowNormalised(nn.Linear):
+    """As `weight_norm` saves a dense layer. That function is deprecated, and defeats `deepcopy`."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        nn.Module.__init__(self)
+        self.in_features, self.out_features = inputs, outputs
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.weight_g = nn.Parameter(torch.ones(outputs, 1))
+        self.weight_v = nn.Parameter(torch.ones(outputs, inputs))
+
+    @property
+    def weight(self) -> Tensor:  # type: ignore[override]
+        return self.weight_g * F.normalize(self.weight_v)

@@ -1,0 +1,85 @@
+"""What is measured beside accuracy: on open-set streams, and by the forgetting probe."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from retta.records import CLEAN_ACCURACY
+from retta.report import notes
+from retta.report.caveats import row_of
+from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
+from retta.report.places import averaged_among, columns_of, noun, places_by_protocol
+from retta.report.protocols import describe
+from retta.report.seeds import at, averages, by_seed, summarised
+from retta.report.sheet import ROW
+
+_FIGURES = {"auroc": "AUROC", "fpr95": "FPR@95", "oscr": "OSCR"}
+_OPEN_SET = [
+    Column("accuracy", "Accuracy"),
+    *(Column(key, head, "By energy") for key, head in _FIGURES.items()),
+    *(Column(f"{key}_entropy", head, "By entropy") for key, head in _FIGURES.items()),
+]
+
+
+def open_set_table(sheet: pd.DataFrame) -> Table:
+    sheet = _having(sheet[~sheet["is_clean_pass"]], "auroc_entropy")
+    if sheet.empty:
+        return Table("", [], [])
+    averaged = {key: averaged_among(own) or own for key, own in places_by_protocol(sheet).items()}
+    measures = [sheet, *(_measuring(sheet, column.key) for column in _OPEN_SET[1:])]
+    rows = defaultdict[str, list[Row]](list)
+    for parts in zip(*(by_seed(each, ROW) for each in measures), strict=True):
+        first, scores, runs = parts[0]
+        places = averaged[first["protocol"]]
+        cells = [summarised(averages(own, places), len(scores), runs) for _, own, _ in parts]
+        rows[first["protocol"]].append(row_of(first["label"], cells, runs))
+    for rivals in rows.values():
+        mark_best(rivals, lowest=[column.key.startswith("fpr") for column in _OPEN_SET])
+    said = [
+        f"Means over the {noun(sheet)}s. Accuracy counts only known inputs, and a lower FPR@95 is "
+        "better. A method that returns log-probabilities, as LAME does, has no energy."
+    ]
+    return _table("Open-set results (%)", _OPEN_SET, rows, sheet, said)
+
+
+def probe_table(sheet: pd.DataFrame) -> Table:
+    sheet = _measuring(_having(sheet[~sheet["is_clean_pass"]], CLEAN_ACCURACY), CLEAN_ACCURACY)
+    if sheet.empty:
+        return Table("", [], [])
+    places = places_by_protocol(sheet)
+    columns = columns_of([place for own in places.values() for place in own])
+    rows = defaultdict[str, list[Row]](list)
+    for first, scores, runs in by_seed(sheet, ROW):
+        own = places[first["protocol"]]
+        found = {p: summarised(v, len(scores)) for p, v in zip(own, at(scores, own), strict=True)}
+        cells = [found.get(place, Cell("")) for place in columns]
+        rows[first["protocol"]].append(row_of(first["label"], cells, runs))
+    for rivals in rows.values():
+        mark_best(rivals)
+    title = f"Clean accuracy (%) of the frozen method after each {noun(sheet)}"
+    said = ["BatchNorm takes its statistics as in the run, for most methods from the clean batch."]
+    return _table(title, list(columns.values()), rows, sheet, said)
+
+
+def _having(sheet: pd.DataFrame, metric: str) -> pd.DataFrame:
+    return sheet.loc[[metric in record["metrics"] for record in sheet["record"]]]
+
+
+def _measuring(sheet: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The sheet with that metric in the place of accuracy."""
+    values = [record["metrics"][metric] for record in sheet["record"]]
+    return sheet.assign(accuracy=pd.Series(values, sheet.index, float))
+
+
+def _table(
+    title: str,
+    columns: list[Column],
+    rows: dict[str, list[Row]],
+    sheet: pd.DataFrame,
+    said: list[str],
+) -> Table:
+    shared, captions = describe(rows)
+    sections = [Section(caption, rows[protocol]) for protocol, caption in captions.items()]
+    return Table(
+        f"{title}: {shared}", columns, sections, said + notes.on_any_table(sheet, sections)
+    )

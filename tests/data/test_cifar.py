@@ -1,0 +1,139 @@
+"""CIFAR in one line: its files, the field's settings, and the published rows."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from retta.catalogue import TEST_CORRUPTIONS
+from retta.config.builder import Builder
+from retta.config.composer import Composer
+from retta.config.words import parse_axes
+from retta.data.arrays import Cifar
+from retta.data.images import Crop
+from retta.data.listing import FileLists
+from retta.data.samples import Needs
+from retta.domain import Domain
+from retta.models.cifar import ARCHITECTURES
+from retta.report import published_cifar, render
+from retta.runs.resources import Resources
+from tests.report.invented import accuracy_table
+from tests.support import random_images, record_in, records_in
+
+IMAGES, LABELS = random_images(20), np.arange(20) % 10
+
+
+def as_torchvision_stores_it(folder):
+    (folder := folder / "cifar-10-batches-py").mkdir()
+    batch = {"data": IMAGES.transpose(0, 3, 1, 2).reshape(20, -1), "labels": LABELS.tolist()}
+    (folder / "test_batch").write_bytes(pickle.dumps(batch, protocol=2))
+    return folder.parent
+
+
+def as_keras_gives_it(folder):
+    np.savez(folder / "set.npz", x_test=IMAGES, y_test=LABELS[:, None])
+    return folder / "set.npz"
+
+
+def as_two_arrays_with_channels_first(folder):
+    np.save(folder / "test_images.npy", IMAGES.transpose(0, 3, 1, 2))
+    np.save(folder / "test_labels.npy", LABELS)
+    return folder / "test_images.npy"
+
+
+@pytest.mark.parametrize(
+    "write", [as_torchvision_stores_it, as_keras_gives_it, as_two_arrays_with_channels_first]
+)
+def test_each_form_gives_the_same_images(tmp_path, write):
+    data = Cifar(FileLists(), write(tmp_path), 10)
+    samples = data.open(Needs(10, Crop(32, 32)), Domain("none"), 0)
+    assert (np.stack([samples.read(i) for i in range(20)]) == IMAGES).all()
+    assert (samples.labels == LABELS).all()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"images": IMAGES / 255, "labels": LABELS}, "Save them as uint8"),
+        ({"images": IMAGES, "labels": LABELS + 1}, "not whole numbers below 10"),
+        ({"images": IMAGES, "labels": LABELS[1:]}, "19 labels"),
+        ({"images": IMAGES}, "has no labels"),
+        ({"pictures": IMAGES, "answers": LABELS}, "pictures, answers"),
+    ],
+)
+def test_arrays_that_are_not_cifars_are_refused(cli, arrays, message):
+    np.savez("set.npz", **arrays)
+    assert message in cli("data=cifar10 data.root=set.npz", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("classes", "method", "optimizer", "settings"),
+    [
+        (10, "tent", "Adam", {}),
+        (10, "eata", "Adam", {"fisher_weight": 1, "max_similarity": 0.4}),
+        (100, "eata", "Adam", {"max_similarity": 0.1}),
+        (10, "sar", "SGD", {"recovery_threshold": 0.2 / np.log(10)}),
+        (10, "deyo", "Adam", {"plpd_threshold": 0.2}),
+        (10, "retta", "Adam", {}),
+        (10, "cotta", "Adam", {"confidence_threshold": 0.92, "symmetric": False}),
+        (100, "cotta", "Adam", {"confidence_threshold": 0.72, "restore_share": 0.01}),
+        (100, "roid", "Adam", {}),
+        (10, "cmf", "Adam", {}),
+    ],
+)
+def test_the_fields_settings_are_the_default(classes, method, optimizer, settings):
+    words = [f"data=cifar{classes}_c", "data.root=.", f"method={method}"]
+    (composed,) = Composer().sweep(parse_axes(words))
+    experiment = Builder(Resources()).experiment(composed)
+    learner = experiment.method.learner(nn.LayerNorm(2), [])
+    assert (type(learner.optimizer).__name__, learner.lr) == (optimizer, 1e-3)
+    assert experiment.batch_size == 200
+    assert settings.items() <= experiment.settings["method"].items()
+    model = {10: "cifar_wrn28", 100: "cifar_augmix_resnext"}[classes]
+    assert experiment.settings["model"]["name"] == model
+
+
+@pytest.mark.slow
+def test_published_rows_stand_only_beside_the_published_protocol(cli, monkeypatch):
+    """A small network under WRN-28-10's name, whose records are then said to be of full length."""
+
+    def small(classes):
+        layers = nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(64, classes)
+        return nn.Sequential(*layers)
+
+    monkeypatch.setitem(ARCHITECTURES, "cifar_wrn28", small)
+    (place := Path("models/cifar10/corruptions")).mkdir(parents=True)
+    torch.save(small(10).state_dict(), place / "Standard.pt")
+    np.savez("clean.npz", images=random_images(2000), labels=np.arange(2000) % 10)
+    np.save("labels.npy", np.arange(10))
+    for name in TEST_CORRUPTIONS:
+        np.save(f"{name}.npy", random_images(10))
+    methods = "method=source,norm,tent,sar,cotta,rotta,lame,roid,eata"
+    line = "data=cifar10_c data.root=. data.clean=clean.npz"
+    assert "published" not in cli(f"{line} scenario=continual {methods} output=continual").out
+    cli(f"{line} method=tent corruption=fog output=reset")
+
+    def in_full(record, **changes):
+        return record | {"stream_length": 10_000} | changes
+
+    errors = {
+        record["method"]: 100 - published_cifar.published(in_full(record))["average"]
+        for record in records_in("continual")
+    }
+    expected = {"source": 43.5, "norm": 20.4, "tent": 20.0, "sar": 20.4, "cotta": 16.5}
+    expected |= {"rotta": 19.3, "lame": 64.3, "roid": 16.2, "eata": 17.9}
+    assert errors == pytest.approx(expected)
+    cli("-cn cifar_recurring data.root=. method=rotta scenario.rounds=1 output=rounds")
+    once = in_full(records_in("rounds")[0])
+    assert not published_cifar.published(once)
+    once["settings"]["scenario"]["rounds"] = 20
+    assert published_cifar.published(once)["average"] == pytest.approx(100 - 51.3)
+    tent = in_full(record_in("reset"))
+    assert "86.3" in render.markdown(accuracy_table([tent]))
+    for settings in ({"lr": 1e-2}, {"batch_size": 64}):
+        assert not published_cifar.published(tent | {"settings": tent["settings"] | settings})
+    for changes in ({"generated": True}, {"severity": 3}):
+        assert not published_cifar.published(tent | changes)
