@@ -29,12 +29,16 @@ if TYPE_CHECKING:
     from retta.methods.sar import SAR as SAR
     from retta.methods.spa import SPA as SPA
     from retta.methods.t3a import T3A as T3A
+    from retta.methods.tda import TDA as TDA
     from retta.methods.tea import TEA as TEA
     from retta.methods.tent import EntropyFilter as EntropyFilter
     from retta.methods.tent import Tent as Tent
+    from retta.methods.tpt import TPT as TPT
     from retta.methods.unadapted import Norm as Norm
     from retta.methods.unadapted import Source as Source
+    from retta.methods.zero import ZERO as ZERO
     from retta.methods.zerosiam import ZeroSiam as ZeroSiam
+    from retta.models.zero_shot import ZeroShot as ZeroShot
     from retta.report.frame import load_results as load_results
     from retta.score.estimators import score_matching as score_matching
     from retta.streams.schedules import Leg as Leg
@@ -73,6 +77,10 @@ _HOMES = {
     "CMF": "methods.cmf",
     "T3A": "methods.t3a",
     "FOA": "methods.foa",
+    "TPT": "methods.tpt",
+    "TDA": "methods.tda",
+    "ZERO": "methods.zero",
+    "ZeroShot": "models.zero_shot",
     "score_matching": "score.estimators",
     "entropy_at_energy": "theory",
 }

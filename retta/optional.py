@@ -10,11 +10,11 @@ class MissingPackage(InputError):
     pass
 
 
-def import_optional(name: str, needed_by: str) -> Any:
+def import_optional(name: str, needed_by: str, install: str | None = None) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
         raise MissingPackage(
             f"{needed_by} needs the {name} package, which cannot be imported: "
-            f"{first_line(error)}. Install it: pip install {name}"
+            f"{first_line(error)}. Install it: pip install {install or name}"
         ) from error

@@ -17,7 +17,7 @@ WEIGHTS = "weights.safetensors"
 CLEAN_ACCURACY = "clean_accuracy"  # the forgetting probe's metric
 FEW_UPDATES = 0.1  # as a share of the steps
 
-_WITHOUT_GRADIENTS = ("retta.Source", "retta.Norm", "retta.LAME", "retta.T3A", "retta.FOA")
+_WITHOUT_GRADIENTS = [f"retta.{n}" for n in ("Source", "Norm", "LAME", "T3A", "FOA", "TDA", "ZERO")]
 
 Record = dict[str, Any]
 

@@ -108,7 +108,8 @@ def _at_one_rate(
     """A method that never uses the rate runs only at the first of those that are swept."""
     seen, kept, uses = set[str](), [], dict[object, bool]()
     for (_, config), own in zip(composed, experiments, strict=True):
-        places = id(own.model), id(own.data), own.output, config["method"].get("_target_")
+        parts = map(id, (own.model, own.data, own.scenario))
+        places = *parts, own.output, config["method"].get("_target_")
         key = repr([{**own.settings, "lr": None}, own.seed, own.domains, places])
         if key in seen and (method := (own.model, id(own.method))) not in uses:
             uses[method] = unread.Adapting.of(config, own, resources).uses_rate()

@@ -3,7 +3,7 @@ title: CoTTA
 _target_: retta.CoTTA
 default_lr: ${oc.select:model.tuned.cotta.lr,0.01}
 learner:
-  adapt: all
+  adapt: ${oc.select:model.tuned.cotta.adapt,all}
   optimizer:
     _target_: ${oc.select:model.tuned.cotta.optimizer,torch.optim.SGD}
     _partial_: true

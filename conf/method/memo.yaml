@@ -3,7 +3,7 @@ title: MEMO
 _target_: retta.MEMO
 default_lr: ${oc.select:model.tuned.memo.lr,2.5e-4}
 learner:
-  adapt: all
+  adapt: ${oc.select:model.tuned.memo.adapt,all}
   optimizer:  # without momentum
     _target_: ${oc.select:model.tuned.memo.optimizer,torch.optim.SGD}
     _partial_: true

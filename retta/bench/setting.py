@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import nn
 
-from retta.models import cifar, pocket
+from retta.models import cifar, clip, pocket
 from retta.norms import suited_layout
 from retta.score.fusion import Fuse
 
@@ -32,6 +32,8 @@ class Setting:
         torch.manual_seed(0)
         if self.architecture in SMALL:
             return SMALL[self.architecture]().eval(), 32
+        if self.model.startswith("clip"):
+            return clip.untrained(self.architecture).eval(), 224
         network = timm.create_model(self.architecture).eval()
         with torch.no_grad():  # timm starts some scales at zero, which would switch branches off
             for parameter in network.parameters():

@@ -114,7 +114,7 @@ def _model(node: Config) -> Callable[..., Classifier]:
         factory = bind(omit(node, (*FOR_LOADING, "output")), "model")
         if output is not None and "output" in open_parameters(factory):  # the factory's own
             factory, output = partial(factory, output=output), None
-        require_arguments(factory, "model")
+        require_arguments(factory, "model", offered=["class_names"])
     load = partial(
         load_classifier,
         factory,
@@ -124,6 +124,9 @@ def _model(node: Config) -> Callable[..., Classifier]:
         input=node.get("input"),
         output=output,
     )
+    wanted = None if isinstance(factory, nn.Module) else open_parameters(factory).get("class_names")
+    if wanted is None or wanted.default is not wanted.empty:
+        load = partial(load, class_names=None)
     is_published = str(node.get("_target_")).startswith("retta.") and not node.get("checkpoint")
     has_size = is_published or (node.get("input") or {}).get("size")
     return partial(load, image_side=None) if has_size else load  # one load then serves all data

@@ -9,6 +9,7 @@ from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.config.targets import as_path, locate
 from retta.config.trees import Config, omit
 from retta.data.listing import FileLists
+from retta.data.spelling import SPLITS
 from retta.errors import require, require_choice, require_count, require_range
 from retta.hashing import digest
 from retta.models.inputs import ImageInput
@@ -33,7 +34,10 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
     """What decides an experiment's results, beside its seed, domains and weights. No paths."""
     model = omit(config["model"], (*FOR_METHODS, *FOR_LOADING, "robustbench_dir"))
     model["own_checkpoint"] = bool(config["model"].get("checkpoint")) or None
-    if "/" in str(model.get("name")) and as_path(model["name"]).is_dir():
+    if (
+        "/" in (name := str(model.get("name")))
+        and as_path(name.removeprefix("local-dir:")).is_dir()
+    ):
         model["name"] = "local"
     data = omit(config["data"], (*_DATA_PLACES, "_target_"))
     if subset := config["data"].get("list"):
@@ -42,7 +46,11 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
     if (make := locate(config["scenario"].get("_target_"), "scenario")) is not Scenario:
         scenario |= {"_target_": make, "code": (own_code_digest(make) or "")[:8] or None}
     if outliers := scenario.get("outliers"):
-        scenario["outliers"] = as_path(outliers).name
+        scenario["outliers"] = (
+            "/".join(as_path(outliers).parts[-2:])
+            if _is_generic(outliers)
+            else as_path(outliers).name
+        )
     for key in {"order", "schedule"} & scenario.keys():
         scenario[key] = _as_node(scenario[key])
     metrics = {name: _as_node(each) for name, each in (config.get("metrics") or {}).items()}
@@ -66,6 +74,13 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
             **({"probe": config["probe"]} if config.get("probe") else {}),
             **{key: config[key] for key in ("lr", "batch_size", "samples", "precision")},
         }
+    )
+
+
+def _is_generic(path: str) -> bool:
+    """Whether a name such as `test.npy` needs its folder's to tell what it holds."""
+    return any(
+        word in (*SPLITS, "images", "data") for word in as_path(path).stem.lower().split("_")
     )
 
 

@@ -20,7 +20,7 @@ Axes = dict[str, list[str]]  # the values of each key, as Hydra spells them
 MOST_JOBS = 10_000  # in one command; each is planned and checked before the first one starts
 
 _PATH_KEYS = {
-    *("output", "model.name", "model.checkpoint"),
+    *("output", "model.templates", "model.name", "model.checkpoint"),
     *("data.root", "data.clean", "data.manifest", "data.list", "data.classes"),
     *("data.lists", "data.labels", "scenario.outliers", "model.robustbench_dir"),
 }
@@ -102,7 +102,9 @@ def _with_path_quoted(word: str) -> str:
     key, _, value = word.partition("=")
     if key not in _PATH_KEYS or value == "null" or value.startswith(("'", '"')):
         return word
-    is_one = key == "output" or Path(value).expanduser().exists()
+    if key == "model.templates" and value.startswith("["):
+        return word
+    is_one = key == "output" or value.count("{}") == 1 or Path(value).expanduser().exists()
     return f"{key}={','.join(map(quoted, [value] if is_one else value.split(',')))}"
 
 

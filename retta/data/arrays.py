@@ -42,6 +42,9 @@ class Pocket(DataSet):
     def source(self, needs: Needs) -> Samples:
         return _pocket("clean", needs.whole_images())
 
+    def class_names(self) -> Sequence[str]:
+        return _GARMENTS
+
     def image_side(self) -> int:
         return SIDE
 
@@ -79,6 +82,9 @@ class Cifar(DataSet):
         if self.clean is None and (training := cifar.read_training(self._file, self.num_classes)):
             return array_samples(*training, needs.whole_images())
         return unlabelled(self.files, self.clean, needs)
+
+    def class_names(self) -> Sequence[str]:
+        return cifar.class_names(self.num_classes)
 
     def image_side(self) -> int:
         return SIDE
@@ -150,6 +156,9 @@ class CifarC(DataSet):
         if self.clean and isinstance(own := self._clean_set, Cifar):
             return own.source(needs) or own.open(needs, Domain(CLEAN), 0)
         return unlabelled(self.files, self.clean, needs)
+
+    def class_names(self) -> Sequence[str]:
+        return cifar.class_names(self.num_classes)
 
     def image_side(self) -> int:
         return SIDE

@@ -84,7 +84,8 @@ def load(path: Path) -> tuple[Any, Any]:
                 return _batch(path)
     except Exception as error:  # a damaged pickle can raise anything
         raise InputError(
-            f"Cannot read {path}: {first_line(error)}. Give {clean_forms(10)}."
+            f"Cannot read {path}: {first_line(error)}. Check that it is whole, and that it is "
+            "numpy's .npy or .npz, SVHN's .mat, or a batch as torchvision downloads it."
         ) from error
 
 

@@ -64,6 +64,13 @@ def class_list(table: Table, count: int, found: Collection[str] = ()) -> ClassLi
     return ClassList(ordered, f"by their numbers in {path.name}" + ", less 1" * min(order), path)
 
 
+def class_count(table: Table, found: Collection[str]) -> int:
+    """How many classes it lists, where no model says how many there must be."""
+    lines = {composed(line.strip()) for line in table.raw} - {""}
+    is_literal = found and lines == set(map(composed, found))
+    return len(lines if is_literal else _rows(table, max(2, len(found)))[1])
+
+
 def _rows(table: Table, count: int) -> tuple[Sequence[str], Sequence[Row]]:
     """The header, if there is one, and a row for each class."""
     if table.document:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from retta.catalogue import CLEAN
+from retta.data.class_names import all_classes
 from retta.data.classes import NOT_CLASSES
 from retta.data.folder import (
     images_in,
@@ -101,6 +102,11 @@ class Domains(NaturalDataSet):
         if isinstance(place, Path):
             return unlabelled(self.files, place, needs)
         return self.open(needs, Domain(place), seed=0)
+
+    def class_names(self) -> Sequence[str]:
+        labels = [self._contents(name)[2] for name in self._lists]
+        folders = () if self._listed_classes else self._folder_classes
+        return all_classes(self.files, labels, self.classes, folders)
 
     def image_side(self) -> int | None:
         return typical_side(path for tree in self._trees.values() for path in first_images(tree))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from retta.data.class_names import all_classes
 from retta.data.classes import infer_classes
 from retta.data.images import Crop, typical_side
 from retta.data.labelling import Labelled, labelled, no_labels
@@ -63,6 +64,9 @@ class Folder(DataSet):
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
+
+    def class_names(self) -> Sequence[str]:
+        return all_classes(self.files, [self._contents[1]], self.classes)
 
     def image_side(self) -> int | None:
         return typical_side(some_images(self.root, self._contents[0]))

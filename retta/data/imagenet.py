@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from retta.data.classes import imagenet_classes, imagenet_subset
+from retta.data.classes import imagenet_classes, imagenet_subset, wordnet_ids
 from retta.data.folder import images_in, unlabelled
 from retta.data.images import typical_side
 from retta.data.labelling import Labelled, labelled
@@ -63,6 +63,9 @@ class ImageNet(DataSet):
     def source(self, needs: Needs) -> Samples | None:
         folder = self.clean and ImageNet(self.files, self.clean).folder
         return unlabelled(self.files, folder, needs)
+
+    def class_names(self) -> Sequence[str]:
+        return self.files.classes(self.classes, 1000).names if self.classes else wordnet_ids()
 
     def image_side(self) -> int | None:
         return typical_side(some_images(self.folder, self._contents[0]))

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from retta.catalogue import ALL_CORRUPTIONS, CLEAN
+from retta.data.class_names import all_classes
+from retta.data.classes import wordnet_ids
 from retta.data.folder import Folder, images_in, to_outputs
 from retta.data.imagenet import ImageNet, imagenet_labelled, require_whole
 from retta.data.images import typical_side
@@ -85,6 +87,13 @@ class ImageNetC(DataSet):
     def source(self, needs: Needs) -> Samples | None:
         return ImageNet(self.files, self.root, clean=self.clean).source(needs)
 
+    def class_names(self) -> Sequence[str]:
+        if self._is_imagenet:
+            return wordnet_ids()
+        folders = map(self._folder, self._versions()[:1])
+        labels = [images_in(self.files, folder, self.list)[1] for folder in folders]
+        return all_classes(self.files, labels, self.classes)
+
     def image_side(self) -> int | None:
         return typical_side(first_images(self.root))
 
@@ -111,9 +120,12 @@ class ImageNetC(DataSet):
             return own
         return Folder(self.files, own.folder, list=self.list, classes=self.classes)
 
-    def _contents(self) -> Sequence[str]:
+    def _versions(self) -> Sequence[Domain]:
         versions = starmap(Domain, product(ALL_CORRUPTIONS, range(1, 6)))
-        found = [f"{d.name}/{d.severity}" for d in versions if self._folder(d).is_dir()]
+        return [domain for domain in versions if self._folder(domain).is_dir()]
+
+    def _contents(self) -> Sequence[str]:
+        found = [f"{domain.name}/{domain.severity}" for domain in self._versions()]
         return found or sorted(path.name for path in self.root.iterdir()) or ["nothing"]
 
     def _folder(self, domain: Domain) -> Path:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from retta.catalogue import CLEAN
-from retta.data.lines import read_lines
 from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
 from retta.errors import InputError, require, require_choice, require_count
 from retta.hashing import digest
+from retta.lines import read_lines
 
 MAX_LINE_CHARACTERS = 1_000_000
 _KEPT_CHARACTERS = 4_000  # far more than 128 tokens can cover

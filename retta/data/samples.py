@@ -106,6 +106,10 @@ class DataSet(ABC):
         """Clean inputs like the model's training data, for EATA."""
         return None
 
+    def class_names(self) -> Sequence[str]:
+        """All its classes, in the order of its labels, for a model that has none of its own."""
+        return ()
+
     def image_side(self) -> int | None:
         """The typical shorter side of its stored images; None for text and for tensors."""
         return None

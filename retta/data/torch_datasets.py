@@ -95,6 +95,9 @@ class TorchDatasets(NaturalDataSet):
             label_of=label_of,
         )
 
+    def class_names(self) -> Sequence[str]:
+        return max((_numbering(reader.dataset) for reader in self._readers.values()), key=len)
+
     def source(self, needs: Needs) -> Samples | None:
         return self.open(needs, Domain(CLEAN), seed=0)
 

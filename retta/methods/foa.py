@@ -4,16 +4,17 @@ import math
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import InitVar, dataclass, field
+from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from retta.errors import require, require_count, require_range
 from retta.learner import Learner
 from retta.losses import entropy
 from retta.methods.method import Method
 from retta.methods.parts.head import head_of
-from retta.methods.parts.prompts import predict_with_prompt, transformer_of
+from retta.methods.parts.prompts import Transformer, predict_with_prompt, transformer_of
 from retta.methods.parts.search import CMA, Search
 
 
@@ -52,9 +53,17 @@ class FOA(Method):
         self.search(self.learner, len(self._first_prompt()), self.population)  # can it run?
         object.__setattr__(self, "_source", self._source_statistics(source_batches))
 
+    @cached_property
+    def _vit(self) -> Transformer:
+        return transformer_of(self.learner)
+
+    @cached_property
+    def _head(self) -> nn.Linear:
+        return head_of(self.learner)
+
     @torch.no_grad()
     def step(self, inputs: Tensor) -> Tensor:
-        learner, memory, head = self.learner, self.learner.memory, head_of(self.learner)
+        learner, memory, head = self.learner, self.learner.memory, self._head
         candidates = (memory["prompt"] if "prompt" in memory else self._first_prompt())[None]
         search = self._search(len(inputs), candidates.shape[1])
         if search:
@@ -73,12 +82,12 @@ class FOA(Method):
 
     def _evaluate(self, inputs: Tensor, prompt: Tensor) -> tuple[Tensor, Tensor]:
         """The prompt's fitness, which is better when lower, and the features for the head."""
-        logits, features = predict_with_prompt(self.learner, inputs, prompt)
+        logits, features = predict_with_prompt(self.learner, self._vit, inputs, prompt)
         fitness = entropy(logits).sum()
         if len(inputs) > 1:
             discrepancy = (torch.stack(torch.std_mean(features, 0)) - self._source).square().sum()
             fitness += self.discrepancy_weight * len(inputs) / 64 * discrepancy
-        return fitness, features[:, -head_of(self.learner).in_features :]
+        return fitness, features[:, -self._head.in_features :]
 
     def _search(self, inputs: int, size: int) -> Search | None:
         if inputs == 1 and self.learner.counts["steps"] == 0:
@@ -90,17 +99,18 @@ class FOA(Method):
         return self.search(self.learner, size, self.population) if inputs > 1 else None
 
     def _first_prompt(self) -> Tensor:
-        vit = transformer_of(self.learner)
-        usual = math.sqrt(6 / (3 * math.prod(vit.patch_embed.patch_size) + vit.embed_dim))
+        vit = self._vit
+        width = vit.class_token.numel()
+        usual = math.sqrt(6 / (3 * math.prod(vit.patches.kernel_size) + width))
         bound = usual if self.prompt_range is None else self.prompt_range
-        prompt = vit.cls_token.new_empty(self.tokens * vit.embed_dim)
+        prompt = vit.class_token.new_empty(self.tokens * width)
         return prompt.uniform_(-bound, bound, generator=self.learner.generator("prompt"))
 
     def _source_statistics(self, batches: Iterable[Tensor] | None) -> Tensor:
         learner, features, left = self.learner, [], self.source_samples
         for batch in () if batches is None else batches:
             with learner.uncounted(), learner.stepping(), torch.no_grad():
-                features.append(predict_with_prompt(learner, batch[:left])[1])
+                features.append(predict_with_prompt(learner, self._vit, batch[:left])[1])
             if (left := left - len(features[-1])) == 0:
                 break
         require(

@@ -53,7 +53,7 @@ class NOTE(Method):
         require(
             recalled(self.learner, "moments"),
             "NOTE changes how BatchNorm works, and this model has no such layer. Use a model with "
-            "BatchNorm, or another method for such streams, such as RoTTA.",
+            "BatchNorm, or another method, such as LAME or, for images, RoTTA.",
         )
 
     def step(self, inputs: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from retta.models.guessing import input_assumptions, inputs_to_try, stated
 from retta.models.inputs import ImageInput, Normalise, TensorInput
 from retta.models.text import Embed, FromEmbeddings, TextInput
 from retta.models.weight_files import load_checkpoint, weights_hash
+from retta.models.zero_shot import ZeroShot
 from retta.norms import NORM_LAYERS, suited_layout
 from retta.outputs import Logits
 from retta.wrappers import drop_compiled_forwards, unwrapped
@@ -44,6 +45,15 @@ class Classifier:
             self.network.to(memory_format=layout)
             self.prepare.layout = layout
 
+    @property
+    def _zero_shot(self) -> ZeroShot | None:
+        return next((part for part in self.network.modules() if isinstance(part, ZeroShot)), None)
+
+    def output_settings(self) -> dict[str, str]:
+        """What decides its logits beside the weights and the input. Mostly nothing does."""
+        own = self._zero_shot.settings if self._zero_shot else {}
+        return own | ({"reading": self.reading} if self.reading else {})
+
     def input_settings(self) -> dict[str, Any]:
         if isinstance(self.input, TextInput):
             return {"max_tokens": self.input.max_tokens}
@@ -55,6 +65,9 @@ class Classifier:
 
     def keep_outputs(self, outputs: Sequence[int]) -> None:
         """Drop the other classes at the head, so that every loss and threshold sees only these."""
+        if self._zero_shot:
+            self._zero_shot.keep_classes(outputs)
+            return
         expected = _probe(self.network, self.prepare, self.input)[:, outputs]
         layers = (m for m in self.network.modules() if isinstance(m, nn.Linear))
         heads: list[nn.Module] = [layer for layer in layers if layer.out_features == self.classes]
@@ -78,16 +91,21 @@ def load_classifier(
     image_side: int | None = None,
     output: str | int | None = None,
     checkpoint_part: str | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> Classifier:
     """Build a model by `factory`; `normalization` and then `input` amend its own preprocessing.
 
     A module is copied, and never changed. With an `example` batch there is no preprocessing.
-    `image_side` is that of the data, for a model that states no size.
+    `image_side` is that of the data, for a model that states no size, and `class_names` are the
+    data's, for a factory that asks for them.
     """
     require_choice("model.normalization", normalization, ("native", "imagenet"))
     require(checkpoint or not checkpoint_part, "model.checkpoint_part needs model.checkpoint=FILE.")
+    factory = partial(factory, class_names=class_names) if class_names else factory
     built, own, said = _build(factory, checkpoint, checkpoint_part)
-    identity, network = weights_hash(built.eval()), unwrapped(built)
+    network = unwrapped(built.eval())
+    trained = network.clip if isinstance(network, ZeroShot) else network
+    identity = weights_hash(trained if isinstance(network, ZeroShot) else built)
     drop_compiled_forwards(network)
     if isinstance(own, TextInput):
         wrapped, embed = FromEmbeddings(network).eval(), Embed(network.base_model.embeddings)  # type: ignore
@@ -121,7 +139,7 @@ def load_classifier(
         classes = _probe(logits, prepare, inputs).shape[1]
     said += logits.assumptions
     ready = network if logits.is_plain else logits
-    return Classifier(ready, inputs, prepare, network, classes, identity, (), said, logits.reading)
+    return Classifier(ready, inputs, prepare, trained, classes, identity, (), said, logits.reading)
 
 
 def top_layers(network: nn.Module) -> list[str]:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
-from retta.errors import require, require_choice
+from retta.errors import InputError, require, require_choice
 from retta.models.factories import Trained
 from retta.models.inputs import FittedInput
 from retta.models.weight_files import load_checkpoint
@@ -17,7 +17,7 @@ _RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 
 
 def from_adacontrast(
-    checkpoint: Path,
+    checkpoint: Path | None = None,
     name: str = "resnet50",
     num_classes: int = 126,
     checkpoint_part: str | None = None,
@@ -25,12 +25,12 @@ def from_adacontrast(
     """The usual network for DomainNet-126: a ResNet, a bottleneck and a weight-normalised head."""
     encoder = nn.Sequential(_resnet(name, num_classes=256), nn.BatchNorm1d(256))
     network = nn.Sequential(OrderedDict(encoder=encoder, fc=_RowNormalised(256, num_classes)))
-    said = load_checkpoint(network, checkpoint, checkpoint_part)
+    said = load_checkpoint(network, _given(checkpoint), checkpoint_part)
     return Trained(network, FittedInput(224, 256), said)
 
 
 def from_domainbed(
-    checkpoint: Path,
+    checkpoint: Path | None = None,
     name: str = "resnet50",
     num_classes: int | None = None,
     checkpoint_part: str | None = None,
@@ -44,8 +44,14 @@ def from_domainbed(
         featurizer=nn.Sequential(OrderedDict(network=backbone)), classifier=classifier
     )
     as_saved = nn.ModuleDict({**parts, "network": nn.Sequential(*parts.values())})  # all twice
-    said = load_checkpoint(as_saved, checkpoint, checkpoint_part)
+    said = load_checkpoint(as_saved, _given(checkpoint), checkpoint_part)
     return Trained(nn.Sequential(parts), FittedInput(224, 224), said)
+
+
+def _given(checkpoint: Path | None) -> Path:
+    if checkpoint is None:
+        raise InputError("Give this model's trained weights as model.checkpoint=FILE.")
+    return checkpoint
 
 
 def _resnet(name: str, **options: int) -> torchvision.models.ResNet:

@@ -86,7 +86,7 @@ def fitted(
         for key, value in state.items()
         if value.shape != own[key].shape
     ]
-    advice = "Check model.name and model.num_classes, or the arguments of your own model."
+    advice = "Check model=, model.name and model.num_classes, or the arguments of your own model."
     if lacking(chosen) and chosen.state and (beside := _siblings(tensors, chosen, best)):
         advice = (
             f"The file has {_brief(beside)} beside these weights. If it is from a module that "

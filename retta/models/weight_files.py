@@ -85,7 +85,9 @@ def _read(path: Path) -> tuple[Any, list[str]]:
             cause = _PICKLED.format(pickled[1])
         elif foreign:
             cause = f"one of its pickled objects ({some_of(foreign)}) loads only by running code"
-        elif isinstance(error, pickle.UnpicklingError) or "weights_only" in str(error):
+        elif isinstance(error, pickle.UnpicklingError | LookupError) or "weights_only" in str(
+            error
+        ):
             cause = "it is damaged, or in a format that only loads by running pickled code"
         else:
             cause = first_line(error)

@@ -12,10 +12,12 @@ from retta.report.layout import Table
 from retta.report.mce import mce_table
 from retta.report.measures import open_set_table, probe_table
 from retta.report.rounds import is_recurring, rounds_table
+from retta.report.zero_shot import is_on_variants, variants_table
 
 _MAKERS = {
     "accuracy": accuracy_by_domain,
     "rounds": rounds_table,
+    "variants": variants_table,
     "open_set": open_set_table,
     "probe": probe_table,
     "summary": summary_table,
@@ -26,6 +28,7 @@ _NEEDS = {
     "mce": "mCE needs all 15 corruptions at all five severities: -m severity=1,2,3,4,5.",
     "rounds": "This table needs runs with scenario=recurring.",
     "open_set": "This table needs runs with scenario=open_set.",
+    "variants": "This table needs CLIP runs on two or more of ImageNet and its variants.",
     "probe": "This table needs runs with probe=true.",
 }
 
@@ -42,8 +45,10 @@ def tables_of(sheet: pd.DataFrame, only: str | None = None, apart: bool = True) 
 
 def results(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> list[Table]:
     """What a run prints. `asked` names domains that get a column even if none of them finished."""
-    by_domain = [accuracy_by_domain(part, asked) for part in _suites(sheet[~is_recurring(sheet)])]
-    return _filled([*by_domain, rounds_table(sheet), open_set_table(sheet), probe_table(sheet)])
+    usual = sheet[~(is_recurring(sheet) | is_on_variants(sheet))]
+    by_domain = [accuracy_by_domain(part, asked) for part in _suites(usual)]
+    others = rounds_table, variants_table, open_set_table, probe_table
+    return _filled([*by_domain, *(make(sheet) for make in others)])
 
 
 def _suites(sheet: pd.DataFrame) -> list[pd.DataFrame]:

@@ -8,7 +8,8 @@ from retta.records import CLEAN_ACCURACY
 from retta.report import notes
 from retta.report.caveats import row_of
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
-from retta.report.places import averaged_among, columns_of, noun, places_by_protocol
+from retta.report.naming import base_of
+from retta.report.places import averaged_among, columns_of, noun, places_by_protocol, position
 from retta.report.protocols import describe
 from retta.report.seeds import at, averages, by_seed, summarised
 from retta.report.sheet import ROW
@@ -47,7 +48,10 @@ def probe_table(sheet: pd.DataFrame) -> Table:
     if sheet.empty:
         return Table("", [], [])
     places = places_by_protocol(sheet)
-    columns = columns_of([place for own in places.values() for place in own])
+    streams = (record["settings"].get("stream") or () for record in sheet["record"])
+    stream = list(dict.fromkeys(name for names in streams for name in names))
+    met = {place for own in places.values() for place in own}
+    columns = columns_of(sorted(met, key=lambda place: position(place, stream)))
     rows = defaultdict[str, list[Row]](list)
     for first, scores, runs in by_seed(sheet, ROW):
         own = places[first["protocol"]]
@@ -58,6 +62,13 @@ def probe_table(sheet: pd.DataFrame) -> Table:
         mark_best(rivals)
     title = f"Clean accuracy (%) of the frozen method after each {noun(sheet)}"
     said = ["BatchNorm takes its statistics as in the run, for most methods from the clean batch."]
+    settings = [record["settings"] for record in sheet["record"]]
+    if any(own["batch_size"] == 1 and "window" in base_of(own["method"]) for own in settings):
+        said.append(
+            f"On single inputs, ROID and CMF take them from the {noun(sheet)}'s last inputs."
+        )
+    if any(record.get("share", 1) < 1 for record in sheet["record"]):
+        said.append("Cells that share their batches, as in a mixed stream, share one probe.")
     return _table(title, list(columns.values()), rows, sheet, said)
 
 

@@ -12,7 +12,7 @@ from retta.records import uses_rate
 _ORDER = (
     *("source", "norm", "memo", "tent", "filter", "eta", "eata", "sar", "deyo", "tea", "aea"),
     *("lame", "t3a", "foa", "cotta", "note", "rotta", "rdumb", "roid", "cmf", "spa", "zerosiam"),
-    "retta",
+    *("tpt", "tda", "zero", "retta"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 from retta.catalogue import TEST_CORRUPTIONS
@@ -10,11 +11,12 @@ from retta.records import Record, uses_rate
 from retta.report.naming import flat
 from retta.report.paper import AVERAGE, matching
 
-_PROTOCOLS = {  # by batch size, order, schedule, concentration and rounds
+_PROTOCOLS: dict[
+    tuple[object, ...], str
+] = {  # by batch size, order, schedule, concentration and rounds
     (200, "shuffled", None, None, None): "reset",
     (200, "shuffled", "continual", None, None): "continual",
     (200, "shuffled", "mixed", None, None): "mixed",
-    (64, "dirichlet", "recurring", 0.1, 20): "recurring20_dirichlet",
 }
 _ROTTAS_ORDER = [TEST_CORRUPTIONS[i] for i in (5, 7, 9, 1, 3, 11, 6, 10, 8, 12, 4, 0, 13, 14, 2)]
 _ADAM = {"learner.optimizer._target_": "torch.optim.Adam"}
@@ -26,7 +28,8 @@ def published(record: Record) -> dict[str, float]:
     rows = _rows(record)
     keys = {name: name for name in TEST_CORRUPTIONS} | {AVERAGE: "mean"}
     found = ((name, row[key]) for row in rows for name, key in keys.items())
-    return {name: 100 - error for name, error in found if not math.isnan(error)}
+    own = {name: 100 - error for name, error in found if not math.isnan(error)}
+    return {AVERAGE: fmean(own.values())} | own if own else {}
 
 
 def source(record: Record) -> str | None:
@@ -40,7 +43,9 @@ def _rows(record: Record) -> list[dict[str, Any]]:
         return []
     keys = ("order", "schedule", "concentration", "rounds")
     stream = settings["batch_size"], *map(scenario.get, keys)
-    protocol = next((name for own, name in _PROTOCOLS.items() if own == stream), None)
+    recurring = 64, "dirichlet", "recurring", 0.1 if data["num_classes"] == 10 else 0.01, 20
+    known = _PROTOCOLS | {recurring: "recurring20_dirichlet"}
+    protocol = next((name for own, name in known.items() if own == stream), None)
     order = _ROTTAS_ORDER if scenario.get("rounds") else list(TEST_CORRUPTIONS)
     mean, std = (0, 1) if model.get("name") == "cifar_wrn28" else (0.5, 0.5)
     is_theirs = (

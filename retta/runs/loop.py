@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,11 +13,12 @@ from tqdm import tqdm
 
 from retta import records
 from retta.catalogue import CLEAN
-from retta.data.samples import Samples
+from retta.data.samples import Needs, Samples
 from retta.domain import Domain
 from retta.errors import first_line
 from retta.files import size_of, write_atomically
 from retta.hashing import derive_seed
+from retta.methods.parts.crops import Cropping
 from retta.models.weight_files import weights_file
 from retta.runs import checkpoints, devices
 from retta.runs.behind import Behind, Notes
@@ -33,6 +35,7 @@ from retta.runs.tally import LegTally, Progress
 from retta.signals import Signals
 from retta.streams.batches import Batch, Stream
 from retta.streams.orders import Indices
+from retta.streams.originals import uncut, unpacked
 from retta.streams.scenario import Visited
 
 _STATUS_SECONDS = 2  # between two notes of progress
@@ -70,6 +73,9 @@ class Loop:
         classes = len(self.data.outputs or range(self.classifier.classes))
         for leg, cells in episode.legs[progress.leg :]:
             stream = self._open((leg, [cell.visit for cell in cells]))
+            stream = self._with_originals(
+                stream, partial(self.resources.streamed, self.experiment), leg.domains
+            )
             tally = LegTally(self.experiment, cells, stream, self.learner, classes, progress)
             if progress.step:
                 tally.load(scores)
@@ -88,6 +94,27 @@ class Loop:
     def _stream(self, sources: Sequence[Samples], places: Indices) -> Stream:
         own, encode = self.experiment, self.classifier.input.encode
         return Stream(sources, places, own.batch_size, encode, own.skip_damaged)
+
+    def _with_originals(
+        self, stream: Stream, read: Callable[[Needs, Domain], Samples], domains: Sequence[Domain]
+    ) -> Stream:
+        """Corruptions are generated after the cut, and a Dataset's tensors are never cut."""
+        is_cut = self.data.example is None and not any(own.generated for own in stream.sources)
+        if not (isinstance(self.method, Cropping) and self.method.views > 1 and is_cut):
+            return stream
+        needs = uncut(needs_of(self.classifier))
+        return replace(stream, originals=[read(needs, domain) for domain in domains])
+
+    def _predict(self, batch: Batch) -> Tensor | None:
+        if batch.inputs is None:
+            return None
+        device, prepare = self.learner.device, self.classifier.prepare
+        inputs = prepare(batch.inputs.to(device, non_blocking=True))
+        if batch.originals and isinstance(self.method, Cropping):
+            pixels, sizes = batch.originals
+            wholes = unpacked(pixels.to(device, non_blocking=True), sizes)
+            return self.method(inputs, (prepare(whole)[0] for whole in wholes))
+        return self.method(inputs)
 
     def _adapt(self, episode: Episode, tally: LegTally) -> None:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step
@@ -108,11 +135,7 @@ class Loop:
 
         with bar, Behind(score, device) as scoring:
             for batch in stream.batches(start, device, self.experiment.workers):
-                logits = None
-                if batch.inputs is not None:
-                    inputs = self.classifier.prepare(batch.inputs.to(device, non_blocking=True))
-                    logits = self.method(inputs)
-                scoring.add(batch, logits, self.learner.notes)
+                scoring.add(batch, self._predict(batch), self.learner.notes)
                 self._save_if_due(episode, tally, scoring.catch_up)
 
     def _probe(self, episode: Episode, tally: LegTally) -> None:
@@ -120,9 +143,10 @@ class Loop:
         clean = self.data.open(needs_of(self.classifier), Domain(CLEAN), own.seed)
         chosen = probed_indices(own, clean)
         stream = self._stream([clean], np.stack([np.zeros_like(chosen), chosen], 1))
+        stream = self._with_originals(stream, partial(self.data.open, seed=0), [Domain(CLEAN)])
         save = partial(self._save_if_due, episode, tally)
         with tally.untimed():
-            found = clean_accuracy(self.method, stream, self.classifier.prepare, own.workers, save)
+            found = clean_accuracy(self.learner, stream, self._predict, own.workers, save)
         for cell in tally.cells:
             cell.probed = {records.CLEAN_ACCURACY: found}
 

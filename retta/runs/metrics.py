@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from retta.data.samples import OUTLIER
 from retta.losses import energy, entropy
 
 CALIBRATION_BINS = 15
@@ -96,7 +97,7 @@ class Collapse:
         self.late_predictions, self.late_labels = _zeros(classes), _zeros(classes)
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        predicted = top1(logits)[0]
+        predicted = top1(logits)[0].where(labels != OUTLIER, -1)  # no class is right for those
         is_late = (self.seen + torch.arange(len(labels))) / self.length >= 1 - LAST_PART
         for histogram, classes in (
             (self.all_predictions, predicted),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from retta import norms
+from retta.data.samples import OUTLIER
 from retta.learner import Learner
 from retta.runs.metrics import LAST_PART, LEAST_FOR_SPREAD, top1
 from retta.streams.batches import Stream
@@ -25,6 +26,7 @@ def unadapted_predictions(
     BatchNorm gives two answers: on its stored statistics, and on those that adaptation starts with.
     """
     places = stream.places[stream.places[:, 0] == source]
+    places = places[stream.sources[source].labels[places[:, 1]] != OUTLIER]
     late = places[-max(round(LAST_PART * len(places)), LEAST_FOR_SPREAD) :]
     # Even steps could fall in time with an order that takes the classes in turn.
     chosen = np.sort(np.random.default_rng(0).permutation(len(late))[:_MOST_INPUTS])

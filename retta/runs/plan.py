@@ -59,7 +59,7 @@ class Planner:
         resources = self.resources
         classifier, source = resources.classifier(experiment), resources.source(experiment)
         loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
-        loaded |= {"reading": classifier.reading} if classifier.reading else {}
+        loaded |= classifier.output_settings()
         code, open_domain = resources.own_code(experiment), resources.opener(experiment)
         method = _file_name(experiment.settings["method"]["name"])
         parent = experiment.output / method

@@ -98,9 +98,14 @@ class Rehearsal:
             self._odd_batches[stream] = own.batch_size == 1 or any(few)
         odd_batches = self._odd_batches[stream]
         if self._is_new(*where, id(own.method), odd_batches):
-            learner = self.method(own).learner
+            learner = (method := self.method(own)).learner
             self.lines[_adapted(own.settings["method"]["name"], learner)] = None
-            if learner.couples_inputs and odd_batches:
+            gathers = own.batch_size == 1 and hasattr(getattr(method, "base", method), "window")
+            if (
+                learner.couples_inputs
+                and odd_batches
+                and not (gathers or hasattr(method, "capacity"))
+            ):
                 warnings.warn(
                     "BatchNorm takes poor statistics from batches that hold one image or few "
                     "classes, as these do. Shuffle the stream into larger batches (scenario=mild), "
@@ -168,7 +173,8 @@ def _without_repeats(jobs: Sequence[Job]) -> list[Job]:
                 require(
                     episode.folder not in folders,
                     "Two jobs differ only in the data they read, or in their code. Run them "
-                    "apart, each with its own data.name=NAME or method.name=NAME.",
+                    "apart, each with its own data.name=NAME, scenario.name=NAME or "
+                    "method.name=NAME.",
                 )
                 identities.add(key)
                 folders.add(episode.folder)

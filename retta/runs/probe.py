@@ -9,10 +9,10 @@ from torch import Tensor
 from retta.data.samples import UNLABELLED, Samples
 from retta.errors import require
 from retta.hashing import derive_seed
-from retta.methods.method import Method
+from retta.learner import Learner
 from retta.runs.experiment import Experiment
 from retta.runs.metrics import Accuracy
-from retta.streams.batches import Stream
+from retta.streams.batches import Batch, Stream
 from retta.streams.orders import Indices, shuffled
 
 
@@ -29,18 +29,18 @@ def probed_indices(experiment: Experiment, clean: Samples) -> Indices:
 
 
 def clean_accuracy(
-    method: Method,
+    learner: Learner,
     stream: Stream,
-    prepare: Callable[[Tensor], Tensor],
+    predict: Callable[[Batch], Tensor | None],
     workers: int | None,
     between_batches: Callable[[], None],
 ) -> float | None:
     """Each batch meets the method as the domain left it, and BatchNorm works as in the run."""
-    learner, accuracy, (clean,) = method.learner, Accuracy(), stream.sources
+    accuracy, (clean,) = Accuracy(), stream.sources
     for batch in stream.batches(0, learner.device, workers):
-        if batch.inputs is not None:
-            with learner.paused():
-                logits = method(prepare(batch.inputs.to(learner.device)))
+        with learner.paused():
+            logits = predict(batch)
+        if logits is not None:
             accuracy.update(logits.cpu(), torch.from_numpy(clean.labels[batch.indices.numpy()]))
         between_batches()
     return accuracy.result()["accuracy"]

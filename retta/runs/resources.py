@@ -15,6 +15,7 @@ from retta.domain import Domain
 from retta.errors import InputError, require
 from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
+from retta.runs.class_words import in_words
 from retta.runs.experiment import Experiment
 from retta.runs.own_code import own_code_digest
 
@@ -27,6 +28,7 @@ class Resources:
         self.data = cache(self._data)
         self._classifier = lru_cache(3)(self._load)
         self._side = cache(lambda data: self.data(data).image_side())
+        self._words = cache(lambda data: in_words(self.data(data).class_names()))
         self._open = cache(self._samples)
         self._outliers = cache(lambda root: Outliers(self.files, root))
         self._source = cache(lambda data, needs: self.data(data).source(needs))
@@ -36,7 +38,10 @@ class Resources:
         """Shared, so copy it before changing it."""
         load, data = experiment.model, experiment.data
         side = self._side(data) if "image_side" in open_parameters(load) else None
-        return self._classifier(load, None if self.data(data).example is None else data, side)
+        names = self._words(data) if "class_names" in open_parameters(load) else None
+        return self._classifier(
+            load, None if self.data(data).example is None else data, side, names
+        )
 
     def check(self, experiment: Experiment, domains: list[Domain]) -> None:
         """Raise unless all the data is there."""
@@ -60,10 +65,10 @@ class Resources:
             return None
         source = self._source(experiment.data, self.needs(experiment))
         if source is None:
+            eta = ", or use ETA, which is EATA without its Fisher term: method=eta, or base=eta"
             raise InputError(
-                "This method needs clean inputs, as EATA does for its Fisher term. Give a folder "
-                "of them as data.clean=DIR, or use ETA, which is EATA without that term: "
-                "method=eta, or base=eta."
+                "This method needs clean inputs. Give a folder of them as data.clean=DIR"
+                f"{eta * bool(experiment.method.source_samples)}."
             )
         asked = experiment.method.source_samples or 0
         key = "base" if "base" in experiment.settings["method"] else "method"
@@ -110,8 +115,10 @@ class Resources:
         load: Callable[..., Classifier],
         tensors: Callable[..., DataSet] | None,
         side: int | None,
+        names: tuple[str, ...] | None,
     ) -> Classifier:
-        return call_offering(load, example=tensors and self.data(tensors).example, image_side=side)
+        example = tensors and self.data(tensors).example
+        return call_offering(load, example=example, image_side=side, class_names=names)
 
 
 def needs_of(classifier: Classifier) -> Needs:

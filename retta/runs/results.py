@@ -46,6 +46,8 @@ def _doubt(record: records.Record) -> str:
     updated = f"updated in {records.percent_updated([record])} of its steps"
     if bad := record["counts"]["skipped_non_finite"]:
         return f"{updated}, and {bad} were not finite. Check the inputs, the lr and the precision."
+    if (method := record["settings"]["method"]).get("capacity") and "period" in method:
+        return f"{updated}, as it waits for method.period={method['period']} inputs. Raise samples."
     return f"{updated}. Check that its filters keep some inputs: see kept_share in trace.csv."
 
 

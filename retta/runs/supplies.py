@@ -98,7 +98,7 @@ def _shared_fisher(batches: _SourceBatches, learner: Learner, model_code: str | 
     """One job of a sweep computes it, and the others read it."""
     experiment, classifier, source = batches.experiment, batches.classifier, batches.source
     model = [experiment.settings["model"], classifier.weights_hash, classifier.input_settings()]
-    model += [classifier.reading] * bool(classifier.reading)
+    model += classifier.output_settings().values()
     use = [experiment.settings["data"], list(learner.parameters), learner.precision]
     data = [source.fingerprint, source.contents, batches.count, experiment.batch_size]
     path = experiment.cache / f"fisher-{digest([model, model_code, use, data])[:16]}.safetensors"

@@ -82,7 +82,7 @@ class Jet(Tensor):
         for first in ("input", "tensors"):
             if first in kwargs:
                 args = (kwargs.pop(first), *args)
-        if name in ("size", "dim"):
+        if name in ("size", "dim", "numel", "is_floating_point"):
             return func(args[0].streams[0], *args[1:], **kwargs)
         if "out" in kwargs and kwargs.pop("out") is not None:
             raise UnsupportedOperation(name, "it is called with out=")

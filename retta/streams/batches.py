@@ -15,6 +15,7 @@ from retta.data.images import DamagedImage
 from retta.data.samples import Samples
 from retta.hardware import choose_workers
 from retta.streams.decoding import decoded
+from retta.streams.originals import packed
 
 _BYTES_PER_INPUT = 3 * 224 * 224
 
@@ -24,6 +25,7 @@ class Batch(NamedTuple):
     sources: Tensor  # for each input, which of the stream's sources it is from
     indices: Tensor  # and its place there
     damaged: list[tuple[int, str]]  # the source and the message of each
+    originals: tuple[Tensor, list[tuple[int, int]]] | None = None  # packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Stream(Dataset[Batch]):
     batch_size: int
     encode: Callable[[Sequence[Any]], Tensor]
     skip_damaged: bool = False
+    originals: Sequence[Samples] = ()  # the sources before their images were cut, if wanted
 
     def __len__(self) -> int:
         return math.ceil(len(self.places) / self.batch_size)
@@ -47,7 +50,11 @@ class Stream(Dataset[Batch]):
             except DamagedImage as error:
                 damaged.append((source, str(error)))
         sources, indices = torch.tensor(taken).view(-1, 2).unbind(1)
-        return Batch(self.encode(read) if read else None, sources.clone(), indices.clone(), damaged)
+        batch = Batch(
+            self.encode(read) if read else None, sources.clone(), indices.clone(), damaged
+        )
+        whole = [self.originals[source].read(index) for source, index in taken if self.originals]
+        return batch._replace(originals=packed(whole)) if whole else batch
 
     def count(self, source: int) -> int:
         return int((self.places[:, 0] == source).sum())

@@ -12,7 +12,8 @@ from retta.report import paper
 from tests.support import records_in
 
 IMAGE_SWEEPS = sorted(
-    {path.stem for path in ROOT.glob("sweeps/*.yaml")} - {"appendix7", "cifar_recurring"}
+    {path.stem for path in ROOT.glob("sweeps/*.yaml")}
+    - {"appendix7", "cifar_recurring", "clip_variants"}
 )
 PUBLISHED = pd.concat(
     pd.read_csv(ROOT / f"retta/report/published/{name}.csv") for name in ("imagenet_c", "other")

@@ -44,6 +44,8 @@ METHODS = {
     "cmf": partial(retta.CMF, **PIXELS, window=2),
     "rotta": partial(retta.RoTTA, **PIXELS, capacity=6, period=5),
     "t3a": partial(retta.T3A, supports=2),
+    "tda": partial(retta.TDA, **PIXELS, views=2),
+    "zero": partial(retta.ZERO, **PIXELS, views=2, augmix=True),
     "retta_tent": lambda learner: retta.ReTTA(retta.Tent(learner)),
     "retta_roid": lambda learner: retta.ReTTA(retta.ROID(learner, **PIXELS, window=2)),
     "spa": retta.SPA,
@@ -57,6 +59,7 @@ LEARNERS = {
     "cotta": {"adapt": "all"},
 }
 BANKS = {"rotta": ["bank/"], "t3a": ["supports", "labels", "entropies"]}
+BANKS["tda"] = ["positive", "negative"]
 every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 
 
@@ -68,7 +71,7 @@ class TestEveryMethod(Contract):
     @pytest.fixture(autouse=True, params=METHODS)
     def _choose(self, request):
         self.name = request.param
-        self.adapts = self.name not in ("source", "norm", "memo", "lame", "t3a")
+        self.adapts = self.name not in ("source", "norm", "memo", "lame", "t3a", "tda", "zero")
         self.banks = BANKS.get(self.name, ())
 
     def learner(self, model, frozen):

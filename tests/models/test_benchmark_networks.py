@@ -16,7 +16,7 @@ from retta.errors import InputError
 from retta.models import cifar
 from retta.models.domain_networks import from_adacontrast, from_domainbed
 from retta.score import reference
-from tests.support import random_images, record_in, slow_but
+from tests.support import random_images, record_in, slow_but, write_classes
 
 # The number of parameters, and a few of the published files' keys.
 PUBLISHED = {
@@ -110,7 +110,7 @@ def test_the_real_resnet20_scores_its_published_accuracy(cli, shared):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is deprecated")
-def test_adacontrasts_checkpoint(tmp_path):
+def test_adacontrasts_checkpoint(tmp_path, cli):
     theirs = nn.Module()
     theirs.encoder = nn.Sequential(
         torchvision.models.resnet18(num_classes=256), nn.BatchNorm1d(256)
@@ -122,9 +122,13 @@ def test_adacontrasts_checkpoint(tmp_path):
     network, x = from_adacontrast(path, "resnet18").network.eval(), torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(network(x), theirs.fc(theirs.encoder(x)))
     assert retta.T3A(retta.Learner(network))(x).shape == (2, 126)
+    write_classes(tmp_path / "set/real", ["0", "125"], each=2)
+    line = "data=folder data.root=set/real corruption=none model=adacontrast model.name=resnet18"
+    cli(f"{line} model.checkpoint={path} method=source,sar,retta output=out")
+    assert record_in("out/sar")["settings"]["batch_size"] == 128
 
 
-def test_domainbeds_checkpoint(tmp_path):
+def test_domainbeds_checkpoint(tmp_path, cli):
     resnet, head = torchvision.models.resnet18().eval(), nn.Linear(512, 7)
     resnet.fc, x = nn.Identity(), torch.randn(2, 3, 32, 32)
     places = {"featurizer.network": resnet, "network.0.network": resnet}
@@ -133,3 +137,7 @@ def test_domainbeds_checkpoint(tmp_path):
     torch.save({"args": {"algorithm": "ERM"}, "model_dict": state}, path := tmp_path / "model.pkl")
     network = from_domainbed(path, "resnet18", 7).network.eval()
     torch.testing.assert_close(network(x), F.linear(resnet(x), head.weight, head.bias))
+    write_classes(tmp_path / "set/sketch", "abcdefg", each=1)
+    line = "data=pacs data.root=set model=domainbed model.name=resnet18"
+    cli(f"{line} model.checkpoint={path} method=t3a,deyo output=out")
+    assert not any("layer4" in name for name in record_in("out/deyo")["adapted"])

@@ -24,7 +24,7 @@ from tests.support import QUICK, outcomes_in, random_images, records_in, slow_bu
 
 METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
 METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
-METHODS += ["rotta", "note", "cmf", "t3a", "foa", "retta base=tent", "retta base=roid"]
+METHODS += ["rotta", "note", "cmf", "t3a", "foa", "tda", "retta base=tent", "retta base=roid"]
 METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
 SCENARIOS = {
     "mild": "batch_size=4 samples=14",

@@ -99,6 +99,17 @@ def test_outliers_fill_their_share_of_each_batch_and_stay_out_of_the_accuracy(cl
     assert f"{record['metrics']['auroc']:.1f}" in out and "FPR@95" in out
 
 
+def test_outlier_sets_of_one_file_name_stay_apart_and_narrow_no_predictions(cli, tmp_path):
+    for name, images in ("noise", random_images(128)), ("grey", 0 * random_images(128) + 128):
+        (tmp_path / name).mkdir()
+        np.save(f"{name}/test.npy", images)
+    line = "method=source corruption=none samples=128 scenario=open_set output=out"
+    out = cli(f"{line} scenario.outliers=noise/test.npy,grey/test.npy").out
+    noise, grey = records_in("out")
+    assert "grey/test.npy" in out and noise["metrics"] != grey["metrics"]
+    assert noise["effective_classes"] == grey["effective_classes"] > 7
+
+
 @pytest.mark.parametrize("method", ["tent", "rotta", "t3a"])
 def test_the_probe_changes_nothing_in_the_run(cli, method):
     line = f"method={method} scenario=continual corruption=[fog,snow] samples=64 batch_size=32"
@@ -109,7 +120,7 @@ def test_the_probe_changes_nothing_in_the_run(cli, method):
         for folder in ("probed", "plain")
     )
     assert sorted(probed, key=str) == sorted(plain, key=str)
-    assert "Clean accuracy" in out
+    assert out.partition("Clean accuracy")[2].split("Fog")[1].split()[0] == "Snow"
 
 
 def test_the_probe_scores_the_weights_that_the_domain_left(cli):

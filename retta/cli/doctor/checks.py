@@ -19,9 +19,12 @@ from retta.cli.doctor.machine import Finding
 from retta.config.builder import Builder
 from retta.config.composer import Composer
 from retta.config.words import parse_axes, quoted
+from retta.files import write_json
 from retta.learner import Learner
 from retta.losses import entropy
 from retta.models.factories import from_pocket
+from retta.models.templates import import_open_clip
+from retta.models.weight_files import weights_file
 from retta.norms import suited_layout
 from retta.runs.job import Job, run_job
 from retta.runs.loggers import Logger
@@ -42,6 +45,9 @@ _BRIEFLY = {
     "cotta": "method.views=2",
     "rotta": "method.period=8",
     "note": "method.period=8",
+    "tda": "method.views=4",
+    "zero": "method.views=4",
+    "tpt": "method.views=4 samples=4",
     "foa": "method.source_samples=16 method.population=6",
 }
 
@@ -67,7 +73,10 @@ def fused_rules(model: str, device: str, with_entropy: bool) -> Finding:
 def method(name: str, model: str, device: str) -> Finding:
     """A few steps through the real loop, with its decoding workers if the device gets any."""
     with tempfile.TemporaryDirectory() as output:
-        record = _run(f"method={name} model={model} {_BRIEFLY.get(name, '')}", device, output)
+        words = f"method={name} model={model} {_BRIEFLY.get(name, '')}"
+        if model == "clip":
+            words += f" model.checkpoint={_tiny_clip(Path(output))}"
+        record = _run(words, device, output)
     counts = record["counts"]
     if record["non_finite"] or counts["skipped_non_finite"]:
         raise Failed("A prediction or a gradient was not finite.")
@@ -89,6 +98,15 @@ def resume(device: str) -> Finding:
         # Two runs on a GPU differ by rounding anyway.
         error = _within(0 if device == "cpu" else 1e-2, _drift(parts), _drift(whole))
     return f"from step {second.steps[0]}, off a whole run by {error:.0e}", {"error": error}
+
+
+def _tiny_clip(folder: Path) -> Path:
+    towers = {"vision_cfg": {"image_size": 32, "patch_size": 8, "width": 64, "layers": 1}}
+    config = towers | {"text_cfg": {"width": 16, "heads": 2, "layers": 1}, "embed_dim": 16}
+    write_json(folder / "open_clip_config.json", {"model_cfg": config})
+    weights = weights_file(import_open_clip().CLIP(**config))
+    (folder / "open_clip_model.safetensors").write_bytes(weights)
+    return folder
 
 
 def _setting(model: str, device: str, dtype: torch.dtype) -> tuple[Learner, Tensor, Tensor]:

@@ -47,7 +47,7 @@ class Visit:
             return Task(name, f"{_HERE}.checks:{function}", arguments)
 
         methods = sorted(path.stem for path in (ROOT / "conf" / "method").glob("*.yaml"))
-        models = dict.fromkeys(methods, "pocket_bn") | {"foa": "pocket_ln"}
+        models = dict.fromkeys(methods, "pocket_bn") | {"foa": "pocket_ln", "tpt": "clip"}
         return [
             *(
                 check(f"fused rules, {model}", "fused_rules", model, device, not self.quick)

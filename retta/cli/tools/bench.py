@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _CONFIGURED = (
     *("resnet50_bn", "resnet50_gn", "vit_b_ln", "pocket_bn", "pocket_gn", "pocket_ln"),
     *("cifar_resnet20", "cifar_resnet56", "cifar_wrn28", "cifar_augmix_wrn"),
-    "cifar_augmix_resnext",
+    *("cifar_augmix_resnext", "clip_vit_b16", "clip_resnet50"),
 )
 _FUSE: dict[str, Any] = {"auto": "auto", "true": True, "false": False}
 
@@ -79,7 +79,10 @@ def _setting(arguments: Arguments) -> "Setting":
     require_choice("model", architecture, (*_CONFIGURED, *timm.list_models()))
     if architecture in _CONFIGURED:
         model = Composer().compose([f"model={architecture}"]).model
-        architecture, top_layers = model.name, list(model.top_layers)
+        architecture, top_layers = (
+            model.name,
+            None if model.top_layers == "auto" else list(model.top_layers),
+        )
     return Setting(
         model=arguments.model,
         architecture=architecture,

@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from retta.cli.tools.options import RUNS, Arguments, Run, path
+from retta.errors import require
 from retta.files import write_atomically
 from retta.report.reading import collector_paused, find_records
 
@@ -17,7 +18,7 @@ def report(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
     formats = ("terminal", "markdown", "csv", "latex")
     parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
-    tables = ("accuracy", "rounds", "open_set", "probe", "summary", "cost", "mce")
+    tables = ("accuracy", "rounds", "variants", "open_set", "probe", "summary", "cost", "mce")
     parser.add_argument("--table", choices=tables, help="only this one")
     parser.add_argument("--against", metavar="ROW", help="paired differences from this row instead")
     parser.add_argument("--output", type=path, help="write to this file instead of printing")
@@ -31,6 +32,10 @@ def report(parser: argparse.ArgumentParser) -> Run:
         from retta.report.paired import paired_table
         from retta.report.sheet import sheet_of
 
+        require(
+            not arguments.against or arguments.table in (None, "accuracy"),
+            "--against compares accuracies, and makes a table of its own. Leave out --table.",
+        )
         sheet = sheet_of(find_records(arguments.folder))
         is_csv = arguments.format == "csv"  # which holds one table
         only = arguments.table or ("accuracy" if is_csv else None)

@@ -25,15 +25,18 @@ _GREY = 128
 _FRACTION_BITS = 22  # of Pillow's resampling weights
 
 
-def augmix(pixels: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Views of an RGB image in [0, 1]: a random crop, mixed with three augmented copies of it."""
-    rng, (height, width), device = on_host(generator), pixels.shape[1:], pixels.device
+def augmix(pixels: Tensor, count: int, generator: torch.Generator, fill: int = _GREY) -> Tensor:
+    """Views of an RGB image in [0, 1]: a random crop, mixed with three augmented copies of it.
+
+    A batch of `count` images is taken for the crops. `fill` is the level of uncovered borders.
+    """
+    rng, (height, width), device = on_host(generator), pixels.shape[-2:], pixels.device
     boxes, shares = [], []
     # For each depth and operation, the chains that take it and their settings.
     stages: list[dict[Operation, dict[int, Sequence[float]]]]
     stages = [defaultdict(dict) for _ in range(_DEPTH)]
     for view in range(count):
-        boxes.append((*_random_box(width, height, rng), rng.random() < 0.5))
+        boxes.append((*random_box(width, height, rng), rng.random() < 0.5))
         plain_share = rng.random()
         shares.append([plain_share, *(1 - plain_share) * rng.dirichlet([1] * _CHAINS)])
         for chain in range(view, _CHAINS * count, count):
@@ -43,12 +46,14 @@ def augmix(pixels: Tensor, count: int, generator: torch.Generator) -> Tensor:
                 level = rng.uniform(0.1, 1) * (1, -1)[rng.integers(2)]
                 stage[operation][chain] = settings(level, width, height)
 
-    crops = _crop((pixels.nan_to_num().clamp(0, 1) * 255).round().byte(), boxes)
+    levels = (pixels.nan_to_num().clamp(0, 1) * 255).round().byte()
+    crops = levels if pixels.ndim == 4 else _crop(levels, boxes)
     chains = crops.repeat(_CHAINS, 1, 1, 1)
     for stage in stages:
         for operation, members in stage.items():
             rows, table = _send(list(members), device), np.array(list(members.values()))
-            given = [_send(table, device)] if table.size else []
+            given: list[object] = [_send(table, device)] if table.size else []
+            given += [fill] * (operation is _warp)
             chains.index_copy_(0, rows, operation(chains.index_select(0, rows), *given))
 
     plain, *weights = _send(np.array(shares, np.float32).T[..., None, None, None], device)
@@ -63,7 +68,7 @@ def _send(values: ArrayLike, device: torch.device) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(values)).to(device, non_blocking=True)
 
 
-def _random_box(width: int, height: int, rng: Generator) -> tuple[int, int, int, int]:
+def random_box(width: int, height: int, rng: Generator) -> tuple[int, int, int, int]:
     """Left, top, width and height of 8 to 100% of the area, with an aspect from 3/4 to 4/3."""
     for _ in range(10):
         area, aspect = rng.uniform(0.08, 1) * width * height, (4 / 3) ** rng.uniform(-1, 1)
@@ -127,13 +132,13 @@ def _solarize(images: Tensor, brightest_kept: Tensor) -> Tensor:
     return images.where(images <= brightest_kept.byte().view(-1, 1, 1, 1), ~images)
 
 
-def _warp(images: Tensor, matrices: Tensor) -> Tensor:
+def _warp(images: Tensor, matrices: Tensor, fill: int = _GREY) -> Tensor:
     """Bilinear and truncating. Each matrix says where to look, in coordinates from -1 to 1."""
     grid = F.affine_grid(matrices.view(-1, 2, 3), list(images.shape), align_corners=False)
     values = F.grid_sample(images.double(), grid, padding_mode="border", align_corners=False)
     outside = grid.abs_() > 1
     warped = values.add_(1e-9).byte()  # a whole number may come out a rounding error too low
-    return warped.masked_fill_((outside[..., 0] | outside[..., 1]).unsqueeze(1), _GREY)
+    return warped.masked_fill_((outside[..., 0] | outside[..., 1]).unsqueeze(1), fill)
 
 
 def _rotation(level: float, width: int, height: int) -> Sequence[float]:

@@ -31,6 +31,14 @@ def silu(func: Any, x: Jet) -> Jet:
     return Jet(_Smooth.apply(_SILU, *x.streams))
 
 
+@rule("rsqrt")
+def rsqrt(func: Any, x: Jet) -> Jet:
+    """x₀^(−½)·(1 + u)^(−½), where 1 + u is the series over its value."""
+    value, first, second = x.streams
+    root, u1, u2 = value.rsqrt(), first / value, 0 if second is None else second / value
+    return Jet((root, -0.5 * u1 * root, (0.375 * u1.square() - 0.5 * u2) * root))
+
+
 @dataclass(frozen=True)
 class _Activation:
     value: Callable[[Tensor], Tensor]

@@ -1,0 +1,7 @@
+# OpenAI's CLIP ResNet-50.
+defaults:
+  - clip
+  - _self_
+
+name: RN50-quickgelu
+pretrained: openai
