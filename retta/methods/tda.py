@@ -51,7 +51,7 @@ class TDA(Cropping):
         else:
             means = map(self._mean_of_surest, self.views_of(inputs, originals))
             z, f, p, h = map(torch.stack, zip(*means, strict=True))
-        if not z.isfinite().all():
+        if not self.learner.is_finite:
             self.learner.counts["skipped_non_finite"] += 1
             return z
         y, (low, high) = z.argmax(1, keepdim=True), (math.log2(z.shape[1]) * b for b in _UNSURE)

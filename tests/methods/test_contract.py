@@ -10,6 +10,7 @@ import retta
 from retta import kit
 from retta.contract import Contract, pocket_batches, pocket_network
 from retta.norms import batch_norms
+from tests.support import slow_but
 
 BASES = {
     "filter": retta.EntropyFilter,
@@ -60,6 +61,8 @@ LEARNERS = {
 }
 BANKS = {"rotta": ["bank/"], "t3a": ["supports", "labels", "entropies"]}
 BANKS["tda"] = ["positive", "negative"]
+# The variants of a method are left to `make test-all`.
+QUICK_ONES = [name for name in METHODS if "_" not in name or name == "retta_deyo"]
 every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 
 
@@ -68,7 +71,7 @@ def learner_for(norm):
 
 
 class TestEveryMethod(Contract):
-    @pytest.fixture(autouse=True, params=METHODS)
+    @pytest.fixture(autouse=True, params=slow_but(METHODS, *QUICK_ONES))
     def _choose(self, request):
         self.name = request.param
         self.adapts = self.name not in ("source", "norm", "memo", "lame", "t3a", "tda", "zero")

@@ -94,7 +94,7 @@ def perturbed(model):
     return model.double().eval()
 
 
-@pytest.mark.parametrize("name", slow_but(MODELS, "resnet50_bn", "vit"))
+@pytest.mark.parametrize("name", slow_but(MODELS, "resnet50_bn"))
 def test_loss_and_gradient_as_adapted(name):
     model = perturbed(MODELS[name]())
     learner = retta.Learner(model, lr=1)
