@@ -18,6 +18,7 @@ test-all: test
 	$(BIN)/python -m $(PYTEST) -m slow
 
 # The same code on the lowest version of each dependency that pyproject.toml admits.
+# open_clip is left out, since it needs a later timm.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m $(PYTEST) tests/score tests/methods tests/test_precision.py \
 		tests/cli/test_runs.py::test_a_run_leaves_a_record_a_trace_and_the_table
@@ -44,6 +45,6 @@ lint: .venv/installed-dev
 
 .venv-oldest/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	sed -nE '/^dependencies/,/^dev/ s/.*"([a-z-]+)>=([0-9.]+).*/\1==\2/p' $< > $(@D)/floors.txt
-	$(INSTALL) '.[dev]' --requirement $(@D)/floors.txt
+	sed -nE '/^dependencies/,/^clip/{/^clip/d; s/.*"([a-z-]+)>=([0-9.]+).*/\1==\2/p}' $< > $(@D)/floors.txt
+	$(INSTALL) '.[hf]' pytest pytest-xdist hypothesis --requirement $(@D)/floors.txt
 	touch $@

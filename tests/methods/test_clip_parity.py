@@ -3,7 +3,6 @@
 import json
 from functools import cache, partial
 
-import open_clip
 import pytest
 import torch
 from safetensors import safe_open
@@ -13,6 +12,7 @@ import retta
 from retta.contract import Contract
 from tests.methods.test_parity import TRACES, as_input, section
 
+open_clip = pytest.importorskip("open_clip")
 TRACE = load_file(TRACES / "clip.safetensors")
 IMAGES = as_input(load_file(TRACES / "ln.safetensors")["images"]).flatten(0, 1)
 NAMES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot"

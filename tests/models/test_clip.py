@@ -4,7 +4,6 @@ import json
 import warnings
 from pathlib import Path
 
-import open_clip
 import pytest
 import torch
 import torch.nn.functional as F
@@ -28,6 +27,7 @@ from tests.runs.test_resume import assert_same_results, experiment_for, run, sto
 from tests.score.test_models import gradient, perturbed
 from tests.support import QUICK, record_in, records_in, write_classes, write_garments, write_image
 
+open_clip = pytest.importorskip("open_clip")
 NAMES = Pocket().class_names()
 TEXT = {"embed_dim": 16, "quick_gelu": True, "text_cfg": {"width": 16, "heads": 2, "layers": 1}}
 VIT = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
