@@ -32,6 +32,12 @@ class Logits(nn.Module):
             output is None or type(output) in (str, int),
             f"The model's output is named by one position or key, such as 0, not by {output!r}.",
         )
+        require(
+            not (
+                type(module).__module__.startswith("open_clip") and hasattr(module, "encode_text")
+            ),
+            "A CLIP model returns features, not logits. Give retta.ZeroShot(model, class_names).",
+        )
         self.module, self.output = module, output
         self.assumptions: list[str] = []
         self.is_settled = False

@@ -12,3 +12,9 @@ tuned:
   max_similarity: null  # scaled to the class count
   memo: {adapt: norms}
   cotta: {adapt: norms}
+  tda:  # its paper's, by data set; only sweeps/clip_variants.yaml takes the templates
+    imagenet: {templates: ensemble7}
+    imagenet_a: {templates: ensemble7, views: 64, augmix: true}
+    imagenet_v2: {templates: ensemble7, views: 64, augmix: true, alpha: 1, beta: 8}
+    imagenet_r: {templates: ensemble80, views: 64, augmix: true, alpha: 1, beta: 8}
+    imagenet_sketch: {templates: ensemble80, views: 64, augmix: true, alpha: 2.363, beta: 7.45}

@@ -38,7 +38,8 @@ class TPT(Cropping):
             "TPT tunes the prompt of a text tower, and this model has none. Choose a CLIP model, "
             "such as model=clip_vit_b16, or a method that needs no text, such as memo or zero.",
         )
-        require(not learner.parameters, "TPT adapts no layer, so its learner needs adapt=none.")
+        require("context" not in learner.parameters, "Another method has this learner.")
+        learner.freeze(learner.parameters)
         object.__setattr__(self, "_prompt", towers[0].tunable_prompt())
         learner.add_parameter("context", self._prompt.context)
 

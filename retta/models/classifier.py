@@ -46,12 +46,12 @@ class Classifier:
             self.prepare.layout = layout
 
     @property
-    def _zero_shot(self) -> ZeroShot | None:
+    def zero_shot(self) -> ZeroShot | None:
         return next((part for part in self.network.modules() if isinstance(part, ZeroShot)), None)
 
     def output_settings(self) -> dict[str, str]:
         """What decides its logits beside the weights and the input. Mostly nothing does."""
-        own = self._zero_shot.settings if self._zero_shot else {}
+        own = self.zero_shot.settings if self.zero_shot else {}
         return own | ({"reading": self.reading} if self.reading else {})
 
     def input_settings(self) -> dict[str, Any]:
@@ -65,8 +65,8 @@ class Classifier:
 
     def keep_outputs(self, outputs: Sequence[int]) -> None:
         """Drop the other classes at the head, so that every loss and threshold sees only these."""
-        if self._zero_shot:
-            self._zero_shot.keep_classes(outputs)
+        if self.zero_shot:
+            self.zero_shot.keep_classes(outputs)
             return
         expected = _probe(self.network, self.prepare, self.input)[:, outputs]
         layers = (m for m in self.network.modules() if isinstance(m, nn.Linear))
@@ -134,7 +134,7 @@ def load_classifier(
             said.append("The model is in half precision and the data is not, so it runs in fp32.")
         given["channels"] = 1 if example.ndim == 4 and example.shape[1] == 1 else 3
         images = replace(own or ImageInput(), **given)
-        is_known = "mean" in given or not isinstance(factory, nn.Module)
+        is_known = "mean" in given or own is not None or not isinstance(factory, nn.Module)
         inputs, prepare = TensorInput(example, *images.scales() * is_known), nn.Identity()
         classes = _probe(logits, prepare, inputs).shape[1]
     said += logits.assumptions
@@ -169,7 +169,8 @@ def _build(
 ) -> tuple[nn.Module, ImageInput | TextInput | None, Sequence[str]]:
     """The network, the input that it states if any, and what was assumed in loading it."""
     if isinstance(factory, nn.Module):
-        return _copied(unwrapped(factory)).cpu(), None, ()
+        live = _copied(unwrapped(factory)).cpu()
+        return live, live.input if isinstance(live, ZeroShot) else None, ()
     declared = signature(factory)
     if declared.return_annotation is Trained:  # ours; a user's `checkpoint` may mean something else
         offers = {"checkpoint": checkpoint, "checkpoint_part": part}

@@ -1,6 +1,7 @@
 """Loading a CLIP model: by its name and tag, from a file of weights, or from open_clip's folder."""
 
 import logging
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,14 +12,13 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from retta.errors import InputError, first_line, require, require_choice, some_of
+from retta.errors import InputError, require, require_choice, some_of
 from retta.files import write_atomically
 from retta.hashing import digest
 from retta.models.factories import Trained
-from retta.models.inputs import FittedInput, ImageInput
 from retta.models.templates import import_open_clip, templates_from
 from retta.models.weight_files import load_checkpoint, weights_hash
-from retta.models.zero_shot import ZeroShot, activation_of
+from retta.models.zero_shot import ZeroShot, activation_of, design_of
 
 _QUICK, _FOLDER = "-quickgelu", "local-dir:"
 _MANY_PROMPTS = 500  # from here on, their features are worth keeping on disk
@@ -34,7 +34,11 @@ def from_clip(
 ) -> Trained:
     """With a `checkpoint` file, the tag `pretrained` only says what the file is."""
     open_clip, templates = import_open_clip(), templates_from(templates)
+    require(
+        not checkpoint or checkpoint.exists(), f"There is no {checkpoint}. Check model.checkpoint."
+    )
     if checkpoint and checkpoint.is_dir():
+        require(not checkpoint_part, "A folder holds one model. Leave out model.checkpoint_part.")
         name, checkpoint = f"{_FOLDER}{checkpoint}", None
     if name is None:
         raise InputError(
@@ -52,16 +56,20 @@ def from_clip(
     if checkpoint and not tag:
         said.append(
             f"A file does not say which activation it was trained with. {name} uses "
-            f"{'QuickGELU' if name.endswith(_QUICK) else 'plain GELU'}, and OpenAI's weights need "
-            f"a name that ends in {_QUICK}."
+            f"{activation_of(clip)}, and OpenAI's weights need a name that ends in {_QUICK}."
         )
     elif name.startswith(_FOLDER):
-        said.append(f"The activation is {activation_of(clip.visual)}, by open_clip_config.json.")
+        said.append(
+            "open_clip_config.json decides the model, whatever model.name says. Its activation is "
+            f"{activation_of(clip)}."
+        )
     model = _with_head(clip, class_names, templates, tokenizer)
     first = templates[0].replace("{}", class_names[0])
     more = f", in {len(templates)} templates" * (len(templates) > 1)
-    said.append(f"CLIP chooses among {some_of(class_names, 4)}{more}, as in '{first}'")
-    return Trained(model, _input_of(open_clip.get_model_preprocess_cfg(clip)), said)
+    said.append(f"Class names become sentences{more}, such as '{first}'")
+    if model.input.crop_mode == "border":
+        said.append("Borders get the mean colour, where open_clip makes them black.")
+    return Trained(model, model.input, said)
 
 
 def untrained(name: str) -> ZeroShot:
@@ -105,8 +113,10 @@ def _loading(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # each library on the way to the hub has exceptions of its own
+        cause = textwrap.shorten(str(error), 300).rstrip(".")
         raise InputError(
-            f"Cannot load {name.removeprefix(_FOLDER)}: {first_line(error)}. Give its weights as "
+            f"Cannot load {name.removeprefix(_FOLDER)}: {cause}. "
+            "Give its weights as "
             "model.checkpoint: a file, or a folder with open_clip_config.json and "
             "open_clip_model.safetensors."
         ) from error
@@ -118,7 +128,10 @@ def _with_head(clip: Any, names: Sequence[str], templates: list[str], tokenizer:
     build = partial(ZeroShot, clip, names, templates, tokenizer)
     if len(names) * len(templates) < _MANY_PROMPTS:
         return build()
-    key = digest([weights_hash(clip), activation_of(clip), list(names), templates])
+    tokens = tokenizer(list(names)).tolist()
+    key = digest(
+        [weights_hash(clip), activation_of(clip), design_of(clip), tokens, list(names), templates]
+    )
     path = Path(torch.hub.get_dir()) / "retta" / f"text-{key[:16]}.safetensors"
     with suppress(OSError, SafetensorError):
         return build(safetensors.torch.load(path.read_bytes())["text"])
@@ -126,10 +139,3 @@ def _with_head(clip: Any, names: Sequence[str], templates: list[str], tokenizer:
     with suppress(OSError):
         write_atomically(path, safetensors.torch.save({"text": model.head.text}))
     return model
-
-
-def _input_of(own: dict[str, Any]) -> ImageInput:
-    size = own["size"] if isinstance(own["size"], int) else own["size"][0]
-    fields = size, size, own["interpolation"], own["mean"], own["std"]
-    mode = {"squash": "squash", "longest": "border"}.get(own["resize_mode"])
-    return FittedInput(*fields, mode) if mode else ImageInput(*fields)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from retta.errors import require
 from retta.hashing import digest
+from retta.models.inputs import FittedInput, ImageInput
 from retta.models.templates import PLACE, import_open_clip, templates_from, templates_label
 
 _PROMPTS_PER_PASS = 256
@@ -75,8 +76,24 @@ class ZeroShot(nn.Module):
         return {
             "class_names": "imagenet" if usual else digest(self.class_names)[:12],
             "templates": templates_label(self.templates),
-            "activation": activation_of(self.visual),
+            "activation": activation_of(self.clip),
+            "design": design_of(self.clip),
         }
+
+    @property
+    def input(self) -> ImageInput:
+        """The model's own preprocessing, or else OpenAI's."""
+        open_clip = import_open_clip()
+        own = vars(open_clip.transform.PreprocessCfg()) | open_clip.get_model_preprocess_cfg(
+            self.clip
+        )
+        size, *others = [own["size"]] if isinstance(own["size"], int) else own["size"]
+        require(
+            set(others) <= {size}, f"This model takes {own['size']} pixels, and only squares run."
+        )
+        fields = size, size, own["interpolation"], own["mean"], own["std"]
+        mode = {"squash": "squash", "longest": "border"}.get(own["resize_mode"])
+        return FittedInput(*fields, mode) if mode else ImageInput(*fields)
 
     def keep_classes(self, outputs: Sequence[int]) -> None:
         self.class_names = [self.class_names[output] for output in outputs]
@@ -105,7 +122,9 @@ class Prompt:
         )
         require(_is_causal(clip), "TPT needs a text tower of OpenAI's design. Use method=zero.")
         self.model, device = model, model.head.weight.device
-        for parameter in set(clip.to(device).parameters()) - set(model.visual.parameters()):
+        for parameter in set(clip.to(model.head.weight).parameters()) - set(
+            model.visual.parameters()
+        ):
             parameter.requires_grad_(False)
         prompts = [template.replace(PLACE, name) for name in model.class_names]
         self.tokens, start = _cut(clip, model.tokenizer(prompts)), model.tokenizer([before])[0]
@@ -129,8 +148,16 @@ class QuickGELU(nn.Module):
         return F.silu(1.702 * x) / 1.702
 
 
-def activation_of(tower: nn.Module) -> str:
-    kinds = {type(module).__name__ for module in tower.modules()}
+def design_of(clip: Any) -> str:
+    """A digest of the choices that no weight's shape shows."""
+    towers = clip.visual, clip
+    heads = [sorted({getattr(part, "num_heads", 0) for part in own.modules()}) for own in towers]
+    pools = getattr(clip.visual, "pool_type", None), getattr(clip, "text_pool_type", None)
+    return digest([heads, pools, _is_causal(clip)])[:8]
+
+
+def activation_of(clip: nn.Module) -> str:
+    kinds = {type(module).__name__ for module in clip.modules()}
     return next((kind for kind in ("QuickGELU", "GELU", "ReLU") if kind in kinds), "its own")
 
 

@@ -1,6 +1,7 @@
 """A protocol is all that must be equal for methods to be compared. It is kept as JSON text."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -29,7 +30,7 @@ def protocol_of(settings: Mapping[str, Any]) -> str:
     """From settings without the method, the domain and the seed, and with the data's flags."""
     rest = without_nulls(settings)
     model, data, scenario = (rest[part] for part in ("model", "data", "scenario"))
-    factory = model.get("_target_", "").removeprefix("retta.models.factories.from_")
+    factory = re.sub(r"^retta\.models\.\w+\.from_", "", model.get("_target_", ""))
     protocol = {
         "data": data.pop("name"),
         "model": model.pop("name", factory.replace("text_hub", "text classifier")),

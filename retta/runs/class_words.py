@@ -1,10 +1,11 @@
 """The words by which a zero-shot model knows the classes of a data set."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from retta.data.classes import wordnet_ids
-from retta.data.spelling import WORDNET_ID, is_id
+from retta.data.spelling import WORDNET_ID, is_id, loose
 from retta.errors import require, some_of
 from retta.models.templates import import_open_clip
 
@@ -20,9 +21,15 @@ def in_words(names: Sequence[str]) -> tuple[str, ...]:
     """
     require(
         names,
-        f"CLIP needs the names of the classes, and this data set gives none. Write them {_LIST}",
+        f"CLIP needs the names of the classes, and this data set gives none. Write them {_LIST} "
+        "With Datasets in Python, give model=retta.ZeroShot(clip, class_names).",
     )
     words = [name.replace("_", " ") for name in _trimmed(names)]
+    spellings = defaultdict(set)
+    for name, own in zip(names, words, strict=True):
+        spellings[loose(own)].add(name)
+    if alike := next((sorted(own) for own in spellings.values() if len(own) > 1), None):
+        require(False, f"CLIP cannot tell {some_of(alike)} apart. Spell each class in one way.")
     if any(map(WORDNET_ID.fullmatch, words)):
         usual = dict(zip(wordnet_ids(), import_open_clip().IMAGENET_CLASSNAMES, strict=True))
         words = [usual.get(name.lower(), name) for name in words]
@@ -40,6 +47,17 @@ def in_words(names: Sequence[str]) -> tuple[str, ...]:
         f"all the classes {_LIST}",
     )
     return tuple(words)
+
+
+def require_same_order(in_model: Sequence[str], in_data: Sequence[str]) -> None:
+    """For a model whose class names its user gave."""
+    own = list(map(loose, in_model))
+    for label, name in enumerate(map(loose, in_data) if len(in_data) == len(own) else ()):
+        require(
+            name == own[label] or name not in own,
+            f"The data's class {label} is '{in_data[label]}', and the model's is "
+            f"'{in_model[label]}'. Give the names in the data's order: {some_of(in_data)}.",
+        )
 
 
 def _trimmed(names: Sequence[str]) -> Sequence[str]:

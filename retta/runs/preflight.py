@@ -26,6 +26,7 @@ from retta.models.classifier import Classifier
 from retta.models.text import TextInput
 from retta.runs.chance import check_chance
 from retta.runs.claims import sign_of_life
+from retta.runs.class_words import require_same_order
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.plan import Planner
@@ -92,6 +93,8 @@ class Rehearsal:
         stream = *where, id(own.scenario), tuple(own.domains), own.samples, own.batch_size
         if stream not in self._odd_batches:
             opened = list(map(resources.opener(own), _domains_met(own)))
+            if zero_shot := resources.classifier(own).zero_shot:
+                require_same_order(zero_shot.class_names, opened[0].class_names)
             said = [resources.classifier(own).assumptions, *(each.assumptions for each in opened)]
             self.lines |= {f"assumed: {line}": None for lines in said for line in lines}
             few = [_has_few_classes(own, samples) for samples in opened]  # which tries each order

@@ -86,7 +86,7 @@ def test_the_presets_on_their_real_architectures(cli, preset, tensors, top):
     record = record_in("out")
     assert (len(record["adapted"]), record["counts"]["updates"]) == (tensors, 1)
     assert published_clip._INPUT.items() <= record["settings"]["model"]["input"].items()
-    assert record["settings"]["model"]["activation"] == ("QuickGELU" if "vit" in preset else "ReLU")
+    assert record["settings"]["model"]["activation"] == "QuickGELU"
 
 
 def test_bf16_does_not_round_the_logits():
@@ -141,6 +141,31 @@ def test_names_and_templates_are_part_of_a_cells_identity(cli, tiny_clip):
     assert len(records_in("out")) == 3
 
 
+def test_a_live_model_keeps_its_preprocessing_and_must_fit_the_labels(cli):
+    write_classes(Path("pets"), ["cat", "dog"])
+    clip = open_clip.CLIP(**TEXT, vision_cfg=VIT)
+    words = ["data=folder", "data.root=pets", "corruption=none", "method=source"]
+    retta.evaluate(*words, model=retta.ZeroShot(clip, ["cat", "dog"]), output="out")
+    own = record_in("out")["settings"]["model"]["input"]
+    assert own == published_clip._INPUT | {"size": 32, "resize": 32}
+    with pytest.raises(retta.InputError, match="in the data's order"):
+        retta.evaluate(*words, model=retta.ZeroShot(clip, ["dog", "cat"]))
+    with pytest.raises(retta.InputError, match=r"Give retta\.ZeroShot"):
+        retta.evaluate(*words, model=clip)
+
+
+def test_another_number_of_heads_is_another_model():
+    one, other = (open_clip.CLIP(**TEXT, vision_cfg=VIT | {"head_width": n}) for n in (8, 16))
+    assert retta.ZeroShot(one, NAMES).settings != retta.ZeroShot(other, NAMES).settings
+
+
+def test_a_table_gives_words_for_codes(cli, tiny_clip):
+    write_classes(Path("cars"), ["c0", "c1"])
+    Path("words.csv").write_text("id,name\nc0,safe driving\nc1,texting\n")
+    line = f"data=folder data.root=cars data.classes=words.csv {tiny_clip} dry_run=true"
+    assert "'a photo of a safe driving.'" in cli(line).err
+
+
 def test_saved_weights_load_as_a_clip_file(cli, tiny_clip):
     cli(f"{tiny_clip} method=tent lr=0.1 corruption=fog samples=8 save_weights=true output=out")
     adapted = open_clip.CLIP(**TEXT, vision_cfg=VIT)
@@ -187,11 +212,14 @@ def test_class_names_become_words(names, words):
         ("TINY method=tpt model.templates=ensemble7", "model.templates=single"),
         ("TINY model.templates=absent.txt", "no file and has no {}"),
         ("TINY data=folder data.root=numbers", "none for 0, 1"),
+        ("TINY data=folder data.root=twice", "cannot tell Big_Cat, big cat apart"),
+        ("model=clip model.checkpoint=absent", "There is no"),
         ("TINY data=folder data.root=ids", "none for n00000001"),
     ],
 )
 def test_what_cannot_run_is_refused(cli, tiny_clip, words, message):
     write_classes(Path("numbers"), ["0", "1"], each=1)
+    write_classes(Path("twice"), ["Big_Cat", "big cat"], each=1)
     write_classes(Path("ids"), ["n00000001", "n01440764"], each=1)
     assert message in cli(f"{words.replace('TINY', tiny_clip)} corruption=fog", status=2).err
 
@@ -204,6 +232,7 @@ def test_the_usual_sweep_has_the_papers_settings():
         assert published_clip.is_papers_row(config) or config["method"]["name"] in ("deyo", "retta")
         rows.add((config["method"]["name"], config["model"]["templates"], config["data"]["name"]))
     assert len(rows) == 8 * 5
+    assert len(Composer("clip_variants").sweep(parse_axes(["data=imagenet_a"]))) == 8
 
 
 @pytest.mark.slow
