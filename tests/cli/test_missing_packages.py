@@ -3,6 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
+from retta.cli.doctor import checks
+from retta.optional import MissingPackage
+
 LINE = "method=source corruption=fog samples=2 device=cpu"
 SCRIPT = f"""
 import sys
@@ -24,6 +29,15 @@ def test_a_serial_run_needs_none_of_them(tmp_path):
 def test_a_launcher_without_submitit_says_so(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "submitit", None)
     assert "pip install submitit" in cli(f"{LINE} launcher=local", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("method", "model", "package"), [("foa", "pocket_ln", "cma"), ("tpt", "clip", "open_clip")]
+)
+def test_the_doctor_skips_a_method_whose_package_is_missing(monkeypatch, method, model, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(MissingPackage, match=package):
+        checks.method(method, model, "cpu")
 
 
 def test_a_download_without_pooch_says_so(cli, monkeypatch):

@@ -26,6 +26,7 @@ from retta.models.factories import from_pocket
 from retta.models.templates import import_open_clip
 from retta.models.weight_files import weights_file
 from retta.norms import suited_layout
+from retta.optional import import_optional
 from retta.runs.job import Job, run_job
 from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
@@ -72,6 +73,8 @@ def fused_rules(model: str, device: str, with_entropy: bool) -> Finding:
 
 def method(name: str, model: str, device: str) -> Finding:
     """A few steps through the real loop, with its decoding workers if the device gets any."""
+    if name == "foa":  # within the job, a missing package would count as a failure
+        import_optional("cma", "FOA")
     with tempfile.TemporaryDirectory() as output:
         words = f"method={name} model={model} {_BRIEFLY.get(name, '')}"
         if model == "clip":
