@@ -25,14 +25,15 @@ class Method(ABC):
         """Whether it moves or perturbs pixels, which embeddings of padded text cannot bear."""
         return False
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def __call__(self, inputs: Tensor, *more: Any, **named: Any) -> Tensor:
+        """Any further arguments go to `step`."""
         require(
             isinstance(self.learner, Learner),
             "A method takes a learner, not a model, as in retta.Tent(retta.Learner(model)).",
         )
         with self.learner.stepping():
             usable = inputs.clone() if inputs.is_inference() else inputs.detach()
-            return self.step(usable).detach()
+            return self.step(usable, *more, **named).detach()
 
     @abstractmethod
     def step(self, inputs: Tensor) -> Tensor:

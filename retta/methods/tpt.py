@@ -38,8 +38,7 @@ class TPT(Cropping):
             "TPT tunes the prompt of a text tower, and this model has none. Choose a CLIP model, "
             "such as model=clip_vit_b16, or a method that needs no text, such as memo or zero.",
         )
-        require("context" not in learner.parameters, "Another method has this learner.")
-        learner.freeze(learner.parameters)
+        learner.freeze(learner.parameters.keys() - {"context"})  # a second one is refused below
         object.__setattr__(self, "_prompt", towers[0].tunable_prompt())
         learner.add_parameter("context", self._prompt.context)
 

@@ -16,7 +16,7 @@ from retta.errors import InputError, require, require_choice, some_of
 from retta.files import write_atomically
 from retta.hashing import digest
 from retta.models.factories import Trained
-from retta.models.templates import import_open_clip, templates_from
+from retta.models.templates import PLACE, import_open_clip, templates_from
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.models.zero_shot import ZeroShot, activation_of, design_of
 
@@ -64,7 +64,7 @@ def from_clip(
             f"{activation_of(clip)}."
         )
     model = _with_head(clip, class_names, templates, tokenizer)
-    first = templates[0].replace("{}", class_names[0])
+    first = templates[0].replace(PLACE, class_names[0])
     more = f", in {len(templates)} templates" * (len(templates) > 1)
     said.append(f"Class names become sentences{more}, such as '{first}'")
     if model.input.crop_mode == "border":

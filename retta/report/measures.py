@@ -9,7 +9,14 @@ from retta.report import notes
 from retta.report.caveats import row_of
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
 from retta.report.naming import base_of
-from retta.report.places import averaged_among, columns_of, noun, places_by_protocol, position
+from retta.report.places import (
+    averaged_among,
+    columns_of,
+    noun,
+    places_by_protocol,
+    position,
+    stream_order,
+)
 from retta.report.protocols import describe
 from retta.report.seeds import at, averages, by_seed, summarised
 from retta.report.sheet import ROW
@@ -48,8 +55,7 @@ def probe_table(sheet: pd.DataFrame) -> Table:
     if sheet.empty:
         return Table("", [], [])
     places = places_by_protocol(sheet)
-    streams = (record["settings"].get("stream") or () for record in sheet["record"])
-    stream = list(dict.fromkeys(name for names in streams for name in names))
+    stream = stream_order(sheet["record"])
     met = {place for own in places.values() for place in own}
     columns = columns_of(sorted(met, key=lambda place: position(place, stream)))
     rows = defaultdict[str, list[Row]](list)

@@ -53,6 +53,12 @@ def position(place: Place, stream: Sequence[str]) -> tuple[int, int, int, str, s
     return place.visit, in_stream, in_papers, place.name.casefold(), place.name
 
 
+def stream_order(records: Iterable[Record]) -> list[str]:
+    """The domains of their streams, as they first come."""
+    streams = (record["settings"].get("stream") or () for record in records)
+    return list(dict.fromkeys(name for names in streams for name in names))
+
+
 def places_by_protocol(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> dict[str, list[Place]]:
     """What each protocol should have: its suite's domains, and its own later visits."""
     by_protocol = {}
@@ -65,8 +71,7 @@ def places_by_protocol(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> dict[s
         firsts = {Place(place.name, place.is_natural) for place in cells["place"].unique()}
         firsts |= {place for place in wanted if place.is_natural == bool(suite)}
         # Corruptions keep the papers' order in any stream.
-        streams = (record["settings"].get("stream") or () for record in cells["record"] if suite)
-        stream = list(dict.fromkeys(name for names in streams for name in names))
+        stream = stream_order(cells["record"]) if suite else []
         for protocol, own in cells.groupby("protocol")["place"]:
             by_protocol[protocol] = sorted(
                 {*firsts, *own.unique()}, key=partial(position, stream=stream)

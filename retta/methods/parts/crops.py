@@ -54,11 +54,6 @@ class Cropping(Augmenting):
         require_count("views", self.views)
         require_range("share", self.share, 0, 1)
 
-    def __call__(self, inputs: Tensor, originals: Iterable[Tensor] | None = None) -> Tensor:
-        with self.learner.stepping():
-            usable = inputs.clone() if inputs.is_inference() else inputs.detach()
-            return self.step(usable, originals).detach()
-
     @abstractmethod
     def step(self, inputs: Tensor, originals: Iterable[Tensor] | None = None) -> Tensor:
         """`originals` are normalised as the inputs are, and may have any size."""
