@@ -1,4 +1,4 @@
-# Every method on the pocket benchmark. ETA is RDumb here, as no stream is long enough for a reset.
+# Most methods on the pocket benchmark. ETA is RDumb here, as no stream is long enough for a reset.
 defaults:
   - config
   - _self_

@@ -1,6 +1,7 @@
 """The later methods as they are usually written, with Python lists for banks and their own layers.
 
-They do the same arithmetic as retta's methods, and are only timed. A bank holds one batch.
+They make the same passes as retta's methods, but are only timed: the banks' rules and the filter's
+weights are simplified. A bank holds one batch.
 """
 
 import copy

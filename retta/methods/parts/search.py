@@ -41,7 +41,7 @@ class CMA:
             "popsize": population,
             "randn": lambda *shape: rng.standard_normal(shape),
             "seed": math.nan,  # leaves numpy's global generator alone
-            "AdaptSigma": cma.sigma_adaptation.CMAAdaptSigmaCSA,  # the default before cma 4.1
+            "AdaptSigma": cma.sigma_adaptation.CMAAdaptSigmaCSA,  # cma 4.0's default; 4.6 differs
             "verbose": -9,
         }
         self._memory = learner.memory
