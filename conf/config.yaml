@@ -19,9 +19,14 @@ batch_size: ${scenario.batch_size}
 lr: ${oc.select:method.default_lr,${model.lr}}
 precision: fp32  # or bf16; or tf32, whose tensor cores may be 2 to 3 times faster on a recent GPU
 probe: false  # true, or a number of inputs, also scores the clean set after each domain
+cosines: false  # true, or N for every Nth step, compares two gradients with the supervised one
 metrics: {}  # your own, as metrics.NAME=module.Class
+tuned: null  # a file of settings from `retta tune`
+oracle: false  # true marks the settings as chosen on the test domains
+held_out: []  # natural domains on which the settings were chosen
 
 output: results/runs
+ledger: null  # a CSV file that gains a line for each finished cell; those in it are not run again
 device: ${oc.env:RETTA_DEVICE,auto}
 fuse: auto  # compile score matching's rules: auto (on CUDA, and for long CPU runs), true or false
 workers: null  # processes that decode; null for none on a CPU and up to 8 for a GPU
@@ -30,6 +35,7 @@ skip_damaged: false
 save_predictions: false
 save_weights: false
 dry_run: false
+estimate: true  # whether a dry run measures a few steps of each method
 
 pocket: false  # run on the pocket benchmark, with each model's small twin
 rows: []  # a sweep's lines of overrides; each is crossed with hydra.sweeper.params
@@ -47,11 +53,13 @@ hydra:
         retta -cn SWEEP [key=value]    a table of the paper: table1 ... table6, appendix1 ... appendix9
         retta ... --cfg job --resolve  show the settings
         retta ... --config-dir DIR     add your own YAML and Python files
+        retta tune [key=value ...]     choose settings on held-out domains
         retta report | status | corrupt | download | train | bench | doctor   (each has --help)
 
       Groups, chosen as group=option:
 
       $APP_CONFIG_GROUPS
       Settings, changed as key=value: domain, seed, samples, batch_size, lr, precision, probe,
-      output, device, fuse, workers, checkpoint_seconds, skip_damaged, save_predictions,
-      save_weights, dry_run, pocket, and those within a group, such as data.root and method.estimator.
+      cosines, tuned, oracle, held_out, output, ledger, device, fuse, workers, checkpoint_seconds,
+      skip_damaged, save_predictions, save_weights, dry_run, estimate, pocket, and those within a
+      group, such as data.root and method.estimator.

@@ -31,7 +31,7 @@ from retta.runs.recipe import Supplies
 from retta.signals import Interrupted
 from retta.streams.orders import Order
 from retta.streams.schedules import Schedule
-from retta.sweep import importing_from, planned
+from retta.sweep import planned
 
 MakeMethod = Callable[..., Method]
 
@@ -120,7 +120,7 @@ def make_method(
     sweep = composer.sweep(usual | axes)
     require(len(sweep) == 1, "make_method makes one method. Give each setting a single value.")
     config = sweep[0].config
-    with importing_from(composer):
+    with composer.importing():
         recipe = recipe_of(config)
     network = Logits(model, config["model"].get("output"))
     learner, given = recipe.learner(network), config["model"].get("input") or {}

@@ -1,26 +1,31 @@
 """A sweep from its words to its records. The command line and `retta.evaluate` both run this."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from retta.config import unread
 from retta.config.builder import Builder
 from retta.config.command import Command
-from retta.config.composer import Composed, Composer
+from retta.config.composer import Composed
 from retta.config.idle import Unread, warn_of_idle
 from retta.config.launching import launcher_of
 from retta.config.live import Live
+from retta.config.words import Axes, spelled
 from retta.hashing import digest
 from retta.launch.launcher import Launcher
 from retta.launch.start import check_launcher, launch
 from retta.records import Record, uses_rate
+from retta.report.naming import differing
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
-from retta.runs.job import Failures, Job
+from retta.runs.job import Failures, Job, enter_in_ledger
 from retta.runs.preflight import announced, preflight
 from retta.runs.resources import Resources
+
+_IN_EVERY_TITLE = ("method", "seed", "corruption", "domain", "severity")
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Sweep:
         finished = {each.folder: len(each.cells) for each in self.episodes if each.is_finished()}
         if done := sum(finished.values()):
             print(f"{done} cell(s) are finished already, and are not run again.", file=sys.stderr)
+        for job in self.jobs:
+            enter_in_ledger(job, self.resources)
         left = [job for job in self.jobs if any(e.folder not in finished for e in job.episodes)]
         if not left:
             return {}
@@ -79,17 +86,32 @@ class Sweep:
 
 
 @contextmanager
-def planned(command: Command, live: Live | None = None, moot: Unread = ()) -> Iterator[Sweep]:
+def planned(
+    command: Command,
+    live: Live | None = None,
+    moot: Unread = (),
+    *,
+    builder: Builder | None = None,
+    checked: Axes | None = None,
+    named: Collection[str] = (),
+) -> Iterator[Sweep]:
     """The sweep, with every job checked. Within the block, the user's modules can be imported.
 
-    `moot` names the settings that the caller has no use for.
+    Args:
+        moot: the settings that the caller has no use for.
+        builder: of an earlier sweep, whose models and data serve again.
+        checked: the words that should have an effect, if they are not the command's.
+        named: keys that progress lines give even if they have a single value.
     """
-    composer, resources, live = command.composer, Resources(), live or Live()
-    builder = Builder(resources)
-    with importing_from(composer):
+    composer, live, builder = command.composer, live or Live(), builder or Builder(Resources())
+    resources = builder.resources
+    with composer.importing():
         composed = live.sweep(composer, builder, command.axes)
         launcher, composed = launcher_of(composer, composed)
-        experiments = list(map(builder.experiment, composed))
+        experiments = [
+            replace(builder.experiment(each), swept=words)
+            for each, words in zip(composed, _swept(composed, named), strict=True)
+        ]
         dry_run = composed[0].config["dry_run"]
         check_launcher(launcher, experiments, dry_run)
         jobs = preflight(_at_one_rate(composed, experiments, resources), resources)
@@ -98,8 +120,18 @@ def planned(command: Command, live: Live | None = None, moot: Unread = ()) -> It
             own = composed[i].config, experiments[i], resources, launcher.kind
             return [*moot, *live.unread(composer, composed[i]), *unread.by_job(*own)]
 
-        warn_of_idle(composer, command.axes, composed, unread_by)
+        warn_of_idle(composer, checked or command.axes, composed, unread_by)
         yield Sweep(composer.name, jobs, launcher, resources, dry_run)
+
+
+def _swept(composed: Sequence[Composed], named: Collection[str]) -> Iterator[list[str]]:
+    """For each job, the words that tell it from the others of its method."""
+    by_method = defaultdict(list)
+    for choices, _ in composed:
+        by_method[choices.get("method")].append(choices)
+    keys = {name: {*differing(own), *named} - {*_IN_EVERY_TITLE} for name, own in by_method.items()}
+    for choices, _ in composed:
+        yield spelled({k: v for k, v in choices.items() if k in keys[choices.get("method")]})
 
 
 def _at_one_rate(
@@ -117,13 +149,3 @@ def _at_one_rate(
             kept.append(own)
         seen.add(key)
     return kept
-
-
-@contextmanager
-def importing_from(composer: Composer) -> Iterator[None]:
-    sys.path += (added := list(map(str, composer.import_paths)))
-    try:
-        yield
-    finally:
-        for folder in added:  # the last of each, in case the caller had it too
-            del sys.path[-1 - sys.path[::-1].index(folder)]

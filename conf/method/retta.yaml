@@ -10,5 +10,6 @@ balance: paper  # Eq. 18; or match_norm
 ssm_fraction: 0.3  # for match_norm: the length of λ₁·g_SSM over that of g_H
 lambda1: ${oc.select:model.tuned.lambda1,null}  # a number replaces the balance
 lambda2: 1.0
+entropy_weight: null  # a factor on the base's loss; 0 leaves it out
 fade_below: null  # fade SSM out in batches smaller than this
 chunk: null  # inputs per score-matching pass; null suits the device

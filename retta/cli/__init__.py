@@ -39,8 +39,12 @@ def run(words: Sequence[str]) -> int:
 def _dispatch(words: Sequence[str]) -> int:
     if words and words[0] in TOOLS:
         return run_tool(words)
+    if words and words[0] == "tune":
+        from retta.cli.tune import tune
+
+        return tune(words[1:])
     if words and words[0].isalpha():
-        raise unknown("command", words[0], TOOLS)
+        raise unknown("command", words[0], ["tune", *TOOLS])
     from retta.cli.experiments import run_experiments
 
     return run_experiments(words)

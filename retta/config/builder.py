@@ -56,6 +56,9 @@ class Builder:
             domains=_domains(config, self.resources.data(data)),
             metrics=self._once(_metrics, detection | (config.get("metrics") or {})),
             probe=config.get("probe") or False,
+            cosines=int(config["cosines"] or 0),
+            held_out=_held_out(config["held_out"]),
+            ledger=as_path(config["ledger"]) if config["ledger"] else None,
             settings=deciding_settings(config, self.resources.files),
             overrides=spelled(omit(composed.choices, ["method"] * is_live)),
             default_lr=config["method"].get("default_lr", config["model"].get("lr")),
@@ -163,6 +166,12 @@ def _metrics(node: Config) -> Config:
         require(callable(make), f"metrics.{name} must name a class, such as my_module.Brier.")
         require_arguments(partial(make), f"metrics.{name}", offered=["classes", "length"])
     return metrics
+
+
+def _held_out(given: Any) -> list[str]:
+    return [
+        str(name) for name in (given if isinstance(given, list) else [given]) if name is not None
+    ]
 
 
 def _logger(node: Config) -> Any:

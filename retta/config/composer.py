@@ -1,6 +1,8 @@
 """From the words of a command to one resolved configuration per experiment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -11,18 +13,26 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from retta.config import trees
+from retta.config import own_class, trees
 from retta.config.hydra_internals import Loader, own_resolvers
 from retta.config.mistakes import check_bases, check_domains, check_user_folder, unknown_key
 from retta.config.trees import Config
-from retta.config.words import Axes, combinations, parse_axes, require_few_jobs, spelled, value_of
+from retta.config.tuned import Entry, completed, entries_for, read_tuned
+from retta.config.words import (
+    Axes,
+    Choices,
+    combinations,
+    interval_of,
+    parse_axes,
+    require_few_jobs,
+    spelled,
+    value_of,
+)
 from retta.errors import InputError, first_line, require, require_choice
 
 # conf/ and sweeps/ lie inside the installed package, and beside it in a checkout.
 _PACKAGE = Path(__file__).resolve().parent.parent
 ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.parent
-
-Choices = Mapping[str, str]  # one value for each key, as Hydra spells them
 
 # A built-in option of one of these groups sets that group's node and nothing else.
 _APART = ("method", "base", "model", "corruption", "severity", "scenario")
@@ -65,8 +75,25 @@ class Composer:
         self._from_hydra, self._assembled = cache(self._ask_hydra), cache(self._assemble)
         self._resolved, self._keys = cache(self._resolve), cache(self._known_keys)
         self._is_apart, self.rows = cache(_is_apart), cache(self._rows)
+        self._tuned = cache(lambda file: read_tuned(Path(file).expanduser()))
         self._sweeps: dict[str, list[Composed]] = {}
         self._anchors: dict[tuple[Any, ...], dict[str, str]] = {}
+
+    def with_rows(self, rows: list[Axes]) -> "Composer":
+        """For the same files, but with these rows in place of the sweep's."""
+        other = copy.copy(self)
+        other.rows, other._sweeps = cache(lambda: rows), {}
+        return other
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """Within the block, the user's modules can be imported."""
+        sys.path += (added := list(map(str, self.import_paths)))
+        try:
+            yield
+        finally:
+            for folder in added:  # the last of each, in case the caller had it too
+                del sys.path[-1 - sys.path[::-1].index(folder)]
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """By Hydra alone."""
@@ -82,17 +109,26 @@ class Composer:
             self._sweeps[repr(typed)] = self._sweep(typed)
         return self._sweeps[repr(typed)]
 
-    def _sweep(self, typed: Axes) -> list[Composed]:
-        check_domains(typed)
-        require_few_jobs(rows := [row | typed for row in self.rows()])
+    def require_known(self, typed: Axes) -> None:
+        """For words that the rows hold already."""
+        self._sweep({}, typed)
+
+    def _sweep(self, added: Axes, typed: Axes | None = None) -> list[Composed]:
+        check_domains(typed := typed or added)
+        require_few_jobs(rows := [row | added for row in self.rows()])
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
         with explained():
-            for choices in (choices for row in rows for choices in combinations(row)):
+            for choices, entry in (each for row in rows for each in self._jobs_in(row)):
                 if choices.get("data") in _ONCE_CUSTOM and "model._target_" in choices:
                     choices = {"model": "custom"} | choices
                 keys = self._keys(self._groups(choices))
                 keys |= {own for word, own in _BROUGHT_BY.items() if word in choices.items()}
                 known.add(keys)
+                for key in (key for key in entry.chosen if not self._fits(key, keys)):
+                    raise InputError(
+                        f"The tuned settings have {key}, which method={choices['method']} no "
+                        "longer has. Run `retta tune` again."
+                    )
                 kept = {key: value for key, value in choices.items() if self._fits(key, keys)}
                 fitting[frozenset(kept.items())] = kept
             for key in typed:
@@ -101,6 +137,19 @@ class Composer:
             composed = list(map(self._composed, fitting.values()))
         check_bases([each.config for each in composed], [key.lstrip("+") for key in typed])
         return composed
+
+    def _jobs_in(self, row: Axes) -> Iterator[tuple[Choices, Entry]]:
+        """Each with the tuned settings that it has taken."""
+        for key, values in row.items():
+            require(
+                not interval_of(values[0]),
+                f"An interval is for `retta tune`. To run values of {key}, join them with commas.",
+            )
+        for choices in combinations(row):
+            entries = [Entry({}, {})]
+            if file := value_of(choices.get("tuned", "null")):
+                entries = entries_for(choices, self._tuned(str(file)), str(file))
+            yield from ((completed(choices, entry), entry) for entry in entries)
 
     @property
     def is_built_in(self) -> bool:
@@ -141,7 +190,19 @@ class Composer:
 
     def for_hydra(self, choices: Choices) -> list[str]:
         """The words that choose the groups and set up the launcher."""
-        return spelled(dict(self._groups(choices, with_launcher=True)))
+        return self._with_lenders(spelled(dict(self._groups(choices, with_launcher=True))))[0]
+
+    def _with_lenders(self, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+        """The words with a built-in option in place of each class, and the classes by group."""
+        plain, classes = [], {}
+        for word in words:
+            group, _, option = word.partition("=")
+            if own_class.is_own_class(group, option, self._options(group)):
+                with self.importing():
+                    word = f"{group}={own_class.lender_of(option, group, ROOT)}"
+                classes[group] = option
+            plain.append(word)
+        return plain, classes
 
     def _composed(self, choices: Choices) -> Composed:
         groups = self._groups(choices, with_launcher=True)
@@ -195,12 +256,15 @@ class Composer:
             tree["method"] = tree["method"] | trees.omit(_FROM_BASE, tree["method"])
         return tree, trees.references(trees.omit(tree, ["hydra"]))
 
-    def _ask_hydra(self, overrides: tuple[str, ...]) -> Any:
+    def _ask_hydra(self, words: tuple[str, ...]) -> Any:
+        overrides, classes = self._with_lenders(words)
         for key, _, value in (word.lstrip("+").partition("=") for word in overrides):
             for option in value.strip("[]").split(",") if self._options(key) else ():
                 if "hydra.searchpath" not in " ".join(overrides):
                     require_choice(key, option.strip("'\" "), self._options(key))
-        return OmegaConf.to_container(self.loader.compose(overrides))
+        tree: Any = OmegaConf.to_container(self.loader.compose(overrides))
+        with self.importing():
+            return tree | {g: own_class.node_of(name, g, tree[g]) for g, name in classes.items()}
 
     def _resolve(self, groups: Any, values: tuple[tuple[str, str], ...]) -> Config:
         tree = _with(trees.omit(self._assembled(groups)[0], ["hydra"]), dict(values))

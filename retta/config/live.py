@@ -13,6 +13,7 @@ from torch import nn
 from retta.config.builder import Builder
 from retta.config.composer import ROOT, Composed, Composer
 from retta.config.idle import Unread
+from retta.config.own_class import option_of
 from retta.config.settings import corrections_of
 from retta.config.trees import Config, is_under, omit
 from retta.config.words import Axes
@@ -204,18 +205,12 @@ def _built_in_like(method: Method) -> str:
     """The option whose rate and learner suit it: its innermost base's, or else Tent's."""
     while isinstance(getattr(method, "base", None), Method):
         method = method.base  # type: ignore[attr-defined]
-    return next(filter(None, map(_option_of, type(method).__mro__)), "tent")
-
-
-def _option_of(cls: type) -> str | None:
-    name = cls.__name__.lower().removeprefix("entropy")
-    is_ours = cls.__module__.startswith("retta.")
-    return name if is_ours and (ROOT / f"conf/method/{name}.yaml").is_file() else None
+    return next(filter(None, (option_of(cls, ROOT) for cls in type(method).__mro__)), "tent")
 
 
 def _described(method: Method, name: str | None = None) -> Config:
     """A built method as the node that would configure it."""
-    cls, option = type(method), _option_of(type(method))
+    cls, option = type(method), option_of(type(method), ROOT)
     node: Config = {"name": option or cls.__name__.lower(), "title": cls.__name__}
     node |= {"name": name, "title": name} if name else {}
     node["_target_"] = f"retta.{cls.__name__}" if option else qualified_name(cls)

@@ -66,12 +66,13 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
 
     return _canonical(
         {
-            "method": method(config["method"]),
+            "method": method(config["method"]) | ({"oracle": True} if config["oracle"] else {}),
             "model": model,
             "data": data,
             "scenario": scenario,
             **({"metrics": metrics} if metrics else {}),
             **({"probe": config["probe"]} if config.get("probe") else {}),
+            **({"cosines": int(config["cosines"])} if config["cosines"] else {}),
             **{key: config[key] for key in ("lr", "batch_size", "samples", "precision")},
         }
     )
@@ -125,7 +126,11 @@ def check_top_level(config: Config) -> None:
         isinstance(probe := config.get("probe") or False, int) and probe >= 0,
         f"probe must be true, false or a number of inputs, not {probe!r}.",
     )
-    for key in _SWITCHES:
+    require(
+        isinstance(every := config["cosines"] or False, int) and every >= 0,
+        f"cosines must be true, false or the number of steps between two, not {every!r}.",
+    )
+    for key in (*_SWITCHES, "oracle", "estimate"):
         require(isinstance(config[key], bool), f"{key} must be true or false, not {config[key]!r}.")
     for name in (name for name, is_on in config["corruption"].items() if not is_on):
         require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN))

@@ -10,12 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
+from hydra.core.override_parser.types import (
+    IntervalSweep,
+    Override,
+    Quote,
+    QuotedString,
+    RangeSweep,
+)
 from hydra.errors import HydraException
 
 from retta.errors import InputError, require, some_of
 
 Axes = dict[str, list[str]]  # the values of each key, as Hydra spells them
+Choices = Mapping[str, str]  # one value for each key
 
 MOST_JOBS = 10_000  # in one command; each is planned and checked before the first one starts
 
@@ -23,6 +30,7 @@ _PATH_KEYS = {
     *("output", "model.templates", "model.name", "model.checkpoint"),
     *("data.root", "data.clean", "data.manifest", "data.list", "data.classes"),
     *("data.lists", "data.labels", "scenario.outliers", "model.robustbench_dir"),
+    *("ledger", "tuned"),
 }
 
 
@@ -62,11 +70,17 @@ def value_of(spelling: str) -> Any:
     return _parser().parse_override(f"key={spelling}").value()
 
 
+def interval_of(spelling: str) -> tuple[float, float, set[str]] | None:
+    """The ends and the tags, if the value is an interval. Whole ends ask for whole numbers."""
+    own = value_of(spelling) if "interval(" in spelling else None
+    return (own.start, own.end, own.tags) if isinstance(own, IntervalSweep) else None
+
+
 def combinations(axes: Axes) -> list[dict[str, str]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def spelled(choices: Mapping[str, str]) -> list[str]:
+def spelled(choices: Choices) -> list[str]:
     """Hydra takes only strings as the options of a group, so a severity gets quotes."""
     return [
         f"{key}={quoted(value) if key.lstrip('+') == 'severity' and value.isdecimal() else value}"
@@ -81,6 +95,8 @@ def quoted(text: str) -> str:
 def _values(override: Override, word: str) -> list[str]:
     if not override.is_sweep_override():
         return [override.get_value_element_as_str()]
+    if override.is_interval_sweep():
+        return [word.partition("=")[2]]
     if isinstance(sweep := override.value(), RangeSweep):
         require(sweep.step, f"{word} has a step of 0.")
         beyond = itertools.islice(sweep.range(), MOST_JOBS, None)

@@ -34,6 +34,7 @@ class ReTTA(Method):
             times as long as g_H.
         lambda1: a fixed λ₁, in place of a balance.
         lambda2: λ₂.
+        entropy_weight: a factor on βH, for ablations. 0 with `tcc=False` is score matching alone.
         fade_below: in batches smaller than this, λ₁ shrinks linearly, to 0 at one input.
         chunk: inputs per score-matching pass, which bounds memory; by default what suits the
             device. Models with batch statistics cannot be chunked.
@@ -59,6 +60,7 @@ class ReTTA(Method):
     balance: str = "paper"
     ssm_fraction: float = 0.3
     fuse: Fuse = "auto"
+    entropy_weight: float | None = None
     _chunks: Chunks = field(default_factory=Chunks, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -80,6 +82,7 @@ class ReTTA(Method):
         require_range("ssm_fraction", self.ssm_fraction, 0)
         require_range("lambda1", self.lambda1 or 0, 0)
         require_range("lambda2", self.lambda2, 0)
+        require_range("entropy_weight", self.entropy_weight or 0, 0)
         require_count("fade_below", 2 if self.fade_below is None else self.fade_below, 2)
         require_count("chunk", 1 if self.chunk is None else self.chunk)
         check_fuse(self.fuse)
@@ -121,6 +124,8 @@ class ReTTA(Method):
     def _fit(self, selection: Selection) -> Tensor:
         """βH + λ₂·TCC."""
         loss = selection.losses()
+        if self.entropy_weight is not None:
+            loss = self.entropy_weight * loss
         return loss + self.lambda2 * losses.tcc(selection.logits) if self.tcc else loss
 
     def _gradients(self, selection: Selection) -> Tensor:

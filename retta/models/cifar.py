@@ -15,6 +15,7 @@ from retta.models.weight_files import load_checkpoint
 
 ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "cifar_resnet20": partial(resnet, 20, classes=10),
+    "cifar_resnet20_gn": partial(resnet, 20, classes=10, norm=partial(nn.GroupNorm, 8)),
     "cifar_resnet56": partial(resnet, 56, classes=10),
     "cifar_wrn28": partial(wide_resnet, 28, 10, classes=10),
     "cifar_augmix_wrn": partial(wide_resnet, 40, 2, classes=10),
@@ -42,6 +43,11 @@ def from_cifar(
     """`robustbench_dir` is RobustBench's `model_dir`, if that is not ./models or ./ckpt."""
     require_choice("CIFAR model", name, ARCHITECTURES)
     require_count("model.num_classes", num_classes, 2)
+    require(
+        checkpoint or name in SHA256 | _IN_ROBUSTBENCH,
+        f"{name} has no published weights. Make some with `retta train {name}`, and give them as "
+        "model.checkpoint=FILE.",
+    )
     known = (10, 100) if "augmix" in name else (10,)
     require(
         checkpoint or num_classes in known,

@@ -2,17 +2,19 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 _Block = Callable[[int, int, int], nn.Module]  # of its input and output channels, and its stride
+_Norm = Callable[[int], nn.Module]  # of its channels
 
 
-def resnet(depth: int, classes: int) -> nn.Module:
+def resnet(depth: int, classes: int, norm: _Norm = nn.BatchNorm2d) -> nn.Module:
     """He et al., Deep Residual Learning for Image Recognition, section 4.2."""
-    first, second, third = _stages(_Basic, (depth - 2) // 6, 16, 16)
-    stem = _named(conv1=_conv(3, 16), bn1=nn.BatchNorm2d(16), relu=nn.ReLU())
+    first, second, third = _stages(partial(_Basic, norm=norm), (depth - 2) // 6, 16, 16)
+    stem = _named(conv1=_conv(3, 16), bn1=norm(16), relu=nn.ReLU())
     stages = _named(layer1=first, layer2=second, layer3=third)
     return nn.Sequential(stem | stages | _named(pool=_pool(), linear=nn.Linear(64, classes)))
 
@@ -37,10 +39,10 @@ def resnext29(classes: int) -> nn.Module:
 class _Basic(nn.Module):
     """Its shortcut has no weights: it takes every second pixel, and adds channels of zeros."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, norm: _Norm) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _conv(inputs, outputs, stride=stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = _conv(outputs, outputs), nn.BatchNorm2d(outputs)
+        self.conv1, self.bn1 = _conv(inputs, outputs, stride=stride), norm(outputs)
+        self.conv2, self.bn2 = _conv(outputs, outputs), norm(outputs)
         self.padding = (outputs - inputs) // 2
 
     def forward(self, x: Tensor) -> Tensor:

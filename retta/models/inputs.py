@@ -41,6 +41,11 @@ class ImageInput:
             return list(self.mean), list(self.std)
         return [round(sum(self.mean) / 3, 12)], [round(sum(self.std) / 3, 12)]
 
+    def cut(self) -> tuple[int, int, str, str, tuple[int, ...]]:
+        """The arguments of the `Crop` that brings an image to this size."""
+        fill = tuple(round(255 * level) for level in self.mean)
+        return self.size, self.resize, self.interpolation, self.crop_mode, fill
+
     @staticmethod
     def encode(images: Sequence[Any]) -> Tensor:
         """Bytes, a quarter the size of floats, are what travels to the device."""

@@ -9,6 +9,7 @@ from typing import Any
 from retta.hashing import without_nulls
 from retta.records import uses_rate
 
+ORACLE = " (oracle)"  # after the title of a method whose settings were chosen on the test domains
 _ORDER = (
     *("source", "norm", "memo", "tent", "filter", "eta", "eata", "sar", "deyo", "tea", "aea"),
     *("lame", "t3a", "foa", "cotta", "note", "rotta", "rdumb", "roid", "cmf", "spa", "zerosiam"),
@@ -49,6 +50,10 @@ def base_of(method: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def title(method: Mapping[str, Any]) -> str:
+    return _title(method) + ORACLE * bool(method.get("oracle"))
+
+
+def _title(method: Mapping[str, Any]) -> str:
     name = str(method.get("title") or method.get("name") or method.get("_target_"))
     if "estimator" not in method or base_of(method) is method:
         return name + " + COME" * (method.get("entropy") == "come")
@@ -57,6 +62,9 @@ def title(method: Mapping[str, Any]) -> str:
     usual = {"estimator": "ssm", "directions": "gaussian", "balance": "paper"}
     details = [str(method[k]) for k in usual if ssm and method.get(k, usual[k]) != usual[k]]
     details += ["faded"] * bool(ssm and method.get("fade_below"))
+    if method.get("entropy_weight") == 0:
+        terms = " + ".join(["SSM"] * ssm + ["TCC"] * tcc) or "Nothing"
+        return f"{terms} alone ({', '.join([base, *details])})"
     if ssm and tcc:
         return f"{name} ({', '.join([base, *details])})"
     terms = " + SSM" * ssm + " + TCC" * tcc or " (ReTTA off)"

@@ -12,6 +12,7 @@ from retta import records
 from retta.errors import require
 from retta.files import read_json, size_of, write_json
 from retta.hashing import digest, without_nulls
+from retta.ledger import Ledger
 from retta.runs import checkpoints
 from retta.runs.claims import note_unless_held
 from retta.runs.experiment import Settings, untitled
@@ -35,12 +36,21 @@ class Cell:
     needed: Sequence[str]  # the files that it must leave
     generated: bool  # whether any corruption in its episode is
     partial: bool
+    ledger: Ledger | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Its name in a ledger."""
+        return digest([settings_digest(self.settings), self.hashes])[:12]
 
     def record(self) -> records.Record | None:
         """The record, if the cell is finished."""
         record = self.found()
         is_ours = record and self.is_described_by(record)
-        return record if record and is_ours and self._whole(record) >= set(self.needed) else None
+        if record and is_ours and self._whole(record) >= set(self.needed):
+            return record
+        needs_files = set(self.needed) - {records.TRACE}
+        return self.ledger.record(self.key) if self.ledger and not needs_files else None
 
     def found(self) -> records.Record | None:
         return records.read_record(self.folder / records.RESULT)
@@ -57,8 +67,8 @@ class Cell:
             return record
         change = {"settings": record["settings"] | {"method": method}}
         with suppress(OSError):
-            path = self.folder / records.RESULT
-            write_json(path, read_json(path) | change)
+            if saved := read_json(path := self.folder / records.RESULT):
+                write_json(path, saved | change)
         return record | change
 
     def drop_unless_whole(self, name: str) -> None:

@@ -33,7 +33,8 @@ def note_unless_held(folder: Path, **changes: Any) -> None:
 
 
 def note_running(folder: Path) -> None:
-    note_status(folder, state="running", detail=f"on {socket.gethostname()}", progress="")
+    unknown = {"progress": "", "accuracy": None, "ends_at": None}
+    note_status(folder, state="running", detail=f"on {socket.gethostname()}", **unknown)
 
 
 def note_failure(folder: Path, cause: str) -> None:

@@ -35,10 +35,14 @@ class Experiment:
     samples: int | None = None
     metrics: Mapping[str, Callable[..., Metric]] = field(default_factory=dict)
     probe: bool | int = False  # whether, or on how many clean inputs, to probe after each leg
+    cosines: int = 0  # the steps between two comparisons of gradients; 0 for none
 
     # None of these changes which experiment it is.
     output: Path = Path("results/runs")
+    ledger: Path | None = None
     overrides: Sequence[str] = ()
+    swept: Sequence[str] = ()  # those of them that tell it from the sweep's others
+    held_out: Sequence[str] = ()  # natural domains on which its settings were chosen
     default_lr: float | None = None  # so that a table can say when lr is another
     logger: Callable[..., Logger] = Logger
     device: str = "auto"

@@ -58,9 +58,11 @@ def run_job(
         with claim(lock_of(episode.folder)) as is_ours:
             if is_ours and not episode.is_finished():
                 note_running(episode.folder)
+                begun.add(episode.folder)
                 try:
                     episode.require_folder()
-                    loop().run(episode)
+                    loop().run(episode, [e for e in waiting if e.folder not in begun])
+                    enter_in_ledger(Job(experiment, [episode]), resources)
                 except BaseException as error:  # a plugin's sys.exit must not end the sweep
                     if signals.stopping:
                         note_status(episode.folder, state="waiting", detail="interrupted")
@@ -74,7 +76,7 @@ def run_job(
         return is_ours
 
     waiting = [episode for episode in episodes if not episode.is_finished()]
-    announced = False
+    announced, begun = False, set[Path]()
     with signals.held():
         try:
             while waiting := [episode for episode in waiting if not attempt(episode)]:
@@ -88,6 +90,14 @@ def run_job(
             logger.finish([record for record in results if record])
         signals.deliver()
     return failures
+
+
+def enter_in_ledger(job: Job, resources: Resources) -> None:
+    """Its finished episodes, if it has a ledger."""
+    if job.experiment.ledger:
+        cells = (cell for each in job.episodes if each.is_finished() for cell in each.cells)
+        found = {cell.key: record for cell in cells if (record := cell.record())}
+        resources.ledger(job.experiment.ledger).add(found)
 
 
 def joined(failures: Iterable[Failures]) -> Failures:

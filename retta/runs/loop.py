@@ -22,11 +22,13 @@ from retta.methods.parts.crops import Cropping
 from retta.models.weight_files import weights_file
 from retta.runs import checkpoints, devices
 from retta.runs.behind import Behind, Notes
-from retta.runs.cells import Episode
+from retta.runs.cells import Episode, LegCells
 from retta.runs.checkpoints import section
 from retta.runs.claims import note_status
+from retta.runs.cosines import gradient_cosines, mean_cosines
 from retta.runs.experiment import Experiment
 from retta.runs.loggers import Logger
+from retta.runs.pace import Pace
 from retta.runs.probe import clean_accuracy, probed_indices
 from retta.runs.resources import Resources, needs_of
 from retta.runs.results import write_result
@@ -63,20 +65,19 @@ class Loop:
         offers = supplies(experiment, resources, classifier, self.learner, signals)
         self.method = experiment.method.method(self.learner, offers)
         self._save_at = self._note_at = math.inf
+        self._pace = Pace(resources.opener(experiment), experiment.samples)
 
-    def run(self, episode: Episode) -> None:
+    def run(self, episode: Episode, later: Sequence[Episode] = ()) -> None:
+        """`later` are those that the job has yet to run, for the time left."""
         self.learner.reset()
         self.learner.seed = derive_seed(self.experiment.seed, "method", *episode.cells[0].visit.key)
         progress, scores = self._resume(episode)
         self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
         self._note_at = 0.0
-        classes = len(self.data.outputs or range(self.classifier.classes))
-        for leg, cells in episode.legs[progress.leg :]:
-            stream = self._open((leg, [cell.visit for cell in cells]))
-            stream = self._with_originals(
-                stream, partial(self.resources.streamed, self.experiment), leg.domains
-            )
-            tally = LegTally(self.experiment, cells, stream, self.learner, classes, progress)
+        for own in episode.legs[progress.leg :]:
+            tally = self.tally(own, progress)
+            rest = [*episode.legs[progress.leg + 1 :], *(leg for e in later for leg in e.legs)]
+            self._pace.begin(own, rest)
             if progress.step:
                 tally.load(scores)
             self._adapt(episode, tally)
@@ -85,6 +86,25 @@ class Loop:
             self._finish(episode, tally)
             progress = Progress(progress.leg + 1, counts_at_start={**self.learner.counts})
         checkpoints.discard(episode.folder)
+
+    def tally(self, own: LegCells, progress: Progress) -> LegTally:
+        """With the leg's stream."""
+        stream = self._open((own.leg, [cell.visit for cell in own.cells]))
+        read = partial(self.resources.streamed, self.experiment)
+        stream = self._with_originals(stream, read, own.leg.domains)
+        classes = len(self.data.outputs or range(self.classifier.classes))
+        return LegTally(self.experiment, own.cells, stream, self.learner, classes, progress)
+
+    def step(self, tally: LegTally, batch: Batch, scoring: Behind, number: int) -> None:
+        """`number` counts from 0 within the leg."""
+        every, seen = self.experiment.cosines, {}
+        if every and number % every == 0 and batch.inputs is not None:
+            scoring.catch_up()
+            with tally.untimed():
+                inputs = self.classifier.prepare(batch.inputs.to(self.learner.device))
+                seen = gradient_cosines(self.learner, inputs, tally.stream.labels(batch))
+        logits = self._predict(batch)
+        scoring.add(batch, logits, self.learner.notes | seen)
 
     def _open(self, visited: Visited) -> Stream:
         own, needs = self.experiment, needs_of(self.classifier)
@@ -120,6 +140,7 @@ class Loop:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step
         names = {own.cell.visit.domain.name for own in tally.cells}
         title = f"{episode.title.partition(' ')[0]} {'mixed' if len(names) > 1 else min(names)}"
+        title = " ".join([title, *self.experiment.swept])
         bar = tqdm(desc=title, total=len(stream), initial=start, leave=False, disable=None)
 
         def score(batch: Batch, logits: Tensor | None, notes: Notes) -> None:
@@ -128,14 +149,18 @@ class Loop:
             if (accuracy := tally.accuracy()) is not None:
                 bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
             bar.update()
+            self._pace.step(len(stream))
             if time.monotonic() >= self._note_at:
                 so_far = "" if accuracy is None else f", {accuracy:.1f}% so far"
-                note_status(episode.folder, progress=_place(episode, tally) + so_far)
+                left = self._pace.seconds_left(tally.progress.step / len(stream))
+                facts = {"accuracy": accuracy, "ends_at": left and time.time() + left}
+                note_status(episode.folder, progress=_place(episode, tally) + so_far, **facts)
                 self._note_at = time.monotonic() + _STATUS_SECONDS
 
         with bar, Behind(score, device) as scoring:
-            for batch in stream.batches(start, device, self.experiment.workers):
-                scoring.add(batch, self._predict(batch), self.learner.notes)
+            batches = stream.batches(start, device, self.experiment.workers)
+            for number, batch in enumerate(batches, start):
+                self.step(tally, batch, scoring, number)
                 self._save_if_due(episode, tally, scoring.catch_up)
 
     def _probe(self, episode: Episode, tally: LegTally) -> None:
@@ -167,6 +192,8 @@ class Loop:
         try:
             tally.flush()
             for own in tally.cells:
+                if self.experiment.cosines:
+                    own.probed |= mean_cosines(own.cell.folder / records.TRACE)
                 if self.experiment.save_weights:
                     weights = weights_file(self.classifier.trained)
                     write_atomically(own.cell.folder / records.WEIGHTS, weights)

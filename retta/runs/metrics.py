@@ -71,6 +71,7 @@ class Calibration:
 
     def __init__(self) -> None:
         self.labelled, self.confidence_excess = _zeros(), _zeros(CALIBRATION_BINS)
+        self.in_bin, self.correct_in_bin = _zeros(CALIBRATION_BINS), _zeros(CALIBRATION_BINS)
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         (predicted, confidence), labelled = top1(logits), labels >= 0
@@ -78,6 +79,15 @@ class Calibration:
         correct = labelled & (predicted == labels)
         self.labelled += labelled.sum()
         self.confidence_excess.index_add_(0, bins, labelled * confidence - correct.double())
+        self.in_bin.index_add_(0, bins, labelled.double())
+        self.correct_in_bin.index_add_(0, bins, correct.double())
+
+    def bins(self) -> dict[str, Any]:
+        """The sums for a reliability diagram. An older release's checkpoint did not hold them."""
+        confidence = (self.confidence_excess + self.correct_in_bin).round(decimals=4)
+        sums = {"inputs": self.in_bin, "correct": self.correct_in_bin, "confidence": confidence}
+        is_whole = self.labelled and self.in_bin.sum() == self.labelled
+        return {"bins": {name: own.tolist() for name, own in sums.items()}} if is_whole else {}
 
     def result(self) -> dict[str, Any]:
         return {"calibration_error": _percent(self.confidence_excess.abs().sum(), self.labelled)}

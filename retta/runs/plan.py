@@ -65,6 +65,7 @@ class Planner:
         parent = experiment.output / method
         needed = [records.TRACE, *[records.PREDICTIONS] * experiment.save_predictions]
         needed += [records.WEIGHTS] * experiment.save_weights
+        ledger = resources.ledger(experiment.ledger) if experiment.ledger else None
 
         def episode(legs: Sequence[Visited]) -> tuple[Path, Callable[[Path], Episode]]:
             visits = [visit for _, visits in legs for visit in visits]
@@ -85,12 +86,12 @@ class Planner:
                     hashes["probed"] = resources.opener(experiment, False)(Domain(CLEAN)).contents
                 if len(visits) > 1:
                     folder = folder / f"{i:02d}-{_file_name(visits[i].domain.name)}"
-                return Cell(folder, visits[i], settings[i], hashes, needed, *flags)
+                return Cell(folder, visits[i], settings[i], hashes, needed, *flags, ledger)
 
             def episode_in(folder: Path) -> Episode:
                 cells = (cell(folder, i) for i in range(len(visits)))
                 parts = [LegCells(leg, [next(cells) for _ in own]) for leg, own in legs]
-                return Episode(folder, f"{method} {title}", parts)
+                return Episode(folder, " ".join([method, title, *experiment.swept]), parts)
 
             return parent / f"{title}-{digest(list(map(without_nulls, settings)))[:10]}", episode_in
 

@@ -13,6 +13,7 @@ from retta.data.outliers import Outliers, joined
 from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
 from retta.errors import InputError, require
+from retta.ledger import Ledger
 from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
 from retta.runs.class_words import in_words
@@ -26,6 +27,7 @@ class Resources:
     def __init__(self, files: FileLists | None = None) -> None:
         self.files = files or FileLists()
         self.data = cache(self._data)
+        self.ledger = cache(Ledger)
         self._classifier = lru_cache(3)(self._load)
         self._side = cache(lambda data: self.data(data).image_side())
         self._words = cache(lambda data: in_words(self.data(data).class_names()))
@@ -123,8 +125,4 @@ class Resources:
 
 def needs_of(classifier: Classifier) -> Needs:
     own = classifier.input
-    if not isinstance(own, ImageInput):
-        return Needs(classifier.classes, None)
-    fill = tuple(round(255 * level) for level in own.mean)
-    crop = Crop(own.size, own.resize, own.interpolation, own.crop_mode, fill)
-    return Needs(classifier.classes, crop)
+    return Needs(classifier.classes, Crop(*own.cut()) if isinstance(own, ImageInput) else None)

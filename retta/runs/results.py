@@ -24,7 +24,8 @@ def write_result(
     experiment: Experiment, classifier: Classifier, leg: LegTally, own: CellTally
 ) -> None:
     """The record goes last: a cell that has one is complete."""
-    write_json(own.cell.folder / records.LOGITS, own.scores.logits.result(), indent=None)
+    for_figures = own.scores.logits.result() | own.scores.calibration.bins()
+    write_json(own.cell.folder / records.LOGITS, for_figures, indent=None)
     record = _record(experiment, classifier, leg, own)
     write_json(own.cell.folder / records.RESULT, record)
     if doubt := _doubt(record):
@@ -84,6 +85,7 @@ def _record(
         "assumptions": [*classifier.assumptions, *own.samples.assumptions],
         "label_of": dict(own.samples.label_of),
         "chance_check": experiment.chance_check,
+        "held_out": list(experiment.held_out),
         "default_lr": experiment.default_lr,
         "settings": settings,
         "overrides": list(experiment.overrides),

@@ -29,8 +29,8 @@ class Scores:
     ) -> None:
         self.classes, self.length = classes, length
         self.accuracy, self.logits, self.hash = Accuracy(), LogitSummary(classes), PredictionsHash()
-        self._calibration, self._collapse = Calibration(), Collapse(classes, length)
-        self._built_in: list[Any] = [self.accuracy, self._calibration, self._collapse]
+        self.calibration, self._collapse = Calibration(), Collapse(classes, length)
+        self._built_in: list[Any] = [self.accuracy, self.calibration, self._collapse]
         self._built_in += [self.logits, self.hash]
         self._own: dict[str, Any] = {
             name: call_offering(make, classes=classes, length=length)
@@ -49,7 +49,7 @@ class Scores:
             metric.update(logits.clone(), labels.clone())
 
     def summary(self, unadapted: Unadapted = list) -> dict[str, Any]:
-        built_in = self.accuracy.result() | self._calibration.result()
+        built_in = self.accuracy.result() | self.calibration.result()
         built_in |= self._collapse.result(unadapted)
         own: dict[str, float | None] = {}
         for name, metric in self._own.items():

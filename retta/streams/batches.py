@@ -59,6 +59,10 @@ class Stream(Dataset[Batch]):
     def count(self, source: int) -> int:
         return int((self.places[:, 0] == source).sum())
 
+    def labels(self, batch: Batch) -> Tensor:
+        places = zip(batch.sources.tolist(), batch.indices.tolist(), strict=True)
+        return torch.tensor([int(self.sources[source].labels[index]) for source, index in places])
+
     def batches(self, start: int, device: torch.device, workers: int | None) -> Iterator[Batch]:
         workers = choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT)
         for batch in decoded(self, range(start, len(self)), workers, device.type == "cuda"):

@@ -1,0 +1,54 @@
+"""Would a loss lead where the labels lead? Only the runner asks, so no method sees a label."""
+
+import csv
+import math
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from retta import losses
+from retta.learner import Learner
+from retta.methods.parts.chunks import fixed_size
+from retta.score.directions import gaussian
+from retta.score.estimators import ssm
+
+NAMES = ("entropy_cosine", "ssm_cosine", "ssm_length_ratio", "balanced_lambda1")
+
+
+@torch.enable_grad()
+def gradient_cosines(learner: Learner, inputs: Tensor, labels: Tensor) -> dict[str, float]:
+    """The cosines of ∇H and of g_SSM with the supervised gradient, over the whole batch.
+
+    Beside them stand ‖g_SSM‖/‖∇H‖, and the λ₁ that the paper's balance would give those two.
+    """
+    if not any(p.requires_grad for p in learner.model.parameters()) or not (labels >= 0).any():
+        return {}
+    generator = learner.generator("cosines")
+    size = len(inputs) if learner.couples_inputs else fixed_size(inputs)
+    wholes = inputs, gaussian(inputs, generator), labels.to(inputs.device).clamp(min=-1)
+    sums = torch.zeros_like(learner.weights()).repeat(3, 1)
+    with learner.uncounted():
+        for x, v, y in zip(*(whole.split(size) for whole in wholes), strict=True):
+            ((matching, logits),) = ssm(learner.predict, x, v, generator)
+            supervised = F.cross_entropy(logits, y, ignore_index=-1, reduction="sum")
+            terms = supervised, losses.entropy(logits).sum(), matching
+            sums += torch.stack([learner.gradient(t, len(x), t is not matching) for t in terms])
+    g_labels, g_entropy, g_ssm = sums.double()
+    found = [(g @ g_labels) / (g.norm() * g_labels.norm()) for g in (g_entropy, g_ssm)]
+    found += [g_ssm.norm() / g_entropy.norm(), losses.balance(g_entropy, g_ssm)]
+    return dict(zip(NAMES, map(float, found), strict=True))
+
+
+def mean_cosines(trace: Path) -> dict[str, float | None]:
+    """Over the steps at which they were measured."""
+    sums, counts = defaultdict[str, float](float), Counter[str]()
+    with trace.open(encoding="utf-8", errors="replace") as file:
+        for row in csv.DictReader(file):
+            for name in NAMES:
+                if math.isfinite(value := float(row.get(name) or "nan")):
+                    sums[name] += value
+                    counts[name] += 1
+    return {name: float(f"{sums[name] / counts[name]:.6g}") for name in counts}

@@ -1,0 +1,158 @@
+"""Fine-tuning published image classifiers, as source models for benchmarks on real images."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+from torchvision import transforms
+from tqdm import tqdm
+
+from retta.catalogue import CLEAN
+from retta.data import cifar
+from retta.data.arrays import Cifar, array_samples
+from retta.data.folder import Folder
+from retta.data.images import Crop
+from retta.data.listing import FileLists
+from retta.data.samples import UNLABELLED, Needs, Samples
+from retta.domain import Domain
+from retta.errors import InputError, require
+from retta.files import write_atomically
+from retta.models.cifar import ARCHITECTURES, from_cifar
+from retta.models.factories import from_timm
+from retta.models.inputs import ImageInput, Normalise
+
+GROUP_NORM = "cifar_resnet20_gn"
+BATCH_SIZE = 64
+HELD_OUT_SHARE = 0.3
+_CIFAR_IMAGES = 2000  # the first of its training images
+
+Augment = Callable[[Image.Image], Image.Image]
+
+
+def train_group_norm(
+    data: Path, pretrained: Path | None, output: Path, epochs: int, seed: int, device: torch.device
+) -> float:
+    """The published CIFAR-10 ResNet-20, retrained with GroupNorm. Returns its test accuracy."""
+    crop = Crop(cifar.SIDE, cifar.SIDE)
+    test = Cifar(FileLists(), data, 10).open(Needs(10, crop), Domain(CLEAN), 0)
+    file = cifar.find_test_file(data, 10)
+    if not (file and (training := cifar.read_training(file, 10))):
+        raise InputError(f"{data} has no training images. Give CIFAR-10's whole folder as --data.")
+    train = array_samples(training.images[:_CIFAR_IMAGES], training.labels[:_CIFAR_IMAGES], crop)
+    published, images, _ = from_cifar("cifar_resnet20", checkpoint=pretrained)
+    assert isinstance(images, ImageInput)
+    network = ARCHITECTURES[GROUP_NORM]()
+    network.load_state_dict(_without_statistics(published))
+    torch.manual_seed(seed)
+    shift = transforms.RandomCrop(cifar.SIDE, padding=4, padding_mode="reflect")
+    fitting = _Fitting(network, images, device)
+    fitting.fit(train, range(len(train)), shift, epochs, 3e-3)
+    fitting.save(output)
+    return fitting.accuracy(test, range(len(test)))
+
+
+def fine_tune(
+    name: str,
+    data: Path,
+    output: Path,
+    size: int | None,
+    epochs: int,
+    seed: int,
+    device: torch.device,
+) -> tuple[float, list[str]]:
+    """A timm model with a new head for class folders. The images held out are listed beside it.
+
+    Returns its accuracy on those, and the words that load it.
+    """
+    folder = Folder(FileLists(), data)
+    folder.check([])
+    classes = len(folder.class_names())
+    require(classes > 1, f"{data} must hold a folder of images for each of at least two classes.")
+    network, images, _ = from_timm(name)
+    assert isinstance(images, ImageInput)
+    words = ["model=timm", f"model.name={name}", f"model.num_classes={classes}"]
+    if size:
+        resize = round(size * images.resize / images.size)
+        images = type(images)(**vars(images) | {"size": size, "resize": resize})
+        words += [f"model.input.size={size}", f"model.input.resize={resize}"]
+    samples = folder.open(Needs(classes, Crop(*images.cut())), Domain(CLEAN), 0)
+    require(UNLABELLED not in samples.labels, f"Every image in {data} must lie in a class folder.")
+    order = np.random.default_rng(seed).permutation(len(samples)).tolist()
+    count = max(1, round(HELD_OUT_SHARE * len(order)))
+    held_out, train = sorted(order[:count]), order[count:]
+    require(len(train) > 1, f"{data} has only {len(samples)} images. Add more.")
+    torch.manual_seed(seed)
+    network.reset_classifier(classes)  # type: ignore[operator]
+    fitting = _Fitting(network, images, device)
+    fitting.require_fit(samples.read(0), name)
+    fitting.fit(samples, train, transforms.RandomResizedCrop(images.size, (0.7, 1)), epochs, 1e-3)
+    fitting.save(output)
+    listed = "".join(f"{samples.names[index]}\n" for index in held_out)
+    write_atomically(held_out_list(output), listed.encode(errors="surrogateescape"))
+    return fitting.accuracy(samples, held_out), words
+
+
+def held_out_list(weights: Path) -> Path:
+    return weights.with_suffix(".held_out.txt")
+
+
+class _Fitting:
+    def __init__(self, network: nn.Module, images: ImageInput, device: torch.device) -> None:
+        self.network, self.device = network.to(device), device
+        self.prepare = Normalise(*images.scales()).to(device)
+
+    def fit(
+        self, samples: Samples, indices: Sequence[int], augment: Augment, epochs: int, rate: float
+    ) -> None:
+        """AdamW with one cycle of the rate, on augmented and mirrored images."""
+        count, mirror = -(-len(indices) // BATCH_SIZE), transforms.RandomHorizontalFlip()
+        orders = (torch.tensor(indices)[torch.randperm(len(indices))] for _ in range(epochs))
+        batches = [batch.tolist() for order in orders for batch in order.tensor_split(count)]
+        optimizer = torch.optim.AdamW(self.network.train().parameters(), weight_decay=0.05)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=len(batches))
+        for batch in tqdm(batches, desc="fine-tuning", disable=None):
+            logits = self._logits([mirror(augment(samples.read(index))) for index in batch])
+            loss = F.cross_entropy(logits, torch.from_numpy(samples.labels[batch]).to(self.device))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+
+    @torch.no_grad()
+    def accuracy(self, samples: Samples, indices: Sequence[int]) -> float:
+        self.network.eval()
+        batches = (batch.tolist() for batch in torch.tensor(indices).split(BATCH_SIZE))
+        guesses = [self._logits(list(map(samples.read, own))).argmax(1).cpu() for own in batches]
+        return 100 * float((torch.cat(guesses).numpy() == samples.labels[list(indices)]).mean())
+
+    @torch.no_grad()
+    def require_fit(self, image: Image.Image, name: str) -> None:
+        self.network.eval()
+        try:
+            self._logits([image])
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"{name} cannot take {image.width} pixels. Leave out --size."
+            ) from error
+
+    def save(self, path: Path) -> None:
+        state = {key: value.cpu().contiguous() for key, value in self.network.state_dict().items()}
+        write_atomically(path, safetensors.torch.save(state))
+
+    def _logits(self, images: Sequence[Image.Image]) -> Tensor:
+        return self.network(self.prepare(ImageInput.encode(images).to(self.device)))
+
+
+def _without_statistics(network: nn.Module) -> dict[str, Tensor]:
+    """Its parameters. GroupNorm scales channels together, so each filter takes over its own scale."""
+    state = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.BatchNorm2d) and layer.running_var is not None:
+            deviation = (layer.running_var + layer.eps).sqrt()
+            state[f"{name.replace('bn', 'conv')}.weight"] /= deviation.view(-1, 1, 1, 1)
+    return state

@@ -1,0 +1,1 @@
+"""Choosing each method's settings on held-out domains, with one budget for all."""
