@@ -7,6 +7,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from retta.errors import some_of
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +47,12 @@ def is_file(path: Path) -> bool:
 def size_of(path: Path) -> int:
     """In bytes, or -1 if there is no such file."""
     return path.stat().st_size if path.exists() else -1
+
+
+def held_by(folder: Path) -> str:
+    """A sentence on what is there, for a message about what is not."""
+    names = sorted(path.name for path in folder.glob("[!.]*")) if folder.is_dir() else []
+    return f"{folder.absolute()} holds {some_of(names, 12) or 'nothing'}."
 
 
 def spreadsheet_text(text: str) -> str:

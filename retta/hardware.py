@@ -1,13 +1,15 @@
 """The machine's cores and memory."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
 import resource
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -63,9 +65,38 @@ def peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     with suppress(OSError, IndexError):
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        return _bytes_in("/proc/self/status", "VmHWM")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else 1024 * peak
+
+
+@contextmanager
+def within_free_memory(device: torch.device) -> Iterator[None]:
+    """Start from what this process needs now, and raise an error where Linux would kill it."""
+    gc.collect()
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+        most = _bytes_in("/proc/self/status", "VmData") + free_memory()
+        if limits[0] == resource.RLIM_INFINITY or most < limits[0]:
+            resource.setrlimit(resource.RLIMIT_DATA, (most, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
+def free_memory() -> int:
+    """Of the machine, or of the container if that has less."""
+    free = _bytes_in("/proc/meminfo", "MemAvailable")
+    with suppress(OSError, ValueError):
+        allowed = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, allowed - _bytes_in("/proc/self/status", "VmRSS"))
+    return free
+
+
+def _bytes_in(file: str, key: str) -> int:
+    return 1024 * int(re.findall(rf"{key}:\s*(\d+)", Path(file).read_text())[0])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,6 +1,6 @@
 """A ledger: a CSV file with a line for each finished cell, small enough to commit.
 
-What cells have in common stands once in a JSON file beside it, under the digest that the line gives.
+What cells have in common stands once in a JSON file beside it, under a digest.
 """
 
 import csv
@@ -24,18 +24,18 @@ COLUMNS = (
     *("peak_mib", "other", "settings", "setup", "revision"),
 )
 # These go into `other`, unless they have the usual value.
-_USUAL = {"after": None, "collapsed": False, "constant": False, "non_finite": 0, "damaged": 0}
+_USUAL: Record = {
+    "after": None,
+    "collapsed": False,
+    "constant": False,
+    "non_finite": 0,
+    "damaged": 0,
+}
 _USUAL |= {"share": 1, "metrics": {}, "counts": {"skipped_empty": 0, "skipped_non_finite": 0}}
 _OF_SETUP = (
-    "format",
-    "severity",
-    "stream_length",
-    "generated",
-    "on_the_fly",
-    "partial",
-    "hardware",
+    *("format", "severity", "stream_length", "generated", "on_the_fly", "partial", "hardware"),
+    *("assumptions", "chance_check", "held_out"),
 )
-_OF_SETUP += ("assumptions", "chance_check", "held_out")
 _OF_CELL = ("corruption", "domain", "severity", "after", "visit", "seed")
 _NO_SETTINGS = ("seed", "output", "ledger", "tuned", "launcher", "hydra")
 
@@ -139,7 +139,7 @@ class Ledger:
 
 def _unpacked(line: _Line, method: Mapping[str, Any], setup: Mapping[str, Any]) -> Record:
     other = json.loads(line["other"] or "{}")
-    record: Record = {**setup, **_USUAL, **other, "label_of": {}}
+    record: Record = {**setup, **_USUAL, **other, "label_of": {}, "origin": {}}
     record |= {key: float(line[key]) if line[key] else None for key in _NUMBERS}
     record |= {key: int(line[key]) for key in ("seed", "visit", "samples")}
     typed = line["domain"].removeprefix("'")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from retta.config import unread
 from retta.config.builder import Builder
@@ -15,11 +16,13 @@ from retta.config.launching import launcher_of
 from retta.config.live import Live
 from retta.config.words import Axes, spelled
 from retta.hashing import digest
+from retta.launch.forecast import forecast, in_brief
 from retta.launch.launcher import Launcher
 from retta.launch.start import check_launcher, launch
 from retta.records import Record, uses_rate
 from retta.report.naming import differing
 from retta.runs.cells import Episode
+from retta.runs.estimate import estimates
 from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job, enter_in_ledger
 from retta.runs.preflight import announced, preflight
@@ -35,6 +38,7 @@ class Sweep:
     launcher: Launcher
     resources: Resources
     dry_run: bool
+    estimate: bool  # whether a dry run measures
 
     @property
     def episodes(self) -> list[Episode]:
@@ -63,15 +67,19 @@ class Sweep:
         return [cell.retitled(record) | {"folder": cell.folder} for cell, record in found if record]
 
     def listing(self) -> str:
-        lines = []
-        for number, (experiment, episodes) in enumerate(self.jobs, 1):
+        lines, found = [], estimates(self.jobs, self.resources) if self.estimate else []
+        for number, ((experiment, episodes), own) in enumerate(zip_longest(self.jobs, found), 1):
             cells = [cell for episode in episodes for cell in episode.cells]
             done, settings = sum(bool(cell.record()) for cell in cells), experiment.settings
             rate = f"lr={settings['lr']:g}  " * uses_rate(settings["method"])
             words = " ".join(w for w in experiment.overrides if not w.startswith("dry_run="))
-            lines.append(f"{number:4}  {done}/{len(cells)} cells done  {rate}{words}")
+            lines.append(
+                f"{number:4}  {done}/{len(cells)} cells done  {rate}{words}{in_brief(own)}"
+            )
         last = f"{len(lines)} job(s). Data, weights and settings are in order; nothing was run."
-        return "\n".join([*lines, last])
+        return "\n".join(
+            [*lines, *forecast(found, self.launcher, self.jobs[0].experiment.output), last]
+        )
 
     def failure_report(self, failures: Failures) -> str:
         """Empty if every episode is finished."""
@@ -108,8 +116,13 @@ def planned(
     with composer.importing():
         composed = live.sweep(composer, builder, command.axes)
         launcher, composed = launcher_of(composer, composed)
+        origin = {
+            "sweep": None if composer.name == "config" else composer.name,
+            "config_dir": command.options.config_dir,
+            "has_objects": any(own is not None for own in vars(live).values()),
+        }
         experiments = [
-            replace(builder.experiment(each), swept=words)
+            replace(builder.experiment(each), swept=words, origin=origin)
             for each, words in zip(composed, _swept(composed, named), strict=True)
         ]
         dry_run = composed[0].config["dry_run"]
@@ -121,7 +134,9 @@ def planned(
             return [*moot, *live.unread(composer, composed[i]), *unread.by_job(*own)]
 
         warn_of_idle(composer, checked or command.axes, composed, unread_by)
-        yield Sweep(composer.name, jobs, launcher, resources, dry_run)
+        yield Sweep(
+            composer.name, jobs, launcher, resources, dry_run, composed[0].config["estimate"]
+        )
 
 
 def _swept(composed: Sequence[Composed], named: Collection[str]) -> Iterator[list[str]]:

@@ -24,10 +24,10 @@ def run_experiments(words: Sequence[str]) -> int:
             from retta.sweep import planned
 
             sweep = stack.enter_context(planned(command))
-            if sweep.dry_run:
-                print(sweep.listing())
-                return 0
         hardware.keep_freed_memory()
+        if sweep.dry_run:
+            print(sweep.listing())
+            return 0
         failures = sweep.run()
     if failures is None:
         return 0

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from retta.config.command import Command, parse_command
@@ -61,6 +62,7 @@ def _search(command: Command, trials: object, tuned: object, words: Sequence[str
     from retta import hardware
     from retta.config.builder import Builder
     from retta.report.render import terminal
+    from retta.runs.claims import sign_of_life
     from retta.runs.resources import Resources
     from retta.tuning import outcome
     from retta.tuning.rounds import Rounds
@@ -71,13 +73,17 @@ def _search(command: Command, trials: object, tuned: object, words: Sequence[str
         studies = studies_of(command, builder)
         budget = budget_of(studies, trials if isinstance(trials, int) else None)
         first = command.composer.with_rows([studies[0].row({})]).sweep({})[0].config
-        file = Path(str(tuned or Path(first["output"], "tuned.yaml"))).expanduser()
+        output = Path(str(first["output"])).expanduser()
+        file = Path(str(tuned)).expanduser() if tuned else output / "tuned.yaml"
         outcome.require_writable(file)
         rounds = Rounds(command, builder, studies, budget)
         rounds.check()
         print(outcome.plan_of(rounds.searches, budget), file=sys.stderr)
         hardware.keep_freed_memory()
-        if stopped := rounds.run():
+        # So that `retta status --watch` waits between two rounds.
+        with nullcontext() if first["dry_run"] else sign_of_life(output):
+            stopped = rounds.run()
+        if stopped:
             sweep, failures = stopped
             if sweep.dry_run:
                 print(sweep.listing())

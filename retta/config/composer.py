@@ -120,7 +120,7 @@ class Composer:
         with explained():
             for choices, entry in (each for row in rows for each in self._jobs_in(row)):
                 if choices.get("data") in _ONCE_CUSTOM and "model._target_" in choices:
-                    choices = {"model": "custom"} | choices
+                    choices = {"model": "custom", **choices}
                 keys = self._keys(self._groups(choices))
                 keys |= {own for word, own in _BROUGHT_BY.items() if word in choices.items()}
                 known.add(keys)

@@ -36,7 +36,7 @@ def node_of(name: str, group: str, lender: Config) -> Config:
     is_heir = inspect.isclass(made) and inspect.isclass(parent) and issubclass(made, parent)
     inherited = _defaults(parent) if is_heir else {}
     title = name.rpartition(".")[2]
-    node = {"name": title.lower(), "title": title, "_target_": name}
+    node: Config = {"name": title.lower(), "title": title, "_target_": name}
     lent = (*_LENT, *("base", "fisher_samples") * is_heir)
     node |= {key: lender[key] for key in lent if key in lender}
     for key, default in own.items():

@@ -105,6 +105,7 @@ def _by_method(adapting: Adapting) -> Unread:
     if adapting.is_baseline or adapting.adapts_nothing:
         whole = "method.learner" if adapting.is_baseline else "method.learner.frozen"
         yield [whole], "this method adapts no layer."
+        yield ["cosines"], "this method adapts no layer, so it has no gradients to compare."
     yield from _by_built_in_method(adapting)
     for key, own in (("method", node), ("method.base", node.get("base") or {})):
         if own.get("_target_") in ("retta.ROID", "retta.CMF") and config["batch_size"] > 1:
@@ -182,6 +183,8 @@ def _by_stream(config: Config, experiment: Experiment, data: DataSet) -> Unread:
         [f"corruption.{k}" for k, on in config["corruption"].items() if on and on is not True],
         "a corruption is switched by true or false, and its strength is severity=.",
     )
+    if not data.natural:
+        yield ["held_out"], "it names natural domains. The held-out corruptions are fixed."
     if all(each.name == CLEAN or each.is_natural for each in experiment.domains):
         yield ["severity"], "it is the strength of a corruption, and these inputs have none."
 
@@ -227,6 +230,8 @@ def _by_launcher(config: Config, kind: str) -> Unread:
         [f"launcher.{key}" for key in omit(own, _READ_BY_LAUNCHER.get(kind, ()))],
         f"the {kind} launcher does not read it, or a hydra.launcher setting takes its place.",
     )
+    if not config["dry_run"]:
+        yield ["estimate"], "it goes with dry_run=true."
     yield ["rows"], "rows belong in a sweep's file, which -cn names."
     yield (
         ["hydra.run", "hydra.sweep.dir", "hydra.output_subdir", "hydra.launcher.submitit_folder"],

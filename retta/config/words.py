@@ -72,8 +72,9 @@ def value_of(spelling: str) -> Any:
 
 def interval_of(spelling: str) -> tuple[float, float, set[str]] | None:
     """The ends and the tags, if the value is an interval. Whole ends ask for whole numbers."""
-    own = value_of(spelling) if "interval(" in spelling else None
-    return (own.start, own.end, own.tags) if isinstance(own, IntervalSweep) else None
+    own: Any = value_of(spelling) if "interval(" in spelling else None
+    is_interval = isinstance(own, IntervalSweep)
+    return (own.start, own.end, own.tags) if is_interval else None
 
 
 def combinations(axes: Axes) -> list[dict[str, str]]:

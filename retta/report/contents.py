@@ -1,6 +1,6 @@
 """Which tables a report holds."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 
@@ -11,10 +11,12 @@ from retta.report.cost import cost_table
 from retta.report.layout import Table
 from retta.report.mce import mce_table
 from retta.report.measures import open_set_table, probe_table
+from retta.report.metric import ACCURACY, Metric
 from retta.report.rounds import is_recurring, rounds_table
 from retta.report.zero_shot import is_on_variants, variants_table
 
-_MAKERS = {
+_OF_ANY_METRIC = ("accuracy", "rounds", "summary")
+_MAKERS: dict[str, Callable[..., Table]] = {
     "accuracy": accuracy_by_domain,
     "rounds": rounds_table,
     "variants": variants_table,
@@ -33,12 +35,20 @@ _NEEDS = {
 }
 
 
-def tables_of(sheet: pd.DataFrame, only: str | None = None, apart: bool = True) -> list[Table]:
+def tables_of(
+    sheet: pd.DataFrame, only: str | None = None, apart: bool = True, metric: Metric = ACCURACY
+) -> list[Table]:
     """With `apart`, data sets that share no columns get an accuracy table each."""
+    if metric != ACCURACY:
+        only = only or "accuracy"
+        require(
+            only in _OF_ANY_METRIC, f"--metric goes with the tables {', '.join(_OF_ANY_METRIC)}."
+        )
     if only is None:
         return _filled([*results(sheet), mce_table(sheet), cost_table(sheet)])
     parts = _suites(sheet) if apart and only == "accuracy" else [sheet]
-    tables = _filled(map(_MAKERS[only], parts))
+    options = {"metric": metric} if only in _OF_ANY_METRIC else {}
+    tables = _filled(_MAKERS[only](part, **options) for part in parts)
     require(tables, _NEEDS.get(only, "These runs have nothing for that table."))
     return tables
 

@@ -46,7 +46,7 @@ _FIXED = [*_CELL, *_MEASURED, *_NAMES, *_LAST]
 
 
 def load_results(*folders: str | Path) -> pd.DataFrame:
-    """The finished cells under the folders, a row for each.
+    """The finished cells under the folders or in the ledgers, a row for each.
 
     The columns say which cell it is (`method`, `label`, `domain`, `corruption`, `severity`, `seed`,
     `visit`, `after`), what was measured (`accuracy` in percent, and the other metrics) and how it
@@ -101,7 +101,7 @@ def _settings(sheet: pd.DataFrame) -> pd.DataFrame:
         {key: value for key, value in record["settings"].items() if key not in OF_ONE_CELL}
         for record in sheet["record"]
     )
-    rows = once_each(_by_command_line_key, shared)
+    rows = once_each(by_command_line_key, shared)
     varying = set(differing(list({id(row): row for row in rows}.values()))) - set(_FIXED)
     keys = [*_NAMES, *sorted(varying, key=lambda key: ("." in key, key))]
     settings = pd.DataFrame({key: [row.get(key) for row in rows] for key in keys})
@@ -109,7 +109,7 @@ def _settings(sheet: pd.DataFrame) -> pd.DataFrame:
     return settings.assign(**{key: digests for key, digests in marks.items() if any(digests)})
 
 
-def _by_command_line_key(settings: Mapping[str, Any]) -> dict[str, Any]:
+def by_command_line_key(settings: Mapping[str, Any]) -> dict[str, Any]:
     method = variant_of(settings["method"], settings.get("lr")).settings
     leaves = flat(without_nulls({**settings, "method": None})) | {
         key if key.partition(".")[0] in ("lr", "base") else f"method.{key}": value

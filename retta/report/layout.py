@@ -1,8 +1,11 @@
 """A table apart from any format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
+
+SEEDS = "seeds"  # the key of the column that counts them
 
 
 @dataclass
@@ -12,11 +15,17 @@ class Cell:
     style: str = ".1f"
     marks: str = ""
     best: bool = False
+    second: bool = False
+    seeds: Any = ()  # behind a mean,
+    values: Any = ()  # and the value of each, or NaN
 
     def text(self) -> str:
         if self.value is None:
             return "–"
         return self.value if isinstance(self.value, str) else format(self.value, self.style)
+
+    def deviation_text(self, sign: str) -> str:
+        return "" if self.deviation is None else f"{sign}{self.deviation:{self.style}}"
 
 
 class Caveat(NamedTuple):
@@ -57,6 +66,8 @@ class Column:
     key: str  # for CSV
     head: str
     family: str = ""
+    better: str | None = None  # "higher" or "lower", if its numbers are ranked
+    is_averaged: bool = False
 
 
 @dataclass
@@ -65,13 +76,28 @@ class Table:
     columns: Sequence[Column]
     sections: Sequence[Section]
     notes: list[str] = field(default_factory=list)
+    caption: str = ""  # the user's own, which puts the title among the notes
+    label: str = ""  # for LaTeX
+
+    @property
+    def heading(self) -> str:
+        return self.caption or self.title
+
+    @property
+    def footnotes(self) -> list[str]:
+        return [f"{self.title}."] * bool(self.caption) + self.notes
+
+    def families(self) -> list[tuple[str, int, int]]:
+        """Each run of columns: its family, its first column and its length."""
+        runs = groupby(range(len(self.columns)), lambda i: self.columns[i].family)
+        return [(family, own[0], len(own)) for family, run in runs if (own := list(run))]
 
 
-def mark_best(rows: Sequence[Row], lowest: Sequence[bool] = ()) -> None:
-    """`lowest` says of each column whether less is better."""
-    for number, column in enumerate(zip(*(row.cells for row in rows), strict=True)):
-        numbers = [cell for cell in column if isinstance(cell.value, float)]
-        pick = min if lowest and lowest[number] else max
-        best = pick((float(cell.text()) for cell in numbers), default=None)
+def mark_best(rows: Sequence[Row], columns: Iterable[Column]) -> None:
+    """By the digits that are shown. There is a second only among three, and if one is best."""
+    for column, *cells in zip(columns, *(row.cells for row in rows), strict=True):
+        numbers = [cell for cell in cells if isinstance(cell.value, float) and column.better]
+        ranked = sorted((float(cell.text()) for cell in numbers), reverse=column.better == "higher")
         for cell in numbers:
-            cell.best = len(numbers) > 1 and float(cell.text()) == best
+            cell.best = len(ranked) > 1 and float(cell.text()) == ranked[0]
+            cell.second = len(ranked) > 2 and float(cell.text()) == ranked[1] != ranked[0]

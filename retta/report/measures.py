@@ -1,6 +1,7 @@
 """What is measured beside accuracy: on open-set streams, and by the forgetting probe."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import pandas as pd
 
@@ -8,6 +9,7 @@ from retta.records import CLEAN_ACCURACY
 from retta.report import notes
 from retta.report.caveats import row_of
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
+from retta.report.metric import HIGHER, METRICS, OPEN_SET
 from retta.report.naming import base_of
 from retta.report.places import (
     averaged_among,
@@ -21,11 +23,10 @@ from retta.report.protocols import describe
 from retta.report.seeds import at, averages, by_seed, summarised
 from retta.report.sheet import ROW
 
-_FIGURES = {"auroc": "AUROC", "fpr95": "FPR@95", "oscr": "OSCR"}
 _OPEN_SET = [
-    Column("accuracy", "Accuracy"),
-    *(Column(key, head, "By energy") for key, head in _FIGURES.items()),
-    *(Column(f"{key}_entropy", head, "By entropy") for key, head in _FIGURES.items()),
+    Column("accuracy", "Accuracy", "", HIGHER),
+    *(Column(key, head, "By energy", better) for key, (head, better) in OPEN_SET.items()),
+    *(Column(f"{key}_entropy", head, "By entropy", way) for key, (head, way) in OPEN_SET.items()),
 ]
 
 
@@ -34,7 +35,7 @@ def open_set_table(sheet: pd.DataFrame) -> Table:
     if sheet.empty:
         return Table("", [], [])
     averaged = {key: averaged_among(own) or own for key, own in places_by_protocol(sheet).items()}
-    measures = [sheet, *(_measuring(sheet, column.key) for column in _OPEN_SET[1:])]
+    measures = [METRICS[column.key].in_sheet(sheet) for column in _OPEN_SET]
     rows = defaultdict[str, list[Row]](list)
     for parts in zip(*(by_seed(each, ROW) for each in measures), strict=True):
         first, scores, runs = parts[0]
@@ -42,7 +43,7 @@ def open_set_table(sheet: pd.DataFrame) -> Table:
         cells = [summarised(averages(own, places), len(scores), runs) for _, own, _ in parts]
         rows[first["protocol"]].append(row_of(first["label"], cells, runs))
     for rivals in rows.values():
-        mark_best(rivals, lowest=[column.key.startswith("fpr") for column in _OPEN_SET])
+        mark_best(rivals, _OPEN_SET)
     said = [
         f"Means over the {noun(sheet)}s. Accuracy counts only known inputs, and a lower FPR@95 is "
         "better. A method that returns log-probabilities, as LAME does, has no energy."
@@ -51,7 +52,9 @@ def open_set_table(sheet: pd.DataFrame) -> Table:
 
 
 def probe_table(sheet: pd.DataFrame) -> Table:
-    sheet = _measuring(_having(sheet[~sheet["is_clean_pass"]], CLEAN_ACCURACY), CLEAN_ACCURACY)
+    sheet = METRICS[CLEAN_ACCURACY].in_sheet(
+        _having(sheet[~sheet["is_clean_pass"]], CLEAN_ACCURACY)
+    )
     if sheet.empty:
         return Table("", [], [])
     places = places_by_protocol(sheet)
@@ -65,7 +68,7 @@ def probe_table(sheet: pd.DataFrame) -> Table:
         cells = [found.get(place, Cell("")) for place in columns]
         rows[first["protocol"]].append(row_of(first["label"], cells, runs))
     for rivals in rows.values():
-        mark_best(rivals)
+        mark_best(rivals, (replace(own, better=HIGHER) for own in columns.values()))
     title = f"Clean accuracy (%) of the frozen method after each {noun(sheet)}"
     said = ["BatchNorm takes its statistics as in the run, for most methods from the clean batch."]
     settings = [record["settings"] for record in sheet["record"]]
@@ -80,12 +83,6 @@ def probe_table(sheet: pd.DataFrame) -> Table:
 
 def _having(sheet: pd.DataFrame, metric: str) -> pd.DataFrame:
     return sheet.loc[[metric in record["metrics"] for record in sheet["record"]]]
-
-
-def _measuring(sheet: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The sheet with that metric in the place of accuracy."""
-    values = [record["metrics"][metric] for record in sheet["record"]]
-    return sheet.assign(accuracy=pd.Series(values, sheet.index, float))
 
 
 def _table(

@@ -12,7 +12,7 @@ from retta.report.places import noun
 from retta.report.sheet import ROW
 
 
-def on_accuracy(sheet: pd.DataFrame, sections: Sequence[Section]) -> list[str]:
+def on_accuracy(sheet: pd.DataFrame, sections: Sequence[Section], is_top1: bool) -> list[str]:
     records = sheet["record"].tolist()
     notes = []
     if sheet["protocol"].nunique() > 1:
@@ -20,7 +20,7 @@ def on_accuracy(sheet: pd.DataFrame, sections: Sequence[Section]) -> list[str]:
             "The sections differ in protocol as captioned, and are never averaged together."
         )
     notes += on_any_table(sheet, sections, "than the rest of its row")
-    if sheet["accuracy"].isna().any():
+    if any(record["accuracy"] is None for record in records):
         notes.append(
             "Unlabelled data has no accuracy. save_predictions=true keeps its predictions."
         )
@@ -32,7 +32,7 @@ def on_accuracy(sheet: pd.DataFrame, sections: Sequence[Section]) -> list[str]:
         notes.append("Each stream is a single batch, which most methods predict before they adapt.")
     if unbroken := sorted(set(map(_schedule, records)) - {"episodic"}):
         notes.append(f"There is no reset between {noun(sheet)}s in {' and '.join(unbroken)} runs.")
-    if sources := {published_cifar.source(record) for record in records} - {None}:
+    if sources := {published_cifar.source(record) for record in records if is_top1} - {None}:
         notes.append(f"The published rows are from {', '.join(sorted(map(str, sources)))}.")
     if any(record["method"] in ("tea", "aea") for record in records):
         notes.append("TEA and AEA publish no settings for ImageNet; these are ours.")

@@ -1,7 +1,7 @@
 """The columns of a table: which domains there are, in what order, and which are averaged."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import pandas as pd
@@ -14,6 +14,7 @@ _SHORT = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Brit. Contr
 _LISTED = (CLEAN, *ALL_CORRUPTIONS)
 _HEADS = dict(zip(_LISTED, f"Clean {_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
 _FAMILY = {name: family for family, members in FAMILIES.items() for name in members}
+_HELD_OUT = "Held out"
 _OTHER_KEYS = {"protocol", "method", "average", "held_out_average", "seeds", "flags", "notes"}
 
 
@@ -24,21 +25,33 @@ class Place:
     name: str
     is_natural: bool = False
     visit: int = 1
+    is_selected_on: bool = field(default=False, compare=False)  # a natural domain, by `retta tune`
 
     def at_visit(self, visit: int) -> "Place":
-        return Place(self.name, self.is_natural, visit)
+        return replace(self, visit=visit)
 
     @property
     def is_held_out(self) -> bool:
         """Settings are tuned on these, so they never join an average of the others."""
-        return not self.is_natural and _FAMILY.get(self.name) == "Held out"
+        return self.is_selected_on if self.is_natural else _FAMILY.get(self.name) == _HELD_OUT
 
 
 _shared_place = cache(Place)  # one object equals itself without a comparison of its fields
 BENCHMARK = [_shared_place(name, False, 1) for name in TEST_CORRUPTIONS]
 
 
-def place_of(record: Record) -> Place:
+def places_of(records: Sequence[Record]) -> list[Place]:
+    """A natural domain on which any settings were chosen is held out for every row."""
+    held = {(r["settings"]["data"]["name"], name) for r in records for name in r["held_out"]}
+    return [
+        replace(place, is_selected_on=True)
+        if held and (record["settings"]["data"]["name"], place.name) in held
+        else place
+        for record, place in zip(records, map(_place_of, records), strict=True)
+    ]
+
+
+def _place_of(record: Record) -> Place:
     """A clean pass stands under the domain that it follows."""
     if after := record["after"]:
         return _shared_place(after, not (record["severity"] and after in _FAMILY), record["visit"])
@@ -68,7 +81,7 @@ def places_by_protocol(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> dict[s
         Place(name, name != CLEAN and not (has_corruptions and name in _HEADS)) for name in asked
     }
     for suite, cells in sheet.groupby("suite"):
-        firsts = {Place(place.name, place.is_natural) for place in cells["place"].unique()}
+        firsts = {place.at_visit(1) for place in cells["place"].unique()}
         firsts |= {place for place in wanted if place.is_natural == bool(suite)}
         # Corruptions keep the papers' order in any stream.
         stream = stream_order(cells["record"]) if suite else []
@@ -92,7 +105,7 @@ def columns_of(places: Collection[Place]) -> Mapping[Place, Column]:
         visit = f" ({place.visit})" * (place.visit > 1)
         if place.is_natural:
             name = place.name + " (domain)" * (place.name in taken) + visit
-            return Column(name, name)
+            return Column(name, name, _HELD_OUT * place.is_held_out)
         head = _HEADS.get(place.name, place.name)
         return Column(place.name + visit, head + visit, _FAMILY.get(place.name, ""))
 

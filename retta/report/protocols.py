@@ -13,6 +13,7 @@ _FLAGS = {
     "generated": "generated corruptions",
     "partial": "partial data",
     "held_out": "held-out corruptions",
+    "held_out_domains": "held-out domains",
 }
 _ALWAYS_SAID = ("model", "data", *_FLAGS, "scenario", "severity", "samples", "batch")
 # Details that go without saying once the names before them differ.

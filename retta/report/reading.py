@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from retta.errors import require
+from retta.errors import InputError, require
+from retta.files import held_by
+from retta.ledger import Ledger
 from retta.records import RESULT, Record, read_record
 
 
@@ -29,9 +31,18 @@ def find_records(*folders: str | Path) -> list[Record]:
     found: dict[str, Record] = {}
     for given in folders:
         folder = Path(given).expanduser()
-        require(folder.is_dir(), f"There is no folder {folder}. Give a run's output folder.")
-        own = {str(record["folder"]): record for record in _records_under(folder.resolve())}
-        require(own, f"There are no records under {folder}. `retta status` shows unfinished runs.")
+        if not folder.exists():
+            raise InputError(
+                f"There is no folder {folder}. Give a run's output folder. {held_by(folder.parent)}"
+            )
+        real = folder.resolve()
+        records = _records_under(real) if folder.is_dir() else Ledger(real).records()
+        own = {str(record["folder"]): record for record in records}
+        if not own:
+            raise InputError(
+                f"There are no records under {folder}. {held_by(folder)} "
+                "`retta status` shows unfinished runs."
+            )
         found |= own
     return list(found.values())
 

@@ -42,11 +42,21 @@ def averages(scores: pd.DataFrame, places: Sequence[Place]) -> Scores:
     return np.asarray(at(scores, places).T.copy().mean(axis=1))  # copied to round as pandas does
 
 
-def summarised(values: Scores, seeds: int, runs: Iterable[Run] = ()) -> Cell:
-    """The mean and the sample deviation, marked as the runs are and if under `seeds` count."""
+def summarised(
+    values: Scores,
+    seeds: int,
+    runs: Iterable[Run] = (),
+    index: Iterable[int] = (),
+    style: str = ".1f",
+) -> Cell:
+    """The mean and the sample deviation, marked as the runs are and if under `seeds` count.
+
+    `index` holds the seed of each value, for a paired test.
+    """
     is_known = ~np.isnan(values)
     count = int(is_known.sum())
-    cell = Cell(marks=marks_among(runs) + FEWER_SEEDS * (0 < count < seeds))
+    marks = marks_among(runs) + FEWER_SEEDS * (0 < count < seeds)
+    cell = Cell(style=style, marks=marks, seeds=index, values=values)
     if count:
         cell.value = mean = float(np.where(is_known, values, 0).sum() / count)
     if count > 1:

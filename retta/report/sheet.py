@@ -17,7 +17,7 @@ import pandas as pd
 from retta.records import Record
 from retta.report.caveats import run_of
 from retta.report.naming import Variant, labels_of, variant_of
-from retta.report.places import place_of
+from retta.report.places import places_of
 from retta.report.protocols import amended, protocol_of
 
 ROW = ["protocol", "label"]
@@ -37,7 +37,7 @@ def sheet_of(records: Sequence[Record]) -> pd.DataFrame:
     sheet = pd.DataFrame({key: [record[key] for record in records] for key in keys})
     sheet = sheet.astype({"accuracy": float}).assign(
         record=records,
-        place=[place_of(record) for record in records],
+        place=places_of(records),
         is_clean_pass=[bool(record["after"]) for record in records],
         variant=_variants(records),
     )
@@ -71,7 +71,9 @@ def held_out_apart(sheet: pd.DataFrame) -> pd.DataFrame:
     """For whatever pools the domains: held-out corruptions get protocols of their own."""
     sheet = sheet.assign(is_held_out=[place.is_held_out for place in sheet["place"]])
     held = sheet.loc[sheet["is_held_out"], "protocol"]
-    apart = {own: amended(own, {"held_out": True}) for own in held.unique()}
+    natural = set(sheet.loc[sheet["suite"] != "", "protocol"]) if len(held) else ()
+    flags = {own: "held_out_domains" if own in natural else "held_out" for own in held.unique()}
+    apart = {own: amended(own, {flag: True}) for own, flag in flags.items()}
     return sheet.assign(protocol=sheet["protocol"].mask(sheet["is_held_out"], held.map(apart)))
 
 

@@ -10,11 +10,13 @@ from retta.report import notes, published_clip
 from retta.report.accuracy import beside_published
 from retta.report.caveats import Run, row_of
 from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
+from retta.report.metric import ACCURACY, HIGHER
 from retta.report.published_clip import DATA
 from retta.report.seeds import averages, by_seed, summarised
 from retta.report.sheet import ROW
 
 _HEADS = ("ImageNet", "A", "V2", "R", "Sketch")
+_COLUMNS = [Column(*each, "", HIGHER) for each in zip(DATA, _HEADS, strict=True)]
 _Entry = tuple[Cell, list[Run], float | None]  # and the published figure
 
 
@@ -44,11 +46,10 @@ def variants_table(sheet: pd.DataFrame) -> Table:
         cell = summarised(averages(scores, [first["place"]]), len(scores), runs)
         rows[label][data] = cell, runs, published_clip.published(record).get(CLEAN)
     sections = [Section(caption, _rows(own)) for caption, own in found.items()]
-    columns = [Column(*each) for each in zip(DATA, _HEADS, strict=True)]
     said = notes.on_any_table(sheet, sections)
     if any(record["partial"] for record in sheet["record"]):
         said.append("Some runs are on a part of their data set.")
-    return Table("Top-1 accuracy (%) on ImageNet and its variants", columns, sections, said)
+    return Table("Top-1 accuracy (%) on ImageNet and its variants", _COLUMNS, sections, said)
 
 
 def _rows(found: dict[str, dict[str, _Entry]]) -> list[Row]:
@@ -58,8 +59,8 @@ def _rows(found: dict[str, dict[str, _Entry]]) -> list[Row]:
             *(entries.get(d, (Cell(""), [], None)) for d in DATA), strict=True
         )
         measured.append(row := row_of(label, list(cells), [run for own in runs for run in own]))
-        rows += [row, *beside_published(row, theirs)]
-    mark_best(measured)
+        rows += [row, *beside_published(row, theirs, ACCURACY)]
+    mark_best(measured, _COLUMNS)
     return rows
 
 

@@ -52,11 +52,20 @@ def sign_of_life(output: Path) -> Iterator[Path]:
             lock.unlink(missing_ok=True)
 
 
+def has_sign_of_life(output: Path) -> bool:
+    return any(map(is_held, output.glob(".jobs/*.lock")))
+
+
 class Status(NamedTuple):
     state: str  # one of STATES
     title: str
     detail: str
     saved: str = ""  # the place of its latest checkpoint
+    cells: int = 1
+    cells_done: int = 0
+    is_alive: bool = False  # whether it is running, or some command is going to start it
+    accuracy: float | None = None  # so far
+    ends_at: float | None = None  # when its job is likely to, in seconds since 1970
 
 
 def read_status(folder: Path) -> Status | None:
@@ -65,18 +74,23 @@ def read_status(folder: Path) -> Status | None:
         return None
     title, state = noted.get("title", folder.name), noted["state"]
     detail, saved = noted["detail"], noted.get("saved", "")
+    results = noted.get("results") or ()
+    counts = max(len(results), 1), sum(bool(read_record(folder / name)) for name in results)
     if state == "running" and is_held(lock_of(folder)):
-        return Status(state, title, ", ".join(filter(None, [detail, noted.get("progress")])), saved)
-    if noted.get("results") and all(read_record(folder / name) for name in noted["results"]):
-        return Status("done", title, "")
+        detail = ", ".join(filter(None, [detail, noted.get("progress")]))
+        return Status(
+            state, title, detail, saved, *counts, True, *map(noted.get, ("accuracy", "ends_at"))
+        )
+    if counts[0] == counts[1]:
+        return Status("done", title, "", "", *counts)
     if state == "running":
         if _noted(folder) != noted:  # it ended just now
             return read_status(folder)
-        return Status("failed", title, f"Its process {detail} was killed.", saved)
+        return Status("failed", title, f"Its process {detail} was killed.", saved, *counts)
     is_left = (command := noted.get("command")) and not is_held(folder / command)
     if state == "done" or (state == "waiting" and is_left):  # if done, a record has gone
-        return Status("waiting", title, "Its command has ended. Run it again.", saved)
-    return Status(state, title, detail, saved)
+        return Status("waiting", title, "Its command has ended. Run it again.", saved, *counts)
+    return Status(state, title, detail, saved, *counts, state == "waiting")
 
 
 def _noted(folder: Path) -> dict[str, Any] | None:

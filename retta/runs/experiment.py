@@ -41,6 +41,7 @@ class Experiment:
     output: Path = Path("results/runs")
     ledger: Path | None = None
     overrides: Sequence[str] = ()
+    origin: Mapping[str, Any] = field(default_factory=dict)  # what its words alone do not say
     swept: Sequence[str] = ()  # those of them that tell it from the sweep's others
     held_out: Sequence[str] = ()  # natural domains on which its settings were chosen
     default_lr: float | None = None  # so that a table can say when lr is another

@@ -63,7 +63,9 @@ class Loop:
         self.learner.expected_inputs = len(legs) * len(self._open(legs[0]).places)
         logger.say(devices.announcement(device, self.learner.precision))
         offers = supplies(experiment, resources, classifier, self.learner, signals)
+        start = time.perf_counter()
         self.method = experiment.method.method(self.learner, offers)
+        self.preparing_seconds = time.perf_counter() - start  # mostly for clean inputs
         self._save_at = self._note_at = math.inf
         self._pace = Pace(resources.opener(experiment), experiment.samples)
 

@@ -89,6 +89,7 @@ def _record(
         "default_lr": experiment.default_lr,
         "settings": settings,
         "overrides": list(experiment.overrides),
+        "origin": dict(experiment.origin),
         "hashes": {
             "weights": settings["model"]["weights"],
             **cell.hashes,

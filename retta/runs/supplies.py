@@ -19,7 +19,7 @@ from retta.locks import claim
 from retta.methods.eata import fisher_information
 from retta.models.classifier import Classifier
 from retta.runs.experiment import Experiment
-from retta.runs.recipe import Supplies
+from retta.runs.recipe import Recipe, Supplies
 from retta.runs.resources import Resources
 from retta.signals import Signals
 from retta.streams.batches import Stream
@@ -50,6 +50,12 @@ def supplies(
     }
 
 
+def source_count(recipe: Recipe, source: Samples) -> int:
+    """How many of the clean inputs the method is given."""
+    most = getattr(recipe.makers[0], "keywords", {}).get("source_samples")
+    return recipe.source_samples or min(len(source), most or _MOST_SOURCE_SAMPLES)
+
+
 def input_supplies(classifier: Classifier) -> Supplies:
     own = classifier.input_settings()
     return {key: partial(list, own[key]) for key in ("mean", "std") if own.get(key)}
@@ -77,9 +83,7 @@ class _SourceBatches:
 
     @property
     def count(self) -> int:
-        recipe = self.experiment.method
-        most = getattr(recipe.makers[0], "keywords", {}).get("source_samples")
-        return recipe.source_samples or min(len(self.source), most or _MOST_SOURCE_SAMPLES)
+        return source_count(self.experiment.method, self.source)
 
     def __iter__(self) -> Iterator[Tensor]:
         experiment, classifier = self.experiment, self.classifier

@@ -1,6 +1,7 @@
 """Fine-tuning published image classifiers, as source models for benchmarks on real images."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +79,7 @@ def fine_tune(
     words = ["model=timm", f"model.name={name}", f"model.num_classes={classes}"]
     if size:
         resize = round(size * images.resize / images.size)
-        images = type(images)(**vars(images) | {"size": size, "resize": resize})
+        images = replace(images, size=size, resize=resize)
         words += [f"model.input.size={size}", f"model.input.resize={resize}"]
     samples = folder.open(Needs(classes, Crop(*images.cut())), Domain(CLEAN), 0)
     require(UNLABELLED not in samples.labels, f"Every image in {data} must lie in a class folder.")
@@ -149,7 +150,7 @@ class _Fitting:
 
 
 def _without_statistics(network: nn.Module) -> dict[str, Tensor]:
-    """Its parameters. GroupNorm scales channels together, so each filter takes over its own scale."""
+    """Its parameters. GroupNorm scales channels together, so each filter takes its own scale."""
     state = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
     for name, layer in network.named_modules():
         if isinstance(layer, nn.BatchNorm2d) and layer.running_var is not None:

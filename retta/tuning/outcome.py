@@ -35,7 +35,8 @@ def plan_of(searches: Searches, budget: int) -> str:
 def table_of(searches: Searches) -> Table:
     sections = []
     for study, search in searches:
-        best, by_score = search.best()[0], sorted(search.scores, key=lambda pair: -pair[1])
+        best = search.best()[0]
+        by_score = sorted(search.scores, key=lambda pair: (-pair[1], pair[0] is not best))
         rows = [
             Row(_words(own) or "as it is", [Cell(score, style=".2f")], " (chosen)" * (own is best))
             for own, score in by_score
@@ -82,7 +83,7 @@ def save(searches: Searches, path: Path, command: str) -> None:
         marks = {"oracle": "true"} if study.is_oracle else {}
         if natural and study.space and not study.is_oracle:
             marks["held_out"] = f"[{','.join(natural)}]"
-        facts = {"accuracy": round(score, 2), "trials": len(search.scores)}
+        facts: dict[str, object] = {"accuracy": round(score, 2), "trials": len(search.scores)}
         facts |= {"at_edge": list(edges)} if (edges := search.edges(best)) else {}
         entries.append((Entry(omit(study.handed_on, marks), {**best, **marks}), facts))
     write_tuned(path, {"command": command, "selected_on": _domains(searches)}, entries)

@@ -4,13 +4,13 @@ import re
 
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 
 from retta.errors import InputError
 from retta.report import render
 from retta.report.contents import tables_of
-from retta.report.figures import draw_figures
+from retta.report.figures import KINDS, of_protocols
 from retta.report.frame import frame_of
+from retta.report.metric import ACCURACY
 from retta.report.paired import paired_table
 from retta.report.sheet import sheet_of
 from tests.report.invented import accuracy_table, as_frame, natural, record, visit, whole, written
@@ -89,17 +89,17 @@ def test_no_mce_for_natural_domains_or_a_recurring_stream():
             tables_of(sheet_of(records), "mce")
 
 
-def test_the_figure_of_lambda1_has_a_point_for_each_visit(tmp_path, monkeypatch):
+def test_the_figure_of_lambda1_has_a_point_for_each_visit(tmp_path):
     stream = ("sketch", "$art")
     records = [natural(1, name, changes=visit(n, stream)) for n in (1, 2) for name in stream]
     records = written(tmp_path / "out", records)
     for number, own in enumerate(records):
         trace = {"step": [1, 2], "samples": 8, "accuracy": 1, "entropy": 1, "lambda1": number / 4}
         pd.DataFrame(trace).to_csv(own["folder"] / "trace.csv")
-    figures = {}
-    monkeypatch.setattr(Figure, "savefig", lambda f, path, **_: figures.update({path.stem: f}))
-    list(draw_figures(sheet_of(records), tmp_path, "deyo"))
-    assert set(figures) == {"differences", "lambda1", "stream"}
+    figures = {
+        own.name.strip(): own.figure for own in of_protocols(sheet_of(records), ACCURACY, KINDS)
+    }
+    assert set(figures) == {"along_stream", "lambda1", "stream"}
     (panel,) = figures["lambda1"].axes
     assert [t.get_text() for t in panel.get_xticklabels()] == [*stream, "sketch (2)", "$art (2)"]
     assert list(panel.lines[0].get_ydata()) == [0, 0.25, 0.5, 0.75]

@@ -13,6 +13,7 @@ from retta.report import render
 from retta.report.contents import tables_of
 from retta.report.figures.differences import differences
 from retta.report.mce import ALEXNET_ERRORS
+from retta.report.metric import ACCURACY
 from retta.report.paired import paired_table
 from retta.report.reading import find_records
 from retta.report.sheet import sheet_of
@@ -103,7 +104,7 @@ def test_paired_differences_agree_with_scipys_paired_test():
     interval = stats.ttest_rel(ours, theirs).confidence_interval()
     assert row[["difference", "low", "high"]].tolist() == pytest.approx([6.5 / 3, *interval])
     assert (row["better"], row["worse"], row["seeds"]) == ("45 of 45", "0 of 45", 3)
-    with pytest.raises(InputError, match="Did you mean 'deyo'"):
+    with pytest.raises(InputError, match="The rows are: tent; deyo"):
         paired_table(sheet_of(records), "dejo")
 
 
@@ -117,7 +118,7 @@ def test_a_row_that_ties_everywhere_differs_by_zero():
 def test_the_differences_figure_shows_the_paired_table():
     records = [record(a, seed=seed) for seed, a in enumerate([40, 50, 60])]
     records += [record(a, seed=seed, method="tent") for seed, a in enumerate([41, 52, 63])]
-    (panel,) = differences(paired_table(sheet_of(records), "deyo")).axes
+    (panel,) = differences(paired_table(sheet_of(records), "deyo"), ACCURACY).axes
     _, interval, point = panel.lines
     assert [*interval.get_xdata(), *point.get_xdata()] == pytest.approx([-0.484, 4.484, 2], 1e-3)
     assert panel.get_yticklabels()[point.get_ydata()[0]].get_text() == "tent"
@@ -219,7 +220,8 @@ def test_figures_compare_methods_on_shared_cells_only(cli, monkeypatch):
     cli(f"method=tent corruption=[fog,snow] {line}")
     panels = []
     monkeypatch.setattr(Figure, "savefig", lambda f, *_, **__: panels.append(f.axes))
-    err = cli("report --figures figures").err
+    err = cli("report --figures figures --draw energy_entropy").err
+    err += cli("report --figures figures").err
     norm, tent = (panel.get_title().partition("\n")[2] for panel in panels[0])
     assert norm == tent != "" and "stream" not in err
 

@@ -2,58 +2,85 @@
 
 import argparse
 import sys
-from typing import TYPE_CHECKING
+import warnings
 
-from retta.cli.tools.options import RUNS, Arguments, Run, path
+from retta.cli.tools.options import RUNS, Arguments, Run, choices, path
 from retta.errors import require
 from retta.files import write_atomically
-from retta.report.reading import collector_paused, find_records
+from retta.report.reading import collector_paused
 
-if TYPE_CHECKING:
-    import pandas as pd
+_FORMATS = ("terminal", "markdown", "csv", "latex", "html")
+_TABLES = ("accuracy", "rounds", "variants", "open_set", "probe", "summary", "cost", "mce")
 
 
 def report(parser: argparse.ArgumentParser) -> Run:
-    """Make tables and figures from the records under a folder."""
-    parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
-    formats = ("terminal", "markdown", "csv", "latex")
-    parser.add_argument("--format", choices=formats, default="terminal", help="of the tables")
-    tables = ("accuracy", "rounds", "variants", "open_set", "probe", "summary", "cost", "mce")
-    parser.add_argument("--table", choices=tables, help="only this one")
-    parser.add_argument("--against", metavar="ROW", help="paired differences from this row instead")
-    parser.add_argument("--output", type=path, help="write to this file instead of printing")
-    parser.add_argument("--figures", type=path, metavar="DIR", help="draw PNGs and PDFs here")
-
-    @collector_paused()
-    def tables_written(arguments: Arguments) -> "pd.DataFrame | None":
-        """Returns the sheet only for figures, or the collector would search it on resuming."""
-        from retta.report import render
-        from retta.report.contents import tables_of
-        from retta.report.paired import paired_table
-        from retta.report.sheet import sheet_of
-
-        require(
-            not arguments.against or arguments.table in (None, "accuracy"),
-            "--against compares accuracies, and makes a table of its own. Leave out --table.",
-        )
-        sheet = sheet_of(find_records(arguments.folder))
-        is_csv = arguments.format == "csv"  # which holds one table
-        only = arguments.table or ("accuracy" if is_csv else None)
-        bold = sys.stdout.isatty() and not arguments.output
-        against = arguments.against
-        tables = [paired_table(sheet, against)] if against else tables_of(sheet, only, not is_csv)
-        text = render.document(tables, arguments.format, bold)
-        if arguments.output:
-            write_atomically(arguments.output, text.encode())
-        else:
-            print(text, end="")
-        return sheet if arguments.figures else None
+    """Make tables, figures or one HTML page from the records under folders, or from ledgers."""
+    add = parser.add_argument
+    add("folders", type=path, nargs="*", metavar="FOLDER", help=f"or a ledger (default: {RUNS})")
+    add("--where", action="append", metavar="KEY=A,B", help="only the cells with these values")
+    add("--metric", help="error, top5_accuracy, calibration_error, auroc and others, or several")
+    add("--table", action="append", help=f"a table's YAML file, or one of {', '.join(_TABLES)}")
+    add("--against", metavar="ROW", help="paired differences from this row instead")
+    add("--format", choices=_FORMATS, default="terminal", help="of the tables, or a whole page")
+    add("--standalone", action="store_true", help="latex: a whole document, ready for pdflatex")
+    add("--output", type=path, help="write to this file instead of printing")
+    add("--figures", type=path, metavar="DIR", help="draw PNGs and PDFs here")
+    add("--draw", metavar="A,B", help="only these kinds of figure, such as sensitivity")
+    add("--setting", metavar="KEY[,KEY]", help="the swept settings to plot against")
 
     def run(arguments: Arguments) -> None:
-        if (sheet := tables_written(arguments)) is not None:
-            from retta.report.figures import draw_figures
-
-            for file in draw_figures(sheet, arguments.figures, arguments.against):
-                print(f"Drew {file} and its PDF", file=sys.stderr)
+        is_page = arguments.format == "html"
+        require(
+            arguments.figures or is_page or not (arguments.draw or arguments.setting),
+            "--draw and --setting choose figures. Add --figures DIR, or --format html.",
+        )
+        require(
+            arguments.format == "latex" or not arguments.standalone,
+            "--standalone goes with --format latex.",
+        )
+        for name in arguments.table or ():
+            require(
+                name in _TABLES or path(name).is_file(),
+                f"--table {name} is no file, and none of {', '.join(_TABLES)}.",
+            )
+        caught: list[warnings.WarningMessage] = []
+        try:
+            with warnings.catch_warnings(record=True) as caught:  # for the page
+                _report(arguments, caught)
+        finally:
+            for each in caught:
+                warnings.warn(each.message, stacklevel=1)
 
     return run
+
+
+def _report(arguments: Arguments, caught: list[warnings.WarningMessage]) -> None:
+    from retta.report import render
+    from retta.report.whole import Report
+
+    form, words = arguments.format, (arguments.metric, arguments.setting, arguments.draw)
+    metrics, settings, kinds = (str(own).split(",") if own else [] for own in words)
+    with collector_paused():
+        whole = Report(arguments.folders or [RUNS], arguments.where or [], metrics)
+        files = [path(name) for name in arguments.table or () if name not in _TABLES]
+        built_in = [name for name in arguments.table or () if name in _TABLES]
+        tables = whole.tables(built_in, files, arguments.against, single=form == "csv")
+    drawings = []
+    if arguments.figures or form == "html":
+        from retta.report.figures import KINDS
+
+        kinds = choices("kind of figure", kinds, KINDS) if kinds else []
+        drawings = whole.drawings(kinds, settings, with_pdf=bool(arguments.figures))
+    if form == "html":
+        from retta.report.page import page
+
+        text = page(tables, drawings, whole.sheets, (str(each.message) for each in caught))
+    else:
+        text = render.document(tables, form, sys.stdout.isatty() and not arguments.output)
+    text = render.standalone(text) if arguments.standalone else text
+    if arguments.output:
+        write_atomically(arguments.output, text.encode(errors="replace"))
+    else:
+        print(text, end="")
+    for drawing in drawings if arguments.figures else ():
+        print(f"Drew {drawing.save(arguments.figures)} and its PDF", file=sys.stderr)

@@ -2,28 +2,106 @@
 
 import argparse
 import sys
+import time
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from retta.cli.tools.options import RUNS, Arguments, Run, path
-from retta.errors import require, some_of
-from retta.runs.claims import STATES, STATUS, read_status
+from retta.errors import require, require_range, some_of
+from retta.files import held_by
+from retta.runs.claims import STATES, STATUS, Status, has_sign_of_life, read_status
+from retta.units import duration
+
+_MOST_FAILED = 5  # in the live view
 
 
 def status(parser: argparse.ArgumentParser) -> Run:
     """Show which cells under a folder are done, running, failed and waiting."""
     parser.add_argument("folder", type=path, nargs="?", default=RUNS, help="a run's output")
     parser.add_argument("--all", action="store_true", help="list the finished cells too")
+    parser.add_argument("--watch", action="store_true", help="a live view, until the work ends")
+    parser.add_argument("--every", type=float, default=2, help="seconds between two live views")
 
     def run(arguments: Arguments) -> None:
-        read = {file: read_status(file.parent) for file in sorted(arguments.folder.rglob(STATUS))}
+        require_range("--every", arguments.every, 0.01, 86_400)
+        folder, read = arguments.folder, _read(arguments.folder, {})
         if foreign := [str(file) for file, status in read.items() if status is None]:
             print(f"Passed over {some_of(foreign)}, which retta did not write.", file=sys.stderr)
-        found = sorted(filter(None, read.values()))
-        require(found, f"There are no runs under {arguments.folder}. Give a sweep's output folder.")
-        for state, title, detail, saved in found:
+        if not (found := sorted(filter(None, read.values()), key=lambda each: each[:3])):
+            there = held_by(folder if folder.is_dir() else folder.parent)
+            require(
+                False, f"There are no runs under {folder}. Give a sweep's output folder. {there}"
+            )
+        if arguments.watch:
+            return _watch(folder, arguments.every)
+        for state, title, detail, saved, *_ in found:
             if arguments.all or state != "done":
                 print(f"{state:8} {title}  {detail}{f' (saved at {saved})' * bool(saved)}".rstrip())
         counts = Counter(each.state for each in found)
-        print(", ".join(f"{counts[state]} {state}" for state in STATES))
+        return print(", ".join(f"{counts[state]} {state}" for state in STATES))
 
     return run
+
+
+def _read(folder: Path, known: Mapping[Path, Status]) -> dict[Path, Status | None]:
+    return {f: known.get(f) or read_status(f.parent) for f in sorted(folder.rglob(STATUS))}
+
+
+def _watch(folder: Path, seconds: float) -> None:
+    """A log file or a pipe gets each view that is new. Ctrl-C stops only the watching."""
+    console, shown, read = Console(), None, dict[Path, Status | None]()
+    with (
+        suppress(KeyboardInterrupt),
+        Live(console=console, auto_refresh=False, transient=True) as live,
+    ):
+        while True:
+            is_alive = has_sign_of_life(folder)
+            read = _read(folder, {k: own for k, own in read.items() if own and own.state == "done"})
+            found = list(filter(None, read.values()))
+            if not (is_alive or any(each.is_alive for each in found)):
+                break
+            if console.is_terminal:
+                live.update(_view(found), refresh=True)
+            elif found != shown:
+                console.print(_view(shown := found), "")
+            time.sleep(seconds)
+    console.print(_view(list(filter(None, read.values()))))
+
+
+def _view(found: Sequence[Status]) -> Group:
+    counts = Counter[str]()
+    for each in found:
+        counts.update({"done": each.cells_done})
+        counts.update({each.state: each.cells - each.cells_done})
+    totals = Text("Cells: " + ", ".join(f"{counts[state]} {state}" for state in STATES))
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Running", overflow="fold")
+    for head in ("Accuracy", "Time left"):
+        table.add_column(head, justify="right")
+    table.add_column("Where", overflow="fold")
+    for each in (own for own in found if own.state == "running"):
+        accuracy = "" if each.accuracy is None else f"{each.accuracy:.1f}%"
+        to_go = duration(max(0, each.ends_at - time.time())) if each.ends_at else ""
+        table.add_row(
+            *map(Text, (each.title, accuracy, to_go, each.detail.split(f", {accuracy} so")[0]))
+        )
+    failed = [Text(f"failed: {own.title}: {own.detail}") for own in found if own.state == "failed"]
+    left = sum(
+        own.cells - own.cells_done for own in found if own.state == "waiting" and not own.is_alive
+    )
+    said = [Text(f"No command is going to run {left} of the waiting. Run theirs again.")] * bool(
+        left
+    )
+    bar: list[RenderableType] = [
+        ProgressBar(counts.total(), counts["done"], 60),
+        Text(),
+    ] * sys.stdout.isatty()
+    return Group(totals, *bar, *[table] * bool(table.rows), *failed[:_MOST_FAILED], *said)

@@ -1,4 +1,4 @@
-"""Theorem 1 beside the logits that a run saw."""
+"""What the logits of a run were like: beside Theorem 1, and as a reliability diagram."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 
 from retta.files import read_json
 from retta.records import LOGITS, Record
-from retta.report.figures.canvas import common, grid
+from retta.report.figures.canvas import column, common, grid, legend, look
 from retta.theory import entropy_at_energy
+
+_LEAST_IN_BIN = 10
 
 
 def energy_entropy(cells: pd.DataFrame) -> Figure | None:
@@ -55,6 +57,28 @@ def top_logits(cells: pd.DataFrame) -> Figure | None:
     return figure
 
 
+def reliability(cells: pd.DataFrame) -> Figure | None:
+    """Accuracy against confidence, in the bins of the calibration error, over all the cells."""
+    rows = {
+        label: [each["bins"] for each in own]
+        for label, own in _summaries(cells).items()
+        if all("bins" in each for each in own)
+    }
+    if not rows:
+        return None
+    figure, panel = column(list(rows), 2.6)
+    panel.plot([0, 100], [0, 100], color="0.6", lw=0.8, ls="--")
+    lines = []
+    for number, own in enumerate(rows.values()):
+        keys = ("inputs", "confidence", "correct")
+        inputs, *sums = (np.sum([bins[key] for bins in own], 0) for key in keys)
+        filled = inputs >= _LEAST_IN_BIN
+        lines += panel.plot(*(100 * each[filled] / inputs[filled] for each in sums), **look(number))
+    panel.set(xlabel="Confidence (%)", ylabel="Top-1 accuracy (%)", xlim=(0, 101), ylim=(0, 101))
+    legend(figure, lines, list(rows))
+    return figure
+
+
 def _draw_bands(panel: Any, by_rank: np.ndarray, lowest: float) -> None:
     """For each k, the curves for Z within one unit of the observed mean of the other logits."""
     classes = len(by_rank)
@@ -70,8 +94,8 @@ def _draw_bands(panel: Any, by_rank: np.ndarray, lowest: float) -> None:
         panel.fill_betweenx(energies, low, high, color=line.get_color(), alpha=0.15, lw=0)
 
 
-def _summaries(cells: pd.DataFrame) -> dict[str, list[dict[str, list[float]]]]:
-    def read(records: Sequence[Record]) -> list[dict[str, list[float]]]:
+def _summaries(cells: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
+    def read(records: Sequence[Record]) -> list[dict[str, Any]]:
         summaries = (read_json(record["folder"] / LOGITS) for record in records)
         return [summary for summary in summaries if summary and summary["energy"]]
 

@@ -1,0 +1,121 @@
+"""Rows that are quoted from other papers, read from the user's CSV file."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from retta.catalogue import ALL_CORRUPTIONS
+from retta.data import tables
+from retta.errors import InputError, require, some_of
+from retta.report.layout import SEEDS, Caveat, Cell, Column, Row
+from retta.report.metric import METRICS, Metric
+from retta.report.paper import AVERAGE
+
+QUOTED = " (quoted)"
+_NAMES = ("method", "source", "metric")
+_AVERAGES = (AVERAGE, "avg", "mean")
+_MISSING = ("", "-", "–", "—", "n/a", "na", "nan")
+
+
+class Quote(NamedTuple):
+    method: str
+    source: str
+    metric: str
+    figures: dict[str, tuple[float, float | None]]  # by the file's heads; with the deviation
+
+
+def read_quotes(path: Path) -> list[Quote]:
+    table = tables.Table(path, _NAMES)
+    readings = [table.records()] if table.document else map(table.delimited, tables.DELIMITERS)
+    rows = next((own for own in readings if own and {"method", "source"} <= {*_heads(own)}), None)
+    if rows is None:
+        raise InputError(f"The first line of {path} must name the columns method and source.")
+    heads, quotes = _heads(rows), list[Quote]()
+    named = list(filter(None, heads))
+    require(len(set(named)) == len(named), f"{path} names a column twice. Keep one of them.")
+    for row in (own for own in rows[1:] if own.cells != rows[0].cells):
+        place, cells = table.place(row.line), {head: row.cell(i) for i, head in enumerate(heads)}
+        require(
+            not any(row.cells[len(heads) :]),
+            f"{place} has more cells than there are columns. Put quotes around text with commas.",
+        )
+        method, source, metric = (cells.pop(name, "") for name in _NAMES)
+        require(
+            method and source, f"{place} needs a method, and the source that it is quoted from."
+        )
+        require(method not in (q.method for q in quotes), f"{place} repeats {method}. Rename one.")
+        given = {
+            head: text for head, text in cells.items() if head and text.lower() not in _MISSING
+        }
+        figures = {head: _figure(text, place) for head, text in given.items()}
+        quotes.append(Quote(method, source, metric.lower(), figures))
+    require(quotes, f"{path} has no rows to quote. Add some, or leave out `quoted`.")
+    return quotes
+
+
+def quoted_row(
+    quote: Quote, label: str, columns: Sequence[Column], metrics: Sequence[Metric], path: Path
+) -> Row:
+    """An average that the file lacks is worked out, if it has all the columns for it."""
+    keys = {_key(name): column.key for column in columns for name in (column.head, column.key)}
+    keys |= dict.fromkeys(_AVERAGES, AVERAGE) if AVERAGE in keys else {}
+    others = quote.figures.keys() - keys.keys()
+    for head in sorted(others - {*ALL_CORRUPTIONS, *_AVERAGES}):
+        raise InputError(
+            f"{path} has the column '{head}', and the table only "
+            f"{some_of([column.key for column in columns], 30)}. Rename or remove it."
+        )
+    found = {
+        keys[head]: (_converted(value, quote, metrics, path), deviation)
+        for head, (value, deviation) in quote.figures.items()
+        if head in keys
+    }
+    if others:  # then their average is over other corruptions
+        found.pop(AVERAGE, None)
+    require(found, f"{path} has no figure of {quote.method} in any column of the table. Add one.")
+    averaged = {column.key for column in columns if column.is_averaged}
+    if averaged and averaged <= found.keys():
+        found.setdefault(AVERAGE, (fmean(found[key][0] for key in averaged), None))
+    cells = [
+        replace(Cell(*found.get(column.key, (None, None))), style=metrics[0].style)
+        if column.key != SEEDS
+        else Cell("")
+        for column in columns
+    ]
+    return Row(label, cells, "", [Caveat("Quoted, and not run here", f", from {quote.source}")])
+
+
+def _converted(value: float, quote: Quote, metrics: Sequence[Metric], path: Path) -> float:
+    """Between accuracy and error."""
+    if not quote.metric or [quote.metric] == [metric.name for metric in metrics]:
+        return value
+    theirs = METRICS.get(quote.metric)
+    if theirs is None or [theirs.key] != [metric.key for metric in metrics]:
+        raise InputError(
+            f"{path} gives the {quote.metric} of {quote.method}, and the table shows "
+            f"{', '.join(metric.name for metric in metrics)}. Quote that instead."
+        )
+    return metrics[0].shown(theirs.shown(value))
+
+
+def _heads(rows: Sequence[tables.Row]) -> list[str]:
+    return list(map(_key, rows[0].cells))
+
+
+def _key(head: str) -> str:
+    return "_".join(head.casefold().replace("-", " ").strip(" .").split())
+
+
+def _figure(text: str, place: str) -> tuple[float, float | None]:
+    parts = text.replace("+-", "±").replace("%", "").replace(",", ".").replace("−", "-").split("±")
+    try:
+        value, *deviation = map(float, parts)
+    except ValueError:
+        value = math.nan
+    require(
+        math.isfinite(value), f"{place} has '{text}'. Write a number, such as 61.2 or 61.2±0.3."
+    )
+    return value, deviation[0] if deviation else None

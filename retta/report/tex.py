@@ -1,0 +1,81 @@
+"""Any text as LaTeX that pdflatex takes with no package, and with any font encoding."""
+
+import unicodedata
+import warnings
+from functools import cache
+
+_SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "§": r"$^\S$",
+    "¶": r"$^\P$",
+    "°": r"$^\circ$",
+    "′": r"$'$",
+    "√": r"$\surd$",
+    "✓": r"$\surd$",
+    "−": "$-$",
+}
+_SPECIAL |= {"–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''", "⁄": "/", "‐": "-"}
+_SPECIAL |= {"\xa0": "~", "¡": "!`", "¿": "?`"}
+_LETTERS = "ßss æae ÆAE œoe ŒOE øo ØO łl ŁL ıi £pounds ©copyright ®textregistered"
+_MATH = (
+    "±pm ∓mp ×times ÷div ·cdot •bullet ∘circ ★star ∗ast ≤leq ≥geq ≠neq ≈approx ∼sim ≡equiv ≪ll ≫gg "
+    "∝propto ∞infty ∇nabla ∂partial ∑Sigma ∏Pi ∆Delta ∈in ∉notin ⊂subset ⊆subseteq ∪cup ∩cap "
+    "∅emptyset ∀forall ∃exists ¬neg ∧wedge ∨vee ⊕oplus ⊗otimes ⊙odot ⊤top ⊥bot ‖Vert ⟨langle "
+    "⟩rangle →rightarrow ←leftarrow ↔leftrightarrow ↑uparrow ↓downarrow ⇒Rightarrow ℓell ✗times "
+    "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu "
+    "νnu ξxi πpi ρrho ςvarsigma σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta "
+    "ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
+)
+_SPECIAL |= {word[0]: f"\\{word[1:]}{{}}" for word in _LETTERS.split()}
+_SPECIAL |= {word[0]: f"\\ensuremath{{\\{word[1:]}}}" for word in _MATH.split()}
+_SPECIAL |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # which LaTeX lacks
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
+        "`'^~=u.\"rHvdc",
+        strict=True,
+    )
+)
+_RAISED = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
+
+
+def escaped(text: str) -> str:
+    r"""A character that those fonts lack, as Chinese ones do, is shown by its code.
+
+    >>> print(escaped("λ₁ ≤ 5% für"))
+    \ensuremath{\lambda}\textsubscript{1} \ensuremath{\leq} 5\% f\"{u}r
+    """
+    text = unicodedata.normalize("NFC", text)
+    if lacking := [character for character in dict.fromkeys(text) if _spelled(character) is None]:
+        warnings.warn(
+            f"pdflatex has no letter for {' '.join(lacking[:8])}, so the table shows the code, "
+            f"such as [U+{ord(lacking[0]):04X}]. Give that text another name in a table file.",
+            stacklevel=2,
+        )
+    return "".join(f"{{[}}U+{ord(c):04X}]" if c in lacking else _spelled(c) or "" for c in text)
+
+
+@cache
+def _spelled(character: str) -> str | None:
+    if character in _SPECIAL or " " <= character <= "~":
+        return _SPECIAL.get(character, character)
+    if unicodedata.category(character) in ("Cc", "Zl", "Zp", "Cf"):
+        return "" if unicodedata.category(character) == "Cf" else " "
+    tag, _, _ = (decomposition := unicodedata.decomposition(character)).partition(" ")
+    parts = [chr(int(code, 16)) for code in decomposition.split() if not code.startswith("<")]
+    if len(parts) == 2 and parts[1] in _ACCENTS and (base := _spelled(parts[0])):
+        return f"\\{_ACCENTS[parts[1]]}{{{base}}}" if base.isalpha() else None
+    spelled = [_spelled(part) for part in parts]
+    if not parts or None in spelled:
+        return None
+    plain = "".join(filter(None, spelled))
+    return f"\\{_RAISED[tag]}{{{plain}}}" if tag in _RAISED else plain

@@ -1,0 +1,132 @@
+"""What a job's unfinished work will take in time, memory and disk."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from retta import hardware
+from retta.data.images import DamagedImage
+from retta.data.samples import spread
+from retta.domain import Domain
+from retta.errors import InputError
+from retta.runs.cells import LegCells
+from retta.runs.devices import resolve_device
+from retta.runs.experiment import Experiment
+from retta.runs.job import Job
+from retta.runs.resources import Resources
+from retta.runs.trial import Costs, costs_of
+
+_MOST_TRIALS = 40  # past so many variants, those that differ only in fractions share a trial
+_READ = 16  # inputs of each domain, to time the reading
+_STATUS_BYTES = 300
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    memory: int
+    disk: float
+    device: torch.device
+
+
+class Unknown(NamedTuple):
+    why: str
+    is_too_big: bool = False
+
+
+def estimates(jobs: Sequence[Job], resources: Resources) -> list[Estimate | Unknown | None]:
+    """None for a job that is finished."""
+    is_exact = len({_kind(job.experiment, True) for job in jobs}) <= _MOST_TRIALS
+    estimator = _Estimator(resources, is_exact)
+    return [estimator.of(job) for job in jobs]
+
+
+class _Estimator:
+    def __init__(self, resources: Resources, is_exact: bool) -> None:
+        self.resources, self.is_exact = resources, is_exact
+        self._costs: dict[Any, Costs | Unknown] = {}
+        self._reading: dict[Any, float] = {}
+        self._lengths: dict[Any, int] = {}
+
+    def of(self, job: Job) -> Estimate | Unknown | None:
+        own, episodes = job.experiment, [each for each in job.episodes if not each.is_finished()]
+        if not (legs := [leg for episode in episodes for leg in episode.legs]):
+            return None
+        try:
+            device = resolve_device(own.device)
+        except InputError:
+            return Unknown(f"there is no {own.device} device here; run this on a node that has one")
+        is_first = (kind := _kind(own, self.is_exact)) not in self._costs
+        if is_first:
+            self._costs[kind] = self._tried(own, legs, device)
+        if isinstance(costs := self._costs[kind], Unknown):
+            return costs
+        workers = hardware.choose_workers(own.workers, device, 1)
+        seconds, disk = costs.once * is_first, float(_STATUS_BYTES * len(episodes))
+        for leg, _ in legs:
+            seconds += costs.per_leg + costs.per_input * self._probed(own)
+            turns = list(leg.turns or range(len(leg.domains)))
+            for place, domain in enumerate(leg.domains):
+                inputs, reading = (
+                    turns.count(place) * self._length(own, domain),
+                    self._read(own, domain),
+                )
+                each = (
+                    max(costs.per_input, reading / workers)
+                    if workers
+                    else costs.per_input + reading
+                )
+                seconds += inputs * each
+                disk += costs.disk(inputs, math.ceil(inputs / own.batch_size))
+        disk += costs.checkpoint_bytes * (seconds / len(episodes) > own.checkpoint_seconds)
+        return Estimate(seconds, costs.memory, disk, device)
+
+    def _tried(
+        self, own: Experiment, legs: list[LegCells], device: torch.device
+    ) -> Costs | Unknown:
+        try:
+            with hardware.within_free_memory(device):
+                return costs_of(own, legs, self.resources)
+        except Exception as error:
+            if hardware.is_out_of_memory(error):
+                return Unknown(f"it runs out of memory on {device} here", is_too_big=True)
+            raise
+
+    def _length(self, own: Experiment, domain: Domain) -> int:
+        if (key := (own.data, id(own.scenario), domain, own.samples)) not in self._lengths:
+            samples, rng = self.resources.opener(own)(domain), np.random.default_rng(0)
+            self._lengths[key] = len(own.scenario.indices(samples, rng, own.samples))
+        return self._lengths[key]
+
+    def _probed(self, own: Experiment) -> int:
+        return self._length(own, own.domains[0]) if own.probe is True else own.probe
+
+    def _read(self, own: Experiment, domain: Domain) -> float:
+        """The median seconds for one input."""
+        if (key := (own.data, self.resources.needs(own), domain)) not in self._reading:
+            samples, times = self.resources.opener(own)(domain), [0.0]
+            for index in spread(len(samples), _READ):
+                start = time.perf_counter()
+                try:
+                    samples.read(index)
+                except DamagedImage:
+                    continue
+                times.append(time.perf_counter() - start)
+            self._reading[key] = float(np.median(times))
+        return self._reading[key]
+
+
+def _kind(own: Experiment, is_exact: bool) -> Any:
+    """Equal for experiments whose steps cost the same."""
+
+    def deciding(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: deciding(value) for key, value in node.items()}
+        return None if isinstance(node, float) and not is_exact else node
+
+    saved = own.save_predictions, own.save_weights
+    settings = deciding({**own.settings, "lr": None})
+    return own.model, own.data, own.device, saved, repr(settings)
