@@ -12,6 +12,7 @@ import pytest
 
 from retta.cli.tools import TOOLS
 from retta.config import command
+from retta.config.trees import omit
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,12 +68,18 @@ def test_commands_compose(page, cli, monkeypatch):
         if words[0] in TOOLS:
             TOOLS[words[0]](parser := argparse.ArgumentParser())
             parser.parse_args(words[1:])
+        elif words[0] == "tune":
+            composer, axes, _ = command.parse_command(words[1:])
+            examples = {k: ["1"] if "interval(" in v[0] else v[:1] for k, v in axes.items()}
+            assert composer.name != "config" or composer.sweep(omit(examples, ["trials", "tuned"]))
         else:
             composer, axes, options = command.parse_command(words)
+            axes.pop("tuned", None)  # which an earlier command would have written
             if options.config_name and not options.config_dir:  # its rows have tests of their own
                 composer = shared_composer(None, None)
                 axes = {"data": ["folder"], "data.root": ["."], "model": ["resnet50_bn"]} | axes
             assert composer.sweep(axes)
+    sys.modules.pop("mine", None)
 
 
 @pytest.mark.parametrize(

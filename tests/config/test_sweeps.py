@@ -12,7 +12,7 @@ from retta.report import paper
 from tests.support import records_in
 
 IMAGE_SWEEPS = sorted(
-    {path.stem for path in ROOT.glob("sweeps/*.yaml")}
+    {path.stem for path in ROOT.glob("sweeps/*.yaml") if "\nledger:" not in path.read_text()}
     - {"appendix7", "cifar_recurring", "clip_variants"}
 )
 PUBLISHED = pd.concat(

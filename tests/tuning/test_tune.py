@@ -1,0 +1,141 @@
+"""`retta tune` on real runs, and the tutorial from its first file to its compiled table."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import retta
+from tests.conftest import ROOT
+from tests.support import records_in, write_garments
+from tests.test_manual import blocks_in, write_files_of
+
+SMALL = "samples=24 batch_size=8"
+pytestmark = pytest.mark.filterwarnings("ignore:The best|Every candidate")
+
+
+def entries(path="results/tuning/tuned.yaml"):
+    return yaml.safe_load(Path(path).read_text())["methods"]
+
+
+def test_it_selects_on_held_out_corruptions_with_one_budget_and_resumes(cli):
+    line = f"tune method=source,tent,deyo lr=interval(0.01,100) method.plpd_threshold=0,0.2 {SMALL}"
+    first = cli(line, "trials=5")
+    frame = retta.load_results("results/tuning")
+    assert frame["held_out"].all() and frame["domain"].nunique() == 4
+    assert frame.groupby("method")["label"].nunique().to_dict() == {
+        "source": 1,
+        "tent": 5,
+        "deyo": 5,
+    }
+    for entry, method in zip(entries()[1:], ("tent", "deyo"), strict=True):
+        means = frame[frame["method"] == method].groupby("lr")["accuracy"].mean()
+        assert means[float(entry["chosen"][0].removeprefix("lr="))] == pytest.approx(means.max())
+    assert re.search(r"deyo spatter-5-seed0 lr=[\d.]+ method.plpd_threshold=0.2 scored", first.err)
+
+    Path("results/tuning/tuned.yaml").unlink()
+    next(Path("results/tuning/deyo").glob("*/result.json")).unlink()
+    again = cli(line, "trials=5")
+    assert again.out == first.out and len(re.findall(r"scored \d", again.err)) == 1
+
+    cli(f"tuned=results/tuning/tuned.yaml corruption=fog {SMALL} output=test")
+    ran = {own["method"]: own["settings"] for own in records_in("test")}
+    rate, threshold = (float(word.partition("=")[2]) for word in entries()[2]["chosen"])
+    assert (ran["deyo"]["lr"], ran["deyo"]["method"]["plpd_threshold"]) == (rate, threshold)
+    assert set(ran) == {"source", "tent", "deyo"} and ran["tent"]["batch_size"] == 8
+
+
+def test_the_best_at_an_edge_is_warned_of(cli):
+    with pytest.warns(UserWarning, match="lr of method=tent, 0.001, lies at the lower edge"):
+        cli(f"tune method=tent lr=1e-3,1e3,1e4 corruption=spatter {SMALL}")
+    assert entries()[0]["at_edge"] == ["lr"]
+
+
+def test_an_oracle_is_marked_wherever_it_is_shown(cli):
+    words = f"corruption=fog {SMALL} output=out"
+    cli(f"method=tent lr=1e-3,1e3 {words}")  # these cells must not pass for the oracle's
+    assert "(oracle)" in cli(f"tune method=source,tent lr=1e-3,1e3 oracle=true {words}").out
+    shown = cli(f"tuned=out/tuned.yaml {words}").out
+    assert "Tent (oracle)" in shown and "Source (oracle)" not in shown
+    Path("t.yaml").write_text("rows: {Tent (oracle) lr=0.001: Mine}")
+    assert "Mine (oracle)" in cli("report out --table t.yaml --format latex").out
+
+
+def test_a_natural_domain_that_was_selected_on_stays_out_of_the_average(cli):
+    for count, name in enumerate(("art", "photo", "sketch"), 12):
+        write_garments(Path("data", name), 2 * count)
+    words = "data=domains data.root=data model=pocket_bn method=source,tent batch_size=8"
+    assert (
+        "as in domain=art; it has art, photo, sketch" in cli(f"tune {words} lr=1,2", status=2).err
+    )
+    cli(f"tune {words} lr=0.1,0.2 domain=art")
+    cli("tuned=results/tuning/tuned.yaml output=test")
+    frame = retta.load_results("test")
+    assert set(frame.loc[frame["held_out"], "domain"]) == {"art"} and frame["held_out"].sum() == 2
+    heads, source, _ = (
+        line.split(",") for line in cli("report test --format csv").out.splitlines()
+    )
+    tested = frame.query("method == 'source' and not held_out")["accuracy"]
+    assert float(source[heads.index("average") - len(heads)]) == pytest.approx(tested.mean())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("method=tent", "nothing to search"),
+        ("method=source lr=1,2", "nothing to search"),
+        ("method=tent lr=1,2 corruption=fog", "add oracle=true"),
+        ("method=tent lr=1,2 domain=[spatter,snow]", "Selecting on snow"),
+        ("method=tent,deyo lr=1,2 method.plpd_threshold=0,1", "trials=2 to let each"),
+        ("method=tent lr=1,2 method.plpd_threshold=0,1", "has no effect with this method"),
+        ("method=tent lr=interval(-1,1)", "lr must be a number from 0"),
+        ("method=tent batch_size=interval(1,8)", "Only lr and the settings of a method"),
+        ("method=tent lr=1,2 trials=0", "trials must be a whole number"),
+        ("method=tent lr=1,2 tuned=mine.txt", "holds something else"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(cli, words, message):
+    Path("mine.txt").write_text("notes")
+    assert message in cli(f"tune {words}", status=2).err
+    assert not Path("results").exists() and Path("mine.txt").read_text() == "notes"
+
+
+def test_a_run_refuses_an_interval(cli):
+    assert "is for `retta tune`" in cli("method=tent lr=interval(0,1)", status=2).err
+
+
+@pytest.mark.slow
+def test_the_search_is_the_same_on_another_launcher(cli):
+    line = f"tune method=tent lr=0.1,10 corruption=spatter {SMALL}"
+    cli(line, "output=here")
+    cli(line, "output=there", "launcher=local")
+    assert entries("here/tuned.yaml") == entries("there/tuned.yaml")
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_in_a_compiled_table_and_a_plot(cli):
+    write_files_of(page := ROOT / "docs/tutorial.md")
+    script = "".join(blocks_in(page, "sh")).replace("\\\n", "").replace("samples=640", SMALL)
+    commands = [shlex.split(line) for line in script.replace("trials=8", "trials=5").splitlines()]
+    try:
+        for words in (words[1:] for words in commands if words[0] == "retta"):
+            cli("", *words, *["--draw", "cost"] * ("html" in words))
+    finally:
+        sys.modules.pop("mine", None)
+    frame = retta.load_results("test")
+    assert frame.groupby("label").size().to_dict() == {"SelfTraining": 9, "Source": 9, "Tent": 9}
+    error = 100 - frame.query("label == 'SelfTraining'")["accuracy"].mean()
+    (row,) = re.findall(r"Self-training \(\\ensuremath{\\tau}\) &.*", Path("table.tex").read_text())
+    assert f"{error:.1f}" in row.split("&")[4]
+    assert Path("figures/sensitivity-lr-held-out.pdf").read_bytes().startswith(b"%PDF")
+    assert "method=mine.SelfTraining" in Path("report.html").read_text()
+    if not shutil.which("pdflatex"):
+        pytest.skip("the last step needs pdflatex")
+    (compile_it,) = (words for words in commands if words[0] == "pdflatex")
+    subprocess.run(compile_it, check=True, stdin=subprocess.DEVNULL, capture_output=True)
+    assert Path("table.pdf").read_bytes().startswith(b"%PDF")
