@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+FROM_SOURCE = ("source_batches", "fisher")
+SUPPLIES = ("mean", "std", "class_names", *FROM_SOURCE)  # what a method may ask for
+
 
 def open_parameters(target: Callable[..., Any]) -> dict[str, Parameter]:
     """Those that no setting has filled."""

@@ -51,11 +51,8 @@ class Ledger:
         self.path, self.shared_path = path, path.with_suffix(".settings.json")
         self._read()
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._lines
-
     def record(self, key: str) -> Record | None:
-        """All that tables need. `adapted` is the number of adapted tensors."""
+        """All that tables need. Of the `adapted` tensors it has only the number."""
         if (line := self._lines.get(key)) is None:
             return None
         try:
@@ -73,18 +70,22 @@ class Ledger:
 
     def add(self, records: Mapping[str, Record]) -> None:
         """By their cells' keys. Jobs that run side by side take turns."""
-        if all(key in self for key in records):
+        records = {key: record for key, record in records.items() if self._is_news(key, record)}
+        if not records:
             return
         with claim(self.path.with_name(f".{self.path.name}.lock"), wait=True):
             self._read()
             for key, record in records.items():
-                self._lines.setdefault(key, {"cell": key} | self._packed(record))
+                self._lines[key] = self._lines.get(key, {"cell": key}) | self._packed(record)
             entries = (f"{json.dumps(key)}:{_compact(own)}" for key, own in self._shared.items())
             write_atomically(self.shared_path, ("{\n" + ",\n".join(entries) + "\n}\n").encode())
             writer = csv.DictWriter(text := io.StringIO(), self._columns, lineterminator="\n")
             writer.writeheader()
             writer.writerows(self._lines.values())
             write_atomically(self.path, text.getvalue().encode(errors="backslashreplace"))
+
+    def _is_news(self, key: str, record: Record) -> bool:
+        return (kept := self.record(key)) is None or kept["held_out"] != record["held_out"]
 
     def _read(self) -> None:
         """The lines come first, since what they refer to is written before them."""
@@ -99,6 +100,12 @@ class Ledger:
             self._lines = {line["cell"]: line for line in reader if line["cell"]}
         except csv.Error as error:
             raise InputError(f"{self.path} is not CSV: {first_line(error)}. Restore it.") from error
+        for key, line in self._lines.items():
+            require(
+                len(line) == len(self._columns),
+                f"The line of cell {key} in {self.path} has more values than there are columns. "
+                "Remove them, or give them a column.",
+            )
         shared = read_json(self.shared_path)
         require(
             isinstance(shared, dict) or not (self._lines or self.shared_path.exists()),
@@ -152,7 +159,7 @@ def _unpacked(line: _Line, method: Mapping[str, Any], setup: Mapping[str, Any]) 
         "peak_memory_bytes": 2**20 * int(line["peak_mib"]),
         "versions": setup["versions"] | {"revision": line["revision"]},
         "default_lr": method.get("default_lr"),
-        "adapted": method["adapted"],
+        "adapted": range(method["adapted"]),
         "overrides": method["overrides"],
     }
     own = {key: record[key] for key in _OF_CELL} | {key: method[key] for key in ("method", "lr")}

@@ -64,7 +64,7 @@ class Sweep:
         """Of the finished cells, each with its `folder`."""
         cells = (cell for episode in self.episodes for cell in episode.cells)
         found = ((cell, cell.record()) for cell in cells)
-        return [cell.retitled(record) | {"folder": cell.folder} for cell, record in found if record]
+        return [cell.updated(record) | {"folder": cell.folder} for cell, record in found if record]
 
     def listing(self) -> str:
         lines, found = [], estimates(self.jobs, self.resources) if self.estimate else []
@@ -118,6 +118,9 @@ def planned(
         launcher, composed = launcher_of(composer, composed)
         origin = {
             "sweep": None if composer.name == "config" else composer.name,
+            "words": []
+            if composer.is_built_in
+            else spelled(composer.file_words(composed[0].choices)),
             "config_dir": command.options.config_dir,
             "has_objects": any(own is not None for own in vars(live).values()),
         }

@@ -38,7 +38,11 @@ def tune(words: Sequence[str]) -> int:
     if (trials := own.get("trials")) is not None:
         require_count("trials", trials)
         require_range("trials", trials, 1, _MOST_TRIALS)
-    if command.composer.name == "config":
+    if (
+        "output"
+        not in {key for row in command.composer.rows() for key in row}
+        | command.composer.file_words({}).keys()
+    ):
         command.axes.setdefault("output", ["results/tuning"])
     return _search(command, trials, own.get("tuned"), words)
 
@@ -87,12 +91,14 @@ def _search(command: Command, trials: object, tuned: object, words: Sequence[str
             sweep, failures = stopped
             if sweep.dry_run:
                 print(sweep.listing())
-                print("That is the first round of the search.")
+                print(f"That is the next round. {rounds.progress()}")
             elif failures is None:
                 print("When these jobs have ended, the same command goes on.", file=sys.stderr)
             else:
                 print(sweep.failure_report(failures), file=sys.stderr)
             return int(failures is not None)
+    if first["dry_run"]:
+        return 0
     outcome.save(rounds.searches, file, shlex.join(["retta", "tune", *words]))
     print(terminal(outcome.table_of(rounds.searches)))
     outcome.warn_of_doubts(rounds.searches)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from retta.calls import open_parameters
+from retta.calls import SUPPLIES, open_parameters
 from retta.catalogue import CLEAN
 from retta.config.composer import Composed
 from retta.config.settings import FOR_LOADING, FOR_METHODS, check_top_level, deciding_settings
@@ -20,7 +20,7 @@ from retta.errors import require, require_count
 from retta.models.classifier import Classifier, load_classifier
 from retta.runs.detection import Detection
 from retta.runs.experiment import Experiment
-from retta.runs.recipe import SUPPLIES, Recipe
+from retta.runs.recipe import Recipe
 from retta.runs.resources import Resources
 from retta.streams.scenario import ORDER_OFFERS, Scenario
 from retta.wrappers import unwrapped
@@ -57,7 +57,7 @@ class Builder:
             metrics=self._once(_metrics, detection | (config.get("metrics") or {})),
             probe=config.get("probe") or False,
             cosines=int(config["cosines"] or 0),
-            held_out=_held_out(config["held_out"]),
+            held_out=_held_out(config, self.resources.data(data)),
             ledger=as_path(config["ledger"]) if config["ledger"] else None,
             settings=deciding_settings(config, self.resources.files),
             overrides=spelled(omit(composed.choices, ["method"] * is_live)),
@@ -168,10 +168,11 @@ def _metrics(node: Config) -> Config:
     return metrics
 
 
-def _held_out(given: Any) -> list[str]:
-    return [
-        str(name) for name in (given if isinstance(given, list) else [given]) if name is not None
-    ]
+def _held_out(config: Config, data: DataSet) -> list[str]:
+    given = config["held_out"] if isinstance(config["held_out"], list) else [config["held_out"]]
+    names = [str(name) for name in given if name is not None]
+    found = data.domains(names, config["severity"]) if names and data.natural else ()
+    return sorted({domain.name for domain in found})
 
 
 def _logger(node: Config) -> Any:

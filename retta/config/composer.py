@@ -26,6 +26,7 @@ from retta.config.words import (
     parse_axes,
     require_few_jobs,
     spelled,
+    spelling_of,
     value_of,
 )
 from retta.errors import InputError, first_line, require, require_choice
@@ -38,6 +39,7 @@ ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.p
 _APART = ("method", "base", "model", "corruption", "severity", "scenario")
 # Keys under these need no + before them.
 _OPEN = ("scenario.order.", "scenario.schedule.", "metrics.")
+_DECIDING = ("base", "model", "data", "scenario")
 _NOT_THE_TWINS = ("data.", "model.", "+model.pocket")
 # Released commands name their own network for these, and count on model=custom as the default.
 _ONCE_CUSTOM = ("cifar10_c", "cifar100_c")
@@ -75,6 +77,7 @@ class Composer:
         self._from_hydra, self._assembled = cache(self._ask_hydra), cache(self._assemble)
         self._resolved, self._keys = cache(self._resolve), cache(self._known_keys)
         self._is_apart, self.rows = cache(_is_apart), cache(self._rows)
+        self._without_sweep = cache(lambda: Composer(None, config_dir))
         self._tuned = cache(lambda file: read_tuned(Path(file).expanduser()))
         self._sweeps: dict[str, list[Composed]] = {}
         self._anchors: dict[tuple[Any, ...], dict[str, str]] = {}
@@ -187,6 +190,25 @@ class Composer:
             other = {key if leaf == key.lstrip("+") else leaf: _other_than(config, leaf)}
             return trees.differences(config, self._composed({**choices, **other}).config)
         return None
+
+    def options_in(self, choices: Choices) -> dict[str, str]:
+        """Of the groups that decide an experiment, whether a word or a default chose them."""
+        usual = self.unresolved(choices)["hydra"]["runtime"]["choices"]
+        return {group: choices.get(group, usual[group]) for group in _DECIDING}
+
+    def file_words(self, choices: Choices) -> dict[str, str]:
+        """Words for what the sweep's file sets outside its rows, by `defaults` or by its keys."""
+        if self.name == "config":
+            return {}
+        plain, options = self._without_sweep(), self.options_in(choices)
+        groups = {g: own for g, own in options.items() if own != plain.options_in(choices)[g]}
+        ours, theirs = self.unresolved(choices), plain.unresolved({**groups, **choices})
+        keys = trees.differences(*(trees.omit(own, ("hydra", "rows")) for own in (ours, theirs)))
+        known = plain._keys(plain._groups({**groups, **choices}))
+        return groups | {
+            "+" * (key not in known) + key: spelling_of(trees.at(ours, key.split(".")))
+            for key in sorted(keys)
+        }
 
     def for_hydra(self, choices: Choices) -> list[str]:
         """The words that choose the groups and set up the launcher."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from retta.calls import SUPPLIES
 from retta.config.targets import locate
 from retta.config.trees import Config
 
@@ -30,7 +31,7 @@ def option_of(cls: type, root: Path) -> str | None:
 
 
 def node_of(name: str, group: str, lender: Config) -> Config:
-    """Its settings are its arguments that have plain defaults."""
+    """Its settings are its arguments, unless their defaults are objects."""
     made, parent = locate(name, group), locate(lender["_target_"], group)
     own = _defaults(made)
     is_heir = inspect.isclass(made) and inspect.isclass(parent) and issubclass(made, parent)
@@ -42,9 +43,18 @@ def node_of(name: str, group: str, lender: Config) -> Config:
     for key, default in own.items():
         if key in lender and key in inherited and inherited[key] == default:
             node.setdefault(key, lender[key])
-        elif key != "fuse" and (default is None or isinstance(default, int | float | str)):
-            node.setdefault(key, default)
+        elif key != "fuse" and _is_plain(default):
+            node.setdefault(key, list(default) if isinstance(default, tuple) else default)
+    for each in list(inspect.signature(made).parameters.values())[1:]:
+        is_named = each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        if is_named and each.default is each.empty and each.name not in SUPPLIES:
+            node.setdefault(each.name, "???")  # so a word must give it
     return node
+
+
+def _is_plain(value: Any) -> bool:
+    parts = value if isinstance(value, tuple) else [value]
+    return all(part is None or isinstance(part, int | float | str) for part in parts)
 
 
 def _defaults(made: Callable[..., Any]) -> Config:

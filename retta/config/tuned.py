@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import yaml
@@ -22,12 +23,18 @@ _HEAD = "# Settings chosen by `retta tune`. To run them, add the word tuned=FILE
 class Entry(NamedTuple):
     searched_with: Choices  # the method, and the other words that were held fixed
     chosen: Choices
+    defaults: Choices = MappingProxyType({})  # the model and so on, where no word chose them
 
 
 def write_tuned(path: Path, about: Mapping[str, Any], entries: Iterable[tuple[Entry, Any]]) -> None:
     """Each entry comes with facts for the reader."""
     listed = [
-        {"with": spelled(entry.searched_with), "chosen": spelled(entry.chosen), **facts}
+        {
+            "with": spelled(entry.searched_with),
+            "defaults": spelled(entry.defaults),
+            "chosen": spelled(entry.chosen),
+            **facts,
+        }
         for entry, facts in entries
     ]
     options: Any = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
@@ -41,7 +48,10 @@ def read_tuned(path: Path) -> list[Entry]:
     )
     try:
         listed = yaml.safe_load("".join(read_lines(path)))["methods"]
-        entries = [Entry(_choices(own["with"]), _choices(own["chosen"])) for own in listed]
+        entries = [
+            Entry(*map(_choices, (own["with"], own["chosen"], own.get("defaults"))))
+            for own in listed
+        ]
     except (yaml.YAMLError, TypeError, KeyError, AttributeError):
         entries = []
     require(
@@ -59,7 +69,7 @@ def entries_for(choices: Choices, entries: Sequence[Entry], file: str) -> list[E
         own = entry.searched_with
         if "method" not in choices:
             by_method[repr([own[key] for key in own if _is_methods(key)] + [*own])].append(entry)
-        elif all(own.get(key) == choices.get(key) for key in _IDENTITY):
+        elif _is_same_method(choices, entry):
             by_method[""].append(entry)
     if not by_method and choices["method"] not in _WITHOUT_SETTINGS:
         there = dict.fromkeys(_named(entry.searched_with) for entry in entries)
@@ -73,9 +83,17 @@ def entries_for(choices: Choices, entries: Sequence[Entry], file: str) -> list[E
 
 def completed(choices: Choices, entry: Entry) -> Choices:
     """The job's own words win. Another model, data set or scenario takes none of the old one's."""
-    replaced = _conflicts(choices, entry)
+    replaced = [*_conflicts(choices, entry)]
+    replaced += ["batch_size"] * ("scenario" in replaced)
     fixed = {k: v for k, v in entry.searched_with.items() if not is_under(k, replaced)}
     return fixed | dict(entry.chosen) | dict(choices)
+
+
+def _is_same_method(choices: Choices, entry: Entry) -> bool:
+    names = (
+        entry.searched_with.get(key) == choices.get(key) for key in ("method", "method._target_")
+    )
+    return all(names) and "base" not in _conflicts(choices, entry)
 
 
 def _nearest(choices: Choices, entries: Sequence[Entry], file: str) -> list[Entry]:
@@ -83,15 +101,12 @@ def _nearest(choices: Choices, entries: Sequence[Entry], file: str) -> list[Entr
 
     def distance(entry: Entry) -> tuple[int, int, int]:
         unasked = sum(map(_is_methods, omit(entry.searched_with, choices)))
-        agreeing = len(entry.searched_with.items() & choices.items())
+        agreeing = len({**entry.defaults, **entry.searched_with}.items() & choices.items())
         return unasked, len(_conflicts(choices, entry)), -agreeing
 
     least = min(map(distance, entries))
     nearest = [entry for entry in entries if distance(entry) == least]
-    others = [
-        " ".join(spelled({key: entry.searched_with[key] for key in _conflicts(choices, entry)}))
-        for entry in nearest
-    ]
+    others = [" ".join(spelled(_conflicts(choices, entry))) for entry in nearest]
     if len(set(others)) > 1 and any(entry.chosen != nearest[0].chosen for entry in nearest):
         raise InputError(
             f"{file} has settings of {_named(nearest[0].searched_with)} for {some_of(others)}, and "
@@ -102,9 +117,11 @@ def _nearest(choices: Choices, entries: Sequence[Entry], file: str) -> list[Entr
     return nearest
 
 
-def _conflicts(choices: Choices, entry: Entry) -> list[str]:
-    keys = [key for key, value in entry.searched_with.items() if choices.get(key, value) != value]
-    return [key for key in keys if not any(is_under(key, [k]) for k in keys if k != key)]
+def _conflicts(choices: Choices, entry: Entry) -> Choices:
+    """The search's words that the job contradicts, without those under another such word."""
+    theirs = {**entry.defaults, **entry.searched_with}
+    keys = [key for key, value in theirs.items() if choices.get(key, value) != value]
+    return {key: theirs[key] for key in keys if not is_under(key, {*keys} - {key})}
 
 
 def _is_methods(key: str) -> bool:

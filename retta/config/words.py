@@ -89,6 +89,14 @@ def spelled(choices: Choices) -> list[str]:
     ]
 
 
+def spelling_of(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(spelling_of, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{spelling_of(own)}" for key, own in value.items()) + "}"
+    return quoted(value) if isinstance(value, str) else "null" if value is None else str(value)
+
+
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from retta.catalogue import CLEAN
 from retta.errors import InputError, require, some_of
 from retta.records import Record
 from retta.report.accuracy import CLEAN_AFTER, accuracy_by_domain
 from retta.report.averages import metrics_table, summary_table
+from retta.report.caveats import first_few
 from retta.report.layout import Row, Section, Table, mark_best
 from retta.report.metric import Metric, metric_named
 from retta.report.naming import ORACLE
@@ -20,7 +22,7 @@ from retta.report.places import places_of
 from retta.report.quoted import QUOTED, Quote, quoted_row, read_quotes
 from retta.report.rounds import rounds_table
 from retta.report.selection import matching, row_named
-from retta.report.sheet import sheet_of
+from retta.report.sheet import ROW, sheet_of, variants_of
 from retta.report.table_file import Item, TableFile
 
 
@@ -32,17 +34,24 @@ class Arranged(NamedTuple):
 
 def arranged(file: TableFile, records: Sequence[Record]) -> Arranged:
     try:
-        return _arranged(file, _without_tuning(matching(records, file.where), file))
+        return _arranged(file, records)
     except InputError as error:
         raise InputError(f"In {file.path}: {error}") from None
 
 
 def _without_tuning(records: Sequence[Record], file: TableFile) -> Sequence[Record]:
-    tested = [r for r, at in zip(records, places_of(records), strict=True) if not at.is_held_out]
-    return records if "held_out" in file.where else tested or records
+    """Nor the candidates of a search on the clean set, which met no other domain."""
+    kept = [r for r, at in zip(records, places_of(records), strict=True) if not at.is_held_out]
+    variants = variants_of(kept)
+    tested = {own for own, record in zip(variants, kept, strict=True) if record["domain"] != CLEAN}
+    kept = [
+        record for own, record in zip(variants, kept, strict=True) if own in tested or not tested
+    ]
+    return records if "held_out" in file.where else kept or records
 
 
-def _arranged(file: TableFile, records: Sequence[Record]) -> Arranged:
+def _arranged(file: TableFile, all_records: Sequence[Record]) -> Arranged:
+    records = _without_tuning(matching(all_records, file.where), file)
     sheet = sheet_of(records)
     metrics = [metric_named(name, records) for name in file.metrics]
     metrics = [metric._replace(better=metric.better or file.better) for metric in metrics]
@@ -58,21 +67,15 @@ def _arranged(file: TableFile, records: Sequence[Record]) -> Arranged:
             "Quoted rows go with one protocol, and these runs have several: "
             f"{'; '.join(section.caption for section in table.sections)}. Choose one with `where`.",
         )
-        added = [
-            quoted_row(*own, table.columns, metrics, file.quoted or file.path) for own in quoted
-        ]
+        domains = {record["domain"] for record in all_records}
+        added = [quoted_row(*own, table.columns, metrics, domains) for own in quoted]
         table.sections[0].rows = [*table.sections[0].rows, *added]
         sources = "; ".join(f"{label.removesuffix(QUOTED)} from {q.source}" for q, label in quoted)
         table.notes.append(f"Quoted, not run here, and perhaps under another protocol: {sources}.")
     for section in table.sections:
         _finish(section, table, file, against if file.kind != "paired" else None, shown)
     if against and file.kind != "paired":
-        table.notes.append(
-            f"* differs from {against} by a paired t-test over the shared seeds (two-sided, "
-            "p < 0.05, not corrected for the number of tests)."
-            if sheet["seed"].nunique() > 1
-            else f"No test against {against} is possible with one seed."
-        )
+        table.notes += _on_tests(sheet, against)
     sections = [part for section in table.sections for part in _grouped(section, rows)]
     table = replace(table, sections=sections, caption=file.caption, label=file.label)
     return Arranged(_with_columns(table, file.columns), sheet, metrics[0])
@@ -141,6 +144,20 @@ def _finish(
         mark_best(rivals, table.columns)
         if base := next((row for row in rivals if row.label == f"{against}{end}"), None):
             mark_significant(rivals, base)
+
+
+def _on_tests(sheet: pd.DataFrame, against: str) -> list[str]:
+    seeds = sheet.groupby(ROW, sort=False)["seed"].agg(set).to_dict()
+    others = [(protocol, label) for protocol, label in seeds if label != against]
+    untested = [own for own in others if len(seeds[own] & seeds.get((own[0], against), set())) < 2]
+    if untested == others:
+        return [f"Nothing was tested against {against}, as no row shares two seeds with it."]
+    return [
+        f"* differs from {against} by a paired t-test over the shared seeds (two-sided, "
+        "p < 0.05, not corrected for the number of tests).",
+        *[f"Not tested, for lack of two such seeds: {first_few([own for _, own in untested])}."]
+        * bool(untested),
+    ]
 
 
 def _grouped(section: Section, listed: Sequence[Item]) -> list[Section]:

@@ -39,7 +39,8 @@ def _commands(records: Sequence[Record]) -> list[str]:
     for record in records:
         origin = record["origin"]
         folder = ["--config-dir", origin["config_dir"]] if origin.get("config_dir") else []
-        words = [word for word in record["overrides"] if _key(word) not in _OF_NO_RESULT]
+        given = {w.partition("=")[0]: w for w in (*origin.get("words", ()), *record["overrides"])}
+        words = [word for word in given.values() if _key(word) not in _OF_NO_RESULT]
         remark = "  # and objects given from Python" * bool(origin.get("has_objects"))
         remark += (
             f"  # a row of the sweep {shlex.quote(own)}" if (own := origin.get("sweep")) else ""

@@ -12,7 +12,7 @@ from retta.report.layout import Column
 
 _SHORT = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Brit. Contr. Elast. Pixel JPEG"
 _LISTED = (CLEAN, *ALL_CORRUPTIONS)
-_HEADS = dict(zip(_LISTED, f"Clean {_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
+HEADS = dict(zip(_LISTED, f"Clean {_SHORT} Speck. G.blur Spatt. Satur.".split(), strict=True))
 _FAMILY = {name: family for family, members in FAMILIES.items() for name in members}
 _HELD_OUT = "Held out"
 _OTHER_KEYS = {"protocol", "method", "average", "held_out_average", "seeds", "flags", "notes"}
@@ -78,7 +78,7 @@ def places_by_protocol(sheet: pd.DataFrame, asked: Iterable[str] = ()) -> dict[s
     asked = set(asked) - {place.name for place in sheet["place"].unique()}
     has_corruptions = (sheet["suite"] == "").any()
     wanted = {
-        Place(name, name != CLEAN and not (has_corruptions and name in _HEADS)) for name in asked
+        Place(name, name != CLEAN and not (has_corruptions and name in HEADS)) for name in asked
     }
     for suite, cells in sheet.groupby("suite"):
         firsts = {place.at_visit(1) for place in cells["place"].unique()}
@@ -106,7 +106,7 @@ def columns_of(places: Collection[Place]) -> Mapping[Place, Column]:
         if place.is_natural:
             name = place.name + " (domain)" * (place.name in taken) + visit
             return Column(name, name, _HELD_OUT * place.is_held_out)
-        head = _HEADS.get(place.name, place.name)
+        head = HEADS.get(place.name, place.name)
         return Column(place.name + visit, head + visit, _FAMILY.get(place.name, ""))
 
     return {place: column(place) for place in places}

@@ -1,26 +1,29 @@
 """Rows that are quoted from other papers, read from the user's CSV file."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from retta.catalogue import ALL_CORRUPTIONS
 from retta.data import tables
 from retta.errors import InputError, require, some_of
 from retta.report.layout import SEEDS, Caveat, Cell, Column, Row
 from retta.report.metric import METRICS, Metric
 from retta.report.paper import AVERAGE
+from retta.report.places import HEADS
 
 QUOTED = " (quoted)"
 _NAMES = ("method", "source", "metric")
 _AVERAGES = (AVERAGE, "avg", "mean")
+_ROUNDING = 0.1  # points, by which a printed average may differ from that of its printed parts
 _MISSING = ("", "-", "–", "—", "n/a", "na", "nan")
 
 
 class Quote(NamedTuple):
+    path: Path
     method: str
     source: str
     metric: str
@@ -51,34 +54,50 @@ def read_quotes(path: Path) -> list[Quote]:
             head: text for head, text in cells.items() if head and text.lower() not in _MISSING
         }
         figures = {head: _figure(text, place) for head, text in given.items()}
-        quotes.append(Quote(method, source, metric.lower(), figures))
+        quotes.append(Quote(path, method, source, metric.lower(), figures))
     require(quotes, f"{path} has no rows to quote. Add some, or leave out `quoted`.")
     return quotes
 
 
 def quoted_row(
-    quote: Quote, label: str, columns: Sequence[Column], metrics: Sequence[Metric], path: Path
+    quote: Quote,
+    label: str,
+    columns: Sequence[Column],
+    metrics: Sequence[Metric],
+    domains: Iterable[str],
 ) -> Row:
-    """An average that the file lacks is worked out, if it has all the columns for it."""
+    """The file may have columns for any corruption, and for these other domains."""
     keys = {_key(name): column.key for column in columns for name in (column.head, column.key)}
     keys |= dict.fromkeys(_AVERAGES, AVERAGE) if AVERAGE in keys else {}
     others = quote.figures.keys() - keys.keys()
-    for head in sorted(others - {*ALL_CORRUPTIONS, *_AVERAGES}):
+    for head in sorted(others - {*map(_key, (*HEADS, *HEADS.values(), *domains, *_AVERAGES))}):
         raise InputError(
-            f"{path} has the column '{head}', and the table only "
+            f"{quote.path} has the column '{head}', and the table only "
             f"{some_of([column.key for column in columns], 30)}. Rename or remove it."
         )
     found = {
-        keys[head]: (_converted(value, quote, metrics, path), deviation)
+        keys[head]: (_converted(value, quote, metrics), deviation)
         for head, (value, deviation) in quote.figures.items()
         if head in keys
     }
-    if others:  # then their average is over other corruptions
-        found.pop(AVERAGE, None)
-    require(found, f"{path} has no figure of {quote.method} in any column of the table. Add one.")
     averaged = {column.key for column in columns if column.is_averaged}
     if averaged and averaged <= found.keys():
-        found.setdefault(AVERAGE, (fmean(found[key][0] for key in averaged), None))
+        mean = fmean(found[key][0] for key in averaged)
+        if abs(found.setdefault(AVERAGE, (mean, None))[0] - mean) > _ROUNDING:
+            found[AVERAGE] = mean, None
+            warnings.warn(
+                f"The quoted average of {quote.method} is not that of the table's columns, so "
+                "theirs is shown.",
+                stacklevel=2,
+            )
+    elif averaged and others:  # their average is over other domains
+        found.pop(AVERAGE, None)
+    elif AVERAGE in found:
+        warnings.warn(
+            f"The quoted average of {quote.method} is taken to be over the same domains as ours.",
+            stacklevel=2,
+        )
+    require(found, f"{quote.path} has no figure of {quote.method} for any column of the table.")
     cells = [
         replace(Cell(*found.get(column.key, (None, None))), style=metrics[0].style)
         if column.key != SEEDS
@@ -88,14 +107,14 @@ def quoted_row(
     return Row(label, cells, "", [Caveat("Quoted, and not run here", f", from {quote.source}")])
 
 
-def _converted(value: float, quote: Quote, metrics: Sequence[Metric], path: Path) -> float:
+def _converted(value: float, quote: Quote, metrics: Sequence[Metric]) -> float:
     """Between accuracy and error."""
     if not quote.metric or [quote.metric] == [metric.name for metric in metrics]:
         return value
     theirs = METRICS.get(quote.metric)
     if theirs is None or [theirs.key] != [metric.key for metric in metrics]:
         raise InputError(
-            f"{path} gives the {quote.metric} of {quote.method}, and the table shows "
+            f"{quote.path} gives the {quote.metric} of {quote.method}, and the table shows "
             f"{', '.join(metric.name for metric in metrics)}. Quote that instead."
         )
     return metrics[0].shown(theirs.shown(value))

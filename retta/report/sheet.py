@@ -39,7 +39,7 @@ def sheet_of(records: Sequence[Record]) -> pd.DataFrame:
         record=records,
         place=places_of(records),
         is_clean_pass=[bool(record["after"]) for record in records],
-        variant=_variants(records),
+        variant=variants_of(records),
     )
     sheet["run"] = list(map(run_of, sheet["place"], records))
     sheet["suite"] = _suites(sheet)
@@ -88,7 +88,7 @@ def once_each(function: Callable[[Any], _T], values: Iterable[Any]) -> list[_T]:
     ]
 
 
-def _variants(records: Sequence[Record]) -> list[Variant]:
+def variants_of(records: Sequence[Record]) -> list[Variant]:
     """A method that was retitled is still one method, under the first title in the alphabet."""
     methods = ((record["settings"]["method"], record["settings"].get("lr")) for record in records)
     variants = once_each(lambda pair: variant_of(*pair), methods)

@@ -110,7 +110,13 @@ def _checked(path: Path, given: Any) -> TableFile:
 
 
 def _texts(value: Any, key: str) -> list[str]:
-    values = value if isinstance(value, list) else [value]
+    values = (
+        value
+        if isinstance(value, list)
+        else re.split(", *", value)
+        if isinstance(value, str)
+        else [value]
+    )
     require(all(isinstance(own, str) for own in values), f"{key} takes a value or a list of them.")
     return values
 

@@ -1,5 +1,6 @@
 """Any text as LaTeX that pdflatex takes with no package, and with any font encoding."""
 
+import re
 import unicodedata
 import warnings
 from functools import cache
@@ -33,7 +34,7 @@ _MATH = (
     "⟩rangle →rightarrow ←leftarrow ↔leftrightarrow ↑uparrow ↓downarrow ⇒Rightarrow ℓell ✗times "
     "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu "
     "νnu ξxi πpi ρrho ςvarsigma σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta "
-    "ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
+    "∥parallel ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
 )
 _SPECIAL |= {word[0]: f"\\{word[1:]}{{}}" for word in _LETTERS.split()}
 _SPECIAL |= {word[0]: f"\\ensuremath{{\\{word[1:]}}}" for word in _MATH.split()}
@@ -45,6 +46,9 @@ _ACCENTS = dict(
         strict=True,
     )
 )
+_MATH_ACCENTS = {"\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0304": "bar"}
+_MATH_ACCENTS |= {"\u0305": "bar", "\u0307": "dot", "\u0308": "ddot", "\u20d7": "vec"}
+_LETTER = re.compile(".[\u0300-\u036f\u20d7]?", re.DOTALL)  # with its accent
 _RAISED = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
 
 
@@ -54,14 +58,24 @@ def escaped(text: str) -> str:
     >>> print(escaped("λ₁ ≤ 5% für"))
     \ensuremath{\lambda}\textsubscript{1} \ensuremath{\leq} 5\% f\"{u}r
     """
-    text = unicodedata.normalize("NFC", text)
-    if lacking := [character for character in dict.fromkeys(text) if _spelled(character) is None]:
+    letters = _LETTER.findall(unicodedata.normalize("NFC", text))
+    spelled = {own: _accented(*own) if own[1:] else _spelled(own) for own in letters}
+    if lacking := [letter for letter, own in spelled.items() if own is None]:
         warnings.warn(
-            f"pdflatex has no letter for {' '.join(lacking[:8])}, so the table shows the code, "
-            f"such as [U+{ord(lacking[0]):04X}]. Give that text another name in a table file.",
+            f"pdflatex has no letter for {' '.join(lacking[:8])}, so the table shows its code. "
+            "Give that text another name in a table file.",
             stacklevel=2,
         )
-    return "".join(f"{{[}}U+{ord(c):04X}]" if c in lacking else _spelled(c) or "" for c in text)
+    spelled |= {own: "".join(f"{{[}}U+{ord(c):04X}]" for c in own) for own in lacking}
+    return "".join(spelled[own] or "" for own in letters)
+
+
+def _accented(letter: str, accent: str) -> str | None:
+    base = _spelled(letter) or ""
+    if base.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{base}}}"
+    is_math = (base.isalpha() or base.startswith(r"\ensuremath")) and accent in _MATH_ACCENTS
+    return f"\\ensuremath{{\\{_MATH_ACCENTS[accent]}{{{base}}}}}" if is_math else None
 
 
 @cache
@@ -72,8 +86,8 @@ def _spelled(character: str) -> str | None:
         return "" if unicodedata.category(character) == "Cf" else " "
     tag, _, _ = (decomposition := unicodedata.decomposition(character)).partition(" ")
     parts = [chr(int(code, 16)) for code in decomposition.split() if not code.startswith("<")]
-    if len(parts) == 2 and parts[1] in _ACCENTS and (base := _spelled(parts[0])):
-        return f"\\{_ACCENTS[parts[1]]}{{{base}}}" if base.isalpha() else None
+    if len(parts) == 2 and unicodedata.combining(parts[1]):
+        return _accented(*parts)
     spelled = [_spelled(part) for part in parts]
     if not parts or None in spelled:
         return None

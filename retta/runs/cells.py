@@ -37,6 +37,7 @@ class Cell:
     generated: bool  # whether any corruption in its episode is
     partial: bool
     ledger: Ledger | None = None
+    held_out: Sequence[str] = ()
 
     @cached_property
     def key(self) -> str:
@@ -60,12 +61,15 @@ class Cell:
         agree = all(record["hashes"].get(key, own) == own for key, own in self.hashes.items())
         return agree and settings_digest(record["settings"]) == settings_digest(self.settings)
 
-    def retitled(self, record: records.Record) -> records.Record:
-        """The record under today's title, which is saved so that reports show it too."""
-        method = self.settings["method"]
-        if digest(without_nulls(method)) == digest(without_nulls(record["settings"]["method"])):
+    def updated(self, record: records.Record) -> records.Record:
+        """The record with today's title and held-out domains, which are saved for later reports."""
+        method, change = self.settings["method"], records.Record()
+        if digest(without_nulls(method)) != digest(without_nulls(record["settings"]["method"])):
+            change["settings"] = record["settings"] | {"method": method}
+        if not set(self.held_out) <= set(record["held_out"]):
+            change["held_out"] = sorted({*self.held_out, *record["held_out"]})
+        if not change:
             return record
-        change = {"settings": record["settings"] | {"method": method}}
         with suppress(OSError):
             if saved := read_json(path := self.folder / records.RESULT):
                 write_json(path, saved | change)

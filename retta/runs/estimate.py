@@ -12,7 +12,7 @@ from retta import hardware
 from retta.data.images import DamagedImage
 from retta.data.samples import spread
 from retta.domain import Domain
-from retta.errors import InputError
+from retta.errors import InputError, first_line
 from retta.runs.cells import LegCells
 from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
@@ -90,10 +90,10 @@ class _Estimator:
         try:
             with hardware.within_free_memory(device):
                 return costs_of(own, legs, self.resources)
-        except Exception as error:
+        except Exception as error:  # a user's method can raise anything
             if hardware.is_out_of_memory(error):
                 return Unknown(f"it runs out of memory on {device} here", is_too_big=True)
-            raise
+            return Unknown(f"its steps fail with {type(error).__name__}: {first_line(error)}")
 
     def _length(self, own: Experiment, domain: Domain) -> int:
         if (key := (own.data, id(own.scenario), domain, own.samples)) not in self._lengths:

@@ -62,7 +62,6 @@ def run_job(
                 try:
                     episode.require_folder()
                     loop().run(episode, [e for e in waiting if e.folder not in begun])
-                    enter_in_ledger(Job(experiment, [episode]), resources)
                 except BaseException as error:  # a plugin's sys.exit must not end the sweep
                     if signals.stopping:
                         note_status(episode.folder, state="waiting", detail="interrupted")
@@ -73,6 +72,7 @@ def run_job(
                         raise
                 else:
                     note_status(episode.folder, state="done", detail="", saved="")
+                    enter_in_ledger(Job(experiment, [episode]), resources)
         return is_ours
 
     waiting = [episode for episode in episodes if not episode.is_finished()]
@@ -96,7 +96,7 @@ def enter_in_ledger(job: Job, resources: Resources) -> None:
     """Its finished episodes, if it has a ledger."""
     if job.experiment.ledger:
         cells = (cell for each in job.episodes if each.is_finished() for cell in each.cells)
-        found = {cell.key: record for cell in cells if (record := cell.record())}
+        found = {cell.key: cell.updated(record) for cell in cells if (record := cell.record())}
         resources.ledger(job.experiment.ledger).add(found)
 
 

@@ -155,7 +155,10 @@ class Loop:
             if time.monotonic() >= self._note_at:
                 so_far = "" if accuracy is None else f", {accuracy:.1f}% so far"
                 left = self._pace.seconds_left(tally.progress.step / len(stream))
-                facts = {"accuracy": accuracy, "ends_at": None if left is None else time.time() + left}
+                facts = {
+                    "accuracy": accuracy,
+                    "ends_at": None if left is None else time.time() + left,
+                }
                 note_status(episode.folder, progress=_place(episode, tally) + so_far, **facts)
                 self._note_at = time.monotonic() + _STATUS_SECONDS * (left is not None)
 

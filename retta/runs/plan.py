@@ -86,7 +86,16 @@ class Planner:
                     hashes["probed"] = resources.opener(experiment, False)(Domain(CLEAN)).contents
                 if len(visits) > 1:
                     folder = folder / f"{i:02d}-{_file_name(visits[i].domain.name)}"
-                return Cell(folder, visits[i], settings[i], hashes, needed, *flags, ledger)
+                return Cell(
+                    folder,
+                    visits[i],
+                    settings[i],
+                    hashes,
+                    needed,
+                    *flags,
+                    ledger,
+                    experiment.held_out,
+                )
 
             def episode_in(folder: Path) -> Episode:
                 cells = (cell(folder, i) for i in range(len(visits)))

@@ -7,15 +7,13 @@ from typing import Any
 
 from torch import nn
 
-from retta.calls import open_parameters
+from retta.calls import FROM_SOURCE, open_parameters
 from retta.errors import require
 from retta.learner import Learner
 from retta.methods.method import Method
 from retta.models.classifier import top_layers
 
 Supplies = dict[str, Callable[[], Any]]  # each is worked out only if a method declares it
-_FROM_SOURCE = ("source_batches", "fisher")
-SUPPLIES = ("mean", "std", "class_names", *_FROM_SOURCE)
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Recipe:
     @property
     def needs_source(self) -> bool:
         declared = open_parameters(self.makers[0])
-        wanted = (declared[name] for name in _FROM_SOURCE if name in declared)
+        wanted = (declared[name] for name in FROM_SOURCE if name in declared)
         return bool(self.source_samples) or any(p.default is Parameter.empty for p in wanted)
 
     def learner(self, network: nn.Module, fixed_layers: Sequence[str] = ()) -> Learner:

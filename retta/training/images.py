@@ -85,7 +85,9 @@ def fine_tune(
     require(UNLABELLED not in samples.labels, f"Every image in {data} must lie in a class folder.")
     order = np.random.default_rng(seed).permutation(len(samples)).tolist()
     count = max(1, round(HELD_OUT_SHARE * len(order)))
-    held_out, train = sorted(order[:count]), order[count:]
+    one_of_each = {samples.labels[index]: index for index in reversed(order)}.values()
+    held_out = sorted(chosen := {*order[:count], *one_of_each})
+    train = [index for index in order if index not in chosen]
     require(len(train) > 1, f"{data} has only {len(samples)} images. Add more.")
     torch.manual_seed(seed)
     network.reset_classifier(classes)  # type: ignore[operator]

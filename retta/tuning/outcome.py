@@ -85,7 +85,9 @@ def save(searches: Searches, path: Path, command: str) -> None:
             marks["held_out"] = f"[{','.join(natural)}]"
         facts: dict[str, object] = {"accuracy": round(score, 2), "trials": len(search.scores)}
         facts |= {"at_edge": list(edges)} if (edges := search.edges(best)) else {}
-        entries.append((Entry(omit(study.handed_on, marks), {**best, **marks}), facts))
+        entries.append(
+            (Entry(omit(study.handed_on, marks), {**best, **marks}, study.defaults), facts)
+        )
     write_tuned(path, {"command": command, "selected_on": _domains(searches)}, entries)
 
 

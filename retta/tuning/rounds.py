@@ -32,16 +32,21 @@ class Rounds:
         """None once all rounds are done, or else the one that was not, with what came of it."""
         while asked := [(study, s, own) for study, s in self.searches if (own := s.ask())]:
             with self._planned([study.row(c) for study, _, own in asked for c in own]) as sweep:
-                if sweep.dry_run:
+                if sweep.dry_run and not all(each.is_finished() for each in sweep.episodes):
                     return sweep, None
-                failures = sweep.run()
+                failures = {} if sweep.dry_run else sweep.run()
             if failures is None or sweep.failure_report(failures):
                 return sweep, failures
             for study, search, candidates in asked:
                 search.tell(candidates, [self._score(study, own) for own in candidates])
-            done, total = (sum(map(f, self.searches)) for f in (_tried, _allowed))
-            print(f"{done} of {total} candidates are scored.", file=sys.stderr)
+            print(self.progress(), file=sys.stderr)
         return None
+
+    def progress(self) -> str:
+        done = sum(len(search.scores) for _, search in self.searches)
+        return (
+            f"{done} of {sum(search.budget for _, search in self.searches)} candidates are scored."
+        )
 
     def _planned(
         self, rows: list[Axes], typed: Axes | None = None
@@ -58,11 +63,3 @@ class Rounds:
         cells = (cell for plan in plans for episode in plan for cell in episode.cells)
         records = (cell.record() for cell in cells if not cell.visit.after)
         return round(fmean(record["accuracy"] or 0 for record in records if record), 5)
-
-
-def _tried(pair: tuple[Study, Search]) -> int:
-    return len(pair[1].scores)
-
-
-def _allowed(pair: tuple[Study, Search]) -> int:
-    return pair[1].budget

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from retta.catalogue import CLEAN, FAMILIES
 from retta.config import unread
@@ -11,7 +11,7 @@ from retta.config.command import Command
 from retta.config.composer import Composer
 from retta.config.trees import is_under, omit
 from retta.config.words import Axes, Choices, combinations, interval_of, require_few_jobs, spelled
-from retta.data.samples import UNLABELLED
+from retta.data.samples import ALL, UNLABELLED
 from retta.domain import Domain
 from retta.errors import require, some_of
 from retta.runs.experiment import Experiment
@@ -33,10 +33,15 @@ class Study:
     averaged: Axes  # a candidate's score is its mean over these
     domains: Sequence[Domain] = ()
     is_oracle: bool = False
+    of_file: Choices = field(default_factory=dict)  # what a sweep's file sets outside its rows
+    defaults: Choices = field(default_factory=dict)
 
     @property
     def handed_on(self) -> Choices:
-        return {key: own for key, own in self.fixed.items() if not is_under(key, _OF_THE_SEARCH)}
+        words = omit({**self.of_file, **self.fixed}, self.space)
+        return {
+            k: own for k, own in words.items() if not is_under(k, (*_OF_THE_SEARCH, *_AVERAGED))
+        }
 
     def row(self, candidate: Choices) -> Axes:
         choices = {**self.fixed, **candidate, **({"oracle": "true"} if self.is_oracle else {})}
@@ -124,19 +129,28 @@ def _fitted(study: Study, composer: Composer, builder: Builder) -> Study:
     experiments = list(map(builder.experiment, composer.with_rows([study.row(first)]).sweep({})))
     domains = list(dict.fromkeys(domain for each in experiments for domain in each.domains))
     tested = [domain.name for domain in domains if _is_test(domain)]
+    if (data := resources.data(own.data)).natural and 1 < len(domains) == len(
+        data.domains([ALL], 5)
+    ):
+        tested = [domain.name for domain in domains]  # as none would be left to test on
     require(
         may_be_oracle or not tested,
         f"Selecting on {some_of(tested, 3)} would be selecting on the test domains. Use "
-        "corruption=holdout, or add oracle=true, which marks the results as an oracle's.",
+        f"{'fewer domains' if data.natural else 'corruption=holdout'}, or add "
+        "oracle=true, which marks the results as an oracle's.",
     )
     _require_labels(experiments[0], builder)
     uses_rate = unread.Adapting.of(composed.config, own, resources).uses_rate()
-    kept = omit(composed.choices, [] if uses_rate else ["lr"])
+    has_base = composed.config["method"].get("base") == composed.config["base"]
+    idle = ["lr"] * (not uses_rate) + ["base"] * (not has_base)
+    kept = {key: value for key, value in composed.choices.items() if not is_under(key, idle)}
+    of_file = composer.file_words(composed.choices)
+    defaults = omit(composer.options_in(composed.choices), [*idle, *kept, *of_file])
     space = {key: values for key, values in study.space.items() if key in kept}
     fixed = {key: kept[key] for key in study.fixed if key in kept and key != "oracle"}
     is_held_out = not tested and not any(domain.is_natural for domain in domains)
     is_oracle = bool(may_be_oracle and space and not is_held_out)
-    return Study(fixed, space, study.averaged, domains, is_oracle)
+    return Study(fixed, space, study.averaged, domains, is_oracle, omit(of_file, idle), defaults)
 
 
 def _is_test(domain: Domain) -> bool:

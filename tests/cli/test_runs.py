@@ -1,21 +1,27 @@
 """Whole commands, from files on disk to records and the table."""
 
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import timm
 import torch
+from PIL import Image
+from safetensors.torch import load_file
 
 from retta.contract import pocket_batches
 from retta.data.classes import imagenet_subset, wordnet_ids
+from retta.models.cifar import ARCHITECTURES
 from retta.models.factories import from_pocket
 from tests.conftest import ROOT
 from tests.support import (
     outcomes_in,
+    random_images,
     record_in,
     records_in,
     write_classes,
@@ -323,3 +329,45 @@ def test_reports_start_without_torch_and_print_on_any_terminal(cli, monkeypatch)
         command = [sys.executable, "-X", "importtime", "-c", code, tool]
         imports = subprocess.run(command, check=True, capture_output=True).stderr.split()
         assert b"retta.cli" in imports and b"torch" not in imports
+
+
+@pytest.mark.slow
+def test_a_timm_model_is_fine_tuned_and_runs_on_the_images_that_it_held_out(cli, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **own: create(name, **own))
+    for i in range(40):
+        Path("photos", "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20, 24), (255 * (i % 2), i, 99)).save(f"photos/{'ab'[i % 2]}/{i}.png")
+    out = cli(
+        "train test_resnet.r160_in1k --data photos --size 16 --epochs 40 --output w.safetensors"
+    ).out
+    accuracy, words = re.search(r"([\d.]+)% on held-out data. Use it as (.*)", out).groups()
+    cli(
+        words,
+        "method=source",
+        "corruption=none",
+        "data=folder",
+        "data.root=photos",
+        "data.list=w.held_out.txt",
+    )
+    record = record_in("results/runs")
+    assert (record["samples"], record["accuracy"]) == (12, float(accuracy)) == (12, 100)
+
+
+@pytest.mark.slow
+def test_the_group_norm_network_starts_from_the_published_one(cli):
+    images, labels = random_images(8), np.arange(8)
+    np.savez(
+        "c.npz", train_images=images, train_labels=labels, test_images=images, test_labels=labels
+    )
+    published = ARCHITECTURES["cifar_resnet20"]()
+    published.bn1.running_var.fill_(1e-4)
+    torch.save(published.state_dict(), "bn.pt")
+    cli(
+        "train cifar_resnet20_gn --data c.npz --pretrained bn.pt --epochs 2 --output gn.safetensors"
+    )
+    ours = load_file("gn.safetensors")["conv1.weight"]
+    assert torch.allclose(ours, published.conv1.weight / (1e-4 + 1e-5) ** 0.5, atol=0.02)
+    line = "data=cifar10 data.root=c.npz model=cifar_resnet20_gn method=source corruption=none"
+    assert "retta train cifar_resnet20_gn" in cli(line, status=2).err
+    cli(line, "model.checkpoint=gn.safetensors")

@@ -15,6 +15,9 @@ import retta
 class Strict(retta.DeYO):
     entropy_threshold: float = 0.1
     spare: int = 3
+
+def needy(learner, size, shape=(1, 2)):
+    return retta.Tent(learner)
 """
 
 
@@ -25,6 +28,10 @@ def test_it_takes_its_parents_settings_and_keeps_its_own(cli):
     try:
         cli(f"method=deyo,strict.Strict,retta base=strict.Strict method.spare=4 {words}")
         assert "Did you mean 'Strict'" in cli("method=strict.Strikt", status=2).err
+        assert "Give a value for method.size" in cli("method=strict.needy", status=2).err
+        assert (
+            "size: 5\n" in cli("method=strict.needy method.size=5 method.shape=[3] --cfg job").out
+        )
     finally:
         sys.modules.pop("strict", None)
     deyo, wrapped, own = (record["settings"] for record in records_in("out"))

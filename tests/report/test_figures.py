@@ -36,6 +36,19 @@ def test_sensitivity_has_the_mean_and_one_deviation_and_keeps_held_out_apart():
     assert panel.get_xscale() == "log" and len(drawn) == 2
 
 
+def test_a_figure_has_one_protocol_and_the_domains_that_its_points_share():
+    records = [swept(10 * lr, lr=lr) for lr in (1, 2)] + [swept(90, 0, "snow", lr=2)]
+    source = {"settings.method._target_": "retta.Source"}
+    records += [
+        record(a, severity=s, method="source", changes=source) for a, s in ((75, 1), (5, 5))
+    ]
+    with pytest.warns(UserWarning, match="keeps those that all of them have: fog"):
+        (panel,) = panels(
+            of_settings(sheet_of(records), ACCURACY, ["sensitivity"], ["lr"])
+        ).values()
+    assert [list(line.get_ydata()) for line in panel.lines] == [[10, 20], [5, 5]]
+
+
 def test_a_rate_that_follows_the_batch_size_splits_no_line():
     records = [swept(size, batch_size=size) for size in (4, 8, 16)]
     for own in records:

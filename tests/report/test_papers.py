@@ -78,7 +78,10 @@ def test_other_metrics(table, cli):
 
 def test_columns_are_chosen_and_what_they_hide_is_said(table):
     shown = table("columns: [average: Mean, Snow]\ndeviations: false", "markdown")
-    assert "|Method|Mean|Weather:<br>Snow|" in shown.replace(" ", "") and "The average also covers fog." in shown
+    assert (
+        "|Method|Mean|Weather:<br>Snow|" in shown.replace(" ", "")
+        and "The average also covers fog." in shown
+    )
     assert "±" not in shown
 
 
@@ -124,6 +127,18 @@ def test_a_mistake_gets_one_message_with_what_is_there(table, text, message):
     Path("q.csv").write_text("method,source,fgo\nA,B,1")
     (line,) = table(text, status=2).splitlines()
     assert message in line
+
+
+def test_a_quoted_average_over_other_domains_is_replaced(table):
+    Path("q.csv").write_text("method,source,fog,snow,spatter,average\nA,B,10,20,90,40")
+    with pytest.warns(UserWarning, match="not that of the table's columns"):
+        assert table("quoted: q.csv").loc["A (quoted)", "average"] == 15
+
+
+def test_rows_that_could_not_be_tested_are_named(table):
+    written(Path("b/more"), [record(1, method="aea", changes={"generated": True})])
+    assert "Not tested, for lack of two such seeds: aea." in table("against: tent", "markdown")
+    assert "Nothing was tested against aea" in table("against: aea", "markdown")
 
 
 def test_an_empty_folder_and_a_setting_that_was_not_swept(table, cli):
@@ -173,9 +188,8 @@ def test_every_character_compiles(tmp_path):
     spellings = {tex._spelled(character) for character in named} - {None}
     assert len(spellings) > 900
     lines = [rf"x{own}x \textbf{{{own}}} \emph{{{own}}}\par" for own in sorted(spellings)]
-    caption = (
-        rf"\begin{{table}}\caption{{{tex.escaped('λ₁² ≤ Ёж 模 🙂 þą Ångström')}}}\end{{table}}"
-    )
+    text = tex.escaped("λ₁² λ̂ x̄ v⃗ ≤ Ёж 模 🙂 þą Ångström")
+    caption = rf"\begin{{table}}\caption{{{text}}}\end{{table}}"
     (tmp_path / "t.tex").write_text(render.standalone("\n".join([*lines, caption, ""])), "ascii")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "t.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")

@@ -66,6 +66,13 @@ def test_a_job_that_needs_more_memory_than_is_free_is_named(cli, monkeypatch):
     assert torch.empty(2**30, dtype=torch.uint8).nbytes == 2**30  # the limit is lifted again
 
 
+def test_a_method_that_fails_spoils_only_its_own_estimate(cli, monkeypatch):
+    monkeypatch.setattr(retta.Tent, "step", lambda *_: 1 / 0)
+    out = cli("method=source,tent corruption=fog samples=8 dry_run=true").out
+    assert "Job 2: no estimate, as its steps fail with ZeroDivisionError" in out
+    assert "1 job(s) will take" in out
+
+
 def test_the_time_left_covers_the_jobs_later_cells(cli, second_a_step, monkeypatch):
     notes = []
     monkeypatch.setattr(loop, "note_status", lambda _, **facts: notes.append(facts))

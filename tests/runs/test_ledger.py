@@ -54,7 +54,10 @@ def test_a_file_that_is_no_whole_ledger_is_refused_and_left_alone(cli):
     assert "is not a ledger" in cli(line, "ledger=mine.csv", status=2).err
     assert Path("mine.csv").read_text() == "a,b\n1,2\n"
     cli(line, "ledger=cells.csv")
-    Path("cells.csv").write_text(Path("cells.csv").read_text()[:-40])
+    whole = Path("cells.csv").read_text()
+    Path("cells.csv").write_text(whole.rstrip() + ",a remark")
+    assert "more values than there are columns" in cli(line, "ledger=cells.csv", status=2).err
+    Path("cells.csv").write_text(whole[:-40])
     assert "is damaged" in cli("report cells.csv", status=2).err
     Path("cells.settings.json").unlink()
     assert "needs cells.settings.json" in cli("report cells.csv", status=2).err

@@ -74,11 +74,15 @@ def test_a_natural_domain_that_was_selected_on_stays_out_of_the_average(cli):
         "as in domain=art; it has art, photo, sketch" in cli(f"tune {words} lr=1,2", status=2).err
     )
     cli(f"tune {words} lr=0.1,0.2 domain=art")
-    cli("tuned=results/tuning/tuned.yaml output=test")
+    assert "Use fewer domains" in cli(f"tune {words} lr=1,2 domain=all", status=2).err
+    cli(f"{words} lr=0.1,0.2 output=test ledger=cells.csv")  # the next command finds these done
+    cli("tuned=results/tuning/tuned.yaml output=test ledger=cells.csv")
+    assert retta.load_results("cells.csv")["held_out"].sum() == 3
     frame = retta.load_results("test")
-    assert set(frame.loc[frame["held_out"], "domain"]) == {"art"} and frame["held_out"].sum() == 2
-    heads, source, _ = (
-        line.split(",") for line in cli("report test --format csv").out.splitlines()
+    assert set(frame.loc[frame["held_out"], "domain"]) == {"art"} and frame["held_out"].sum() == 3
+    heads, source = (
+        line.split(",")
+        for line in cli("report test --where method=source --format csv").out.splitlines()
     )
     tested = frame.query("method == 'source' and not held_out")["accuracy"]
     assert float(source[heads.index("average") - len(heads)]) == pytest.approx(tested.mean())
@@ -103,6 +107,23 @@ def test_a_mistake_is_refused_before_any_work(cli, words, message):
     Path("mine.txt").write_text("notes")
     assert message in cli(f"tune {words}", status=2).err
     assert not Path("results").exists() and Path("mine.txt").read_text() == "notes"
+
+
+def test_what_a_sweep_file_sets_is_handed_on_and_a_dry_run_shows_the_next_round(cli):
+    Path("search.yaml").write_text(
+        "defaults: [config, {override /model: pocket_gn}, _self_]\nbatch_size: 4\nsamples: 8\n"
+        "rows: ['method=tent lr=interval(0.1,10) corruption=spatter']"
+    )
+    cli("tune --config-dir . -cn search trials=4")
+    assert (entries()[0]["with"], entries()[0]["defaults"]) == (
+        ["model=pocket_gn", "batch_size=4", "method=tent"],
+        ["data=pocket", "scenario=mild"],
+    )
+    out = cli("tune --config-dir . -cn search trials=6 dry_run=true estimate=false").out
+    assert out.count("0/1 cells done") == 2 and "4 of 6 candidates" in out
+    with pytest.warns(UserWarning, match="were chosen with scenario=mild"):
+        out = cli("tuned=results/tuning/tuned.yaml scenario=batch_size_1 --cfg job --resolve").out
+    assert "\nbatch_size: 1\n" in out and "name: pocket_gn" in out
 
 
 def test_a_run_refuses_an_interval(cli):
@@ -132,7 +153,7 @@ def test_the_tutorial_ends_in_a_compiled_table_and_a_plot(cli):
     error = 100 - frame.query("label == 'SelfTraining'")["accuracy"].mean()
     (row,) = re.findall(r"Self-training \(\\ensuremath{\\tau}\) &.*", Path("table.tex").read_text())
     assert f"{error:.1f}" in row.split("&")[4]
-    assert Path("figures/sensitivity-lr-held-out.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("figures/sensitivity-lr-held-out-corruptions.pdf").read_bytes().startswith(b"%PDF")
     assert "method=mine.SelfTraining" in Path("report.html").read_text()
     if not shutil.which("pdflatex"):
         pytest.skip("the last step needs pdflatex")

@@ -13,8 +13,8 @@ methods:
 - {with: [method=source, model=pocket_gn], chosen: []}
 - {with: [method=tent, model=pocket_gn, scenario=mild], chosen: [lr=0.1]}
 - {with: [method=tent, model=pocket_gn, scenario=continual], chosen: [lr=0.2]}
-- {with: [method=retta, model=pocket_gn], chosen: [lr=0.3, method.lambda2=2]}
-- {with: [method=retta, model=pocket_gn, method.ssm=false], chosen: [lr=0.4]}
+- {with: [method=retta, model=pocket_gn], chosen: [lr=0.3, method.lambda2=2], defaults: [base=deyo]}
+- {with: [method=retta, model=pocket_gn, method.ssm=false], chosen: [lr=0.4], defaults: [base=deyo]}
 """
 composer = cache(Composer)
 
@@ -35,6 +35,7 @@ def jobs(tmp_path):
         ("method=tent", [0.1, 0.2]),
         ("method=tent scenario=continual", [0.2]),
         ("method=tent scenario=mild lr=0.5,0.6", [0.5, 0.6]),
+        ("method=tent,retta base=deyo scenario=mild", [0.1, 0.3]),
         ("method=retta", [0.3]),
         ("method=retta method.ssm=false", [0.4]),
         ("method=retta method.estimator=eq15", [0.3]),

@@ -10,6 +10,7 @@ from retta.files import write_atomically
 from retta.report.reading import collector_paused
 
 _FORMATS = ("terminal", "markdown", "csv", "latex", "html")
+_SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html"}
 _TABLES = ("accuracy", "rounds", "variants", "open_set", "probe", "summary", "cost", "mce")
 
 
@@ -42,6 +43,11 @@ def report(parser: argparse.ArgumentParser) -> Run:
             require(
                 name in _TABLES or path(name).is_file(),
                 f"--table {name} is no file, and none of {', '.join(_TABLES)}.",
+            )
+        meant = _SUFFIXES.get(arguments.output.suffix.lower()) if arguments.output else None
+        if meant and arguments.format == "terminal":
+            warnings.warn(
+                f"{arguments.output} gets plain text. Add --format {meant}.", stacklevel=1
             )
         caught: list[warnings.WarningMessage] = []
         try:

@@ -36,6 +36,7 @@ def train(parser: argparse.ArgumentParser) -> Run:
             require_choice("model", name, (*usual, "resnet18.a1_in1k"))
         epochs = usual.get(name, _TIMM_EPOCHS) if arguments.epochs is None else arguments.epochs
         require_count("--epochs", epochs)
+        require_count("--seed", arguments.seed, 0)
         require_count("--batch-size", arguments.batch_size)
         require_count("--size", 8 if arguments.size is None else arguments.size, 8)
         require(is_timm or not arguments.size, f"{name} has one size of input. Leave out --size.")

@@ -1,6 +1,6 @@
 """A metric against one swept setting, or as a heat map over two."""
 
-import json
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,10 +16,13 @@ from retta.report.frame import by_command_line_key
 from retta.report.layout import Cell
 from retta.report.metric import LOWER, Metric
 from retta.report.naming import base_of, differing, title
-from retta.report.sheet import OF_ONE_CELL
+from retta.report.places import Place
+from retta.report.protocols import describe
+from retta.report.sheet import OF_ONE_CELL, ROW, held_out_apart
 
 _APART = ("model", "data", "scenario", "held_out")  # each of these gets figures of its own
-_NAMES = ("method", "base", "oracle", "method.oracle", "method.title")
+_OF_PROTOCOL = ("severity", "samples", "batch_size", "precision")
+_NAMES = ("method", "base", "oracle", "method.oracle", "method.title", "protocol")
 
 
 class Point(NamedTuple):
@@ -30,38 +33,65 @@ class Point(NamedTuple):
     settings: dict[str, Any]
     typed: set[str]
     cell: Cell
+    row: tuple[str, str]  # its protocol and label
+    places: set[Place]
 
 
 def against_settings(
     sheet: pd.DataFrame, metric: Metric, asked: Sequence[str], kinds: Collection[str]
 ) -> Iterator[Sketch]:
     """Without `asked`, for each setting that was swept and for each method that has just two."""
-    rows = row_averages(sheet, metric, by_model=True)
-    points = [_point(row) for row in rows if row.cell.value is not None]
-    parts = _grouped(points, [key for key in _APART if key not in asked])
-    swept = {key: None for part in parts for key in _swept(part)}
+    sheet = held_out_apart(sheet[~sheet["is_clean_pass"]])
+    points = [_point(row) for row in row_averages(sheet, metric)]
+    swept = list(
+        dict.fromkeys(key for part in _grouped(points, _APART[3:]) for key in _swept(part))
+    )
     for key in asked:
-        require(
-            key in swept,
-            f"{key} was not swept in these runs. "
-            + (
-                f"These were: {some_of([*swept], 30)}."
-                if swept
-                else "No setting of one method was."
-            ),
-        )
-    apart = differing([{key: part[0].settings.get(key) for key in _APART} for part in parts])
-    for part in parts:
-        suffix, caption = (_in_words(part[0], keys, asked) for keys in (apart, _APART))
-        keys = [key for key in _swept(part) if key in asked or not asked]
-        for key in keys if "sensitivity" in kinds else ():
+        there = f"These were: {some_of(swept, 30)}." if swept else "No setting of one method was."
+        require(key in swept, f"{key} was not swept in these runs. {there}")
+    keys = asked or [key for key in swept if key not in _APART]
+    for key in keys if "sensitivity" in kinds else ():
+        for part, suffix, caption in _parts(sheet, points, [key], metric):
             said = f"Against {key}, with one deviation over the seeds: {caption}"
             yield Sketch(f"sensitivity {key} {suffix}", said, _sensitivity(part, key, metric))
-        for own in _by_method(part) if "heat_map" in kinds else ():
-            pair = [key for key in asked or _swept(own) if key in _swept(own)]
-            for name, plane in _planes(own, pair) if len(pair) == 2 else ():
-                figure = _heat_map(plane, pair, metric, name)
-                yield Sketch(f"heat_map {name} {suffix}", f"{name}: {caption}", figure)
+    for own in _by_method(points) if "heat_map" in kinds else ():
+        pairs = (_swept(part) for part in _grouped(own, [k for k in _APART if k not in asked]))
+        for pair in {tuple(key for key in keys if key in found): None for found in pairs}:
+            for part, suffix, caption in _parts(sheet, own, pair, metric) if len(pair) == 2 else ():
+                for name, plane in _planes(part, pair):
+                    figure = _heat_map(plane, pair, metric, name)
+                    yield Sketch(f"heat_map {name} {suffix}", f"{name}: {caption}", figure)
+
+
+def _parts(
+    sheet: pd.DataFrame, points: Sequence[Point], keys: Sequence[str], metric: Metric
+) -> Iterator[tuple[list[Point], str, str]]:
+    """The points of each figure, with its name and caption.
+
+    They share a protocol, unless a key is part of that. They are averaged over the same domains.
+    """
+    is_of_method = all(key == "lr" or key.startswith(("method.", "base.")) for key in keys)
+    apart = [key for key in _APART if key not in keys]
+    shared, captions = describe(sheet["protocol"].unique())
+    for part in _grouped(points, ["protocol"] if is_of_method else apart):
+        varied = [p for own in _by_method(part) if {*keys} <= {*_swept(own)} for p in own]
+        if not varied:
+            continue
+        places = set.intersection(*(point.places for point in varied))
+        rows = pd.MultiIndex.from_frame(sheet[ROW]).isin([point.row for point in part])
+        cells = sheet[rows & sheet["place"].isin(places)]
+        found = map(_point, row_averages(cells, metric)) if places else ()
+        whole = [point for point in found if point.cell.value is not None]
+        names = some_of(sorted({place.name for place in places}), 4) or "none"
+        if any(point.places != places for point in varied):
+            warnings.warn(
+                f"The runs that sweep {' and '.join(keys)} differ in their domains. The figure "
+                f"keeps those that all of them have: {names}.",
+                stacklevel=2,
+            )
+        suffix = captions[part[0].row[0]] if is_of_method else _in_words(part[0], apart)
+        if any(point.row == other.row for point in whole for other in varied):
+            yield whole, suffix, ", ".join(filter(None, [shared, suffix, f"on {names}"]))
 
 
 def _point(row: Average) -> Point:
@@ -73,9 +103,9 @@ def _point(row: Average) -> Point:
     names = {key: method.get(key) for key in ("name", "title", "_target_", "oracle")}
     base = f" ({title(base_of(method))})" * (base_of(method) is not method)
     typed = {word.lstrip("+").partition("=")[0] for word in record["overrides"]}
-    protocol = json.loads(row.first["protocol"])
-    own |= {"code": row.first["code.method"] or None, "files": protocol.get("files")}
-    return Point(title(names) + base, row.first["variant"].title, own, typed, row.cell)
+    own |= {"code": row.first["code.method"] or None, "protocol": row.first["protocol"]}
+    key, places = (own["protocol"], row.first["label"]), {run.place for run in row.runs}
+    return Point(title(names) + base, row.first["variant"].title, own, typed, row.cell, key, places)
 
 
 def _swept(points: Sequence[Point]) -> list[str]:
@@ -95,8 +125,12 @@ def _sensitivity(points: Sequence[Point], key: str, metric: Metric) -> Figure:
     ]
     values = _sorted(point.settings.get(key) for point in having)
     is_numeric = all(map(_is_number, values))
-    curves = [curve for own in _by_method(having) for curve in _curves(own, key)]
-    levels = [own[0] for own in _by_method(points) if len(own) == 1 and own[0] not in having]
+    varying = (own for own in differing([point.settings for point in having]) if own != key)
+    apart = [own for own in varying if own in _OF_PROTOCOL and any(own in p.typed for p in having)]
+    curves = [curve for own in _by_method(having) for curve in _curves(own, key, apart)]
+    protocols = {point.row[0] for point in having}
+    singles = (own[0] for own in _by_method(points) if len(own) == 1 and own[0] not in having)
+    levels = [point for point in singles if protocols == {point.row[0]}]
     labels = [label for label, _, _ in curves] + [point.title for point in levels]
     figure, panel = column(labels)
     lines = []
@@ -117,9 +151,11 @@ def _sensitivity(points: Sequence[Point], key: str, metric: Metric) -> Figure:
     return figure
 
 
-def _curves(points: Sequence[Point], key: str) -> list[tuple[str, Sequence[Point], bool]]:
+def _curves(
+    points: Sequence[Point], key: str, apart: Sequence[str]
+) -> list[tuple[str, Sequence[Point], bool]]:
     """A line for each choice of the other settings. A search that is no grid gives loose points."""
-    others = [other for other in _swept(points) if other != key]
+    others = [other for other in dict.fromkeys([*_swept(points), *apart]) if other != key]
     lines = _grouped(points, others)
     is_whole = all(len(_grouped(own, [key])) == len(own) for own in lines)
     if not is_whole or len(lines) > 8 or (len(lines) > 3 and min(map(len, lines)) < 2):
@@ -199,8 +235,8 @@ def _name(points: Sequence[Point], keys: Sequence[str] = ()) -> str:
     return " ".join([own, *values])
 
 
-def _in_words(point: Point, keys: Sequence[str], but: Sequence[str]) -> str:
-    values = (point.settings.get(key) for key in keys if key not in but)
+def _in_words(point: Point, keys: Sequence[str]) -> str:
+    values = map(point.settings.get, keys)
     return ", ".join("held out" if own is True else str(own) for own in values if own)
 
 
