@@ -1,4 +1,4 @@
-# The search behind group_norm.yaml: retta tune -cn group_norm_tuning
+# The search behind group_norm.yaml, with six candidates a method: retta tune -cn group_norm_tuning
 defaults:
   - config
   - _self_
@@ -7,13 +7,17 @@ output: results/runs/group_norm_tuning
 ledger: results/cells/group_norm_tuning.csv
 rows:
   - scenario=label_shift samples=1280 method=source
-  - scenario=label_shift samples=1280 method=tent,eata,sar,deyo,roid,zerosiam,retta lr=interval(1e-5,1e-1)
-  - scenario=label_shift samples=1280 method=lame method.neighbours=int(interval(1,63))
-  - scenario=label_shift samples=1280 method=retta method.entropy_weight=0 method.tcc=false method.balance=match_norm method.ssm_fraction=1 lr=interval(1e-5,1e-1)
+  - scenario=label_shift samples=1280 method=tent,sar,deyo,retta lr=3.16e-7,3.16e-6,3.16e-5,3.16e-4,3.16e-3,3.16e-2
+  - scenario=label_shift samples=1280 method=eata lr=3.16e-5,1e-4,3.16e-4,1e-3,3.16e-3,3.16e-2
+  - scenario=label_shift samples=1280 method=roid lr=3.16e-6,1e-5,3.16e-5,3.16e-4,3.16e-3,3.16e-2
+  - scenario=label_shift samples=1280 method=zerosiam lr=3.16e-5,3.16e-4,1e-3,3.16e-3,1e-2,3.16e-2
+  - scenario=label_shift samples=1280 method=lame method.neighbours=2,5,13,24,38,63
   - scenario=batch_size_1 samples=400 method=source
-  - scenario=batch_size_1 samples=400 method=tent,eata,sar,deyo,zerosiam,retta lr=interval(1e-7,1e-3)
-  - scenario=batch_size_1 samples=400 method=roid lr=interval(1e-4,1)
-  - scenario=batch_size_1 samples=400 method=retta method.entropy_weight=0 method.tcc=false method.balance=match_norm method.ssm_fraction=1 lr=interval(1e-7,1e-3)
+  - scenario=batch_size_1 samples=400 method=tent,deyo,retta lr=3.16e-7,1e-6,3.16e-6,1e-5,3.16e-5,3.16e-4
+  - scenario=batch_size_1 samples=400 method=sar lr=3.16e-7,3.16e-6,1e-5,3.16e-5,1e-4,3.16e-4
+  - scenario=batch_size_1 samples=400 method=eata lr=3.16e-7,3.16e-6,1e-5,3.16e-5,1e-4,3.16e-4
+  - scenario=batch_size_1 samples=400 method=zerosiam lr=3.16e-6,1e-5,3.16e-5,1e-4,3.16e-4,1e-3
+  - scenario=batch_size_1 samples=400 method=roid lr=1e-5,3.16e-5,1e-4,3.16e-4,1e-3,3.16e-3
 
 hydra:
   sweeper:
@@ -21,5 +25,4 @@ hydra:
       data: cifar10
       model: cifar_resnet20_gn
       model.checkpoint: results/runs/models/cifar_gn.safetensors
-      trials: 6
       tuned: results/tuned/group_norm.yaml

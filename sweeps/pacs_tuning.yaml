@@ -1,5 +1,5 @@
-# The search behind pacs.yaml, on corrupted photographs that the model was not trained on:
-# retta tune -cn pacs_tuning
+# The search behind pacs.yaml, with six candidates a method: retta tune -cn pacs_tuning
+# It selects on corrupted photographs that the model was not trained on.
 defaults:
   - config
   - override /data: folder
@@ -13,11 +13,11 @@ output: results/runs/pacs_tuning
 ledger: results/cells/pacs_tuning.csv
 rows:
   - method=source,norm
-  - method=tent,sar,deyo,roid,retta lr=interval(1e-4,1)
-  - method=eata method.fisher_samples=500 lr=interval(1e-4,1)
-  - method=lame method.neighbours=int(interval(1,63))
-  - method=t3a method.supports=int(interval(1,200))
-  - method=retta method.entropy_weight=0 method.tcc=false method.balance=match_norm method.ssm_fraction=1 lr=interval(1e-4,1)
+  - method=tent,sar lr=3.16e-4,3.16e-3,3.16e-2,0.316,1,3.16
+  - method=eata method.fisher_samples=500 lr=3.16e-4,3.16e-3,3.16e-2,0.316,1,3.16
+  - method=deyo,roid,retta lr=3.16e-4,3.16e-3,0.01,3.16e-2,0.1,0.316
+  - method=lame method.neighbours=1,2,3,5,13,38
+  - method=t3a method.supports=2,4,7,14,27,103
 
 hydra:
   sweeper:
@@ -30,5 +30,4 @@ hydra:
       model.checkpoint: results/runs/models/pacs.safetensors
       corruption: "[speckle_noise,gaussian_blur,spatter]"
       samples: 500
-      trials: 6
       tuned: results/tuned/pacs.yaml
