@@ -88,7 +88,7 @@ def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli, tmp_path):
 
 
 def test_a_parameter_outside_any_layer_is_reported_by_its_name(cli):
-    notes = cli("method=memo model=pocket_ln corruption=fog dry_run=true").err
+    notes = cli("method=memo model=pocket_ln corruption=fog dry_run=true estimate=false").err
     assert "layers, cls_token to head" in notes
 
 

@@ -279,5 +279,8 @@ def test_a_scenario_class_of_the_users_and_its_code_count_in_a_cells_identity(cl
 
 def test_a_repeated_corruption_points_to_domain(cli):
     with pytest.warns(UserWarning, match=r"write domain=\[fog,snow,fog\]"):
-        assert "0/2 cells" in cli("method=source corruption=[fog,snow,fog] dry_run=true").out
-    assert "0/3 cells" in cli("method=source domain=[fog,snow,fog] dry_run=true").out
+        assert (
+            "0/2 cells"
+            in cli("method=source corruption=[fog,snow,fog] dry_run=true estimate=false").out
+        )
+    assert "0/3 cells" in cli("method=source domain=[fog,snow,fog] dry_run=true estimate=false").out

@@ -162,7 +162,9 @@ def test_another_number_of_heads_is_another_model():
 def test_a_table_gives_words_for_codes(cli, tiny_clip):
     write_classes(Path("cars"), ["c0", "c1"])
     Path("words.csv").write_text("id,name\nc0,safe driving\nc1,texting\n")
-    line = f"data=folder data.root=cars data.classes=words.csv {tiny_clip} dry_run=true"
+    line = (
+        f"data=folder data.root=cars data.classes=words.csv {tiny_clip} dry_run=true estimate=false"
+    )
     assert "'a photo of a safe driving.'" in cli(line).err
 
 

@@ -59,7 +59,7 @@ def test_a_wrong_class_order_is_named_before_any_work_and_marks_the_table(cli, t
     line = f"{FOLDER.replace('=none', '=fog')} samples=8 output=out"
     causes = r"of 100 clean inputs.*input size.*normalisation.*class order"
     with pytest.warns(UserWarning, match=causes):
-        cli(f"{line} dry_run=true")
+        cli(f"{line} dry_run=true estimate=false")
     with pytest.warns(UserWarning, match=causes):
         assert "chance" in cli(line).out
     assert "chance" in cli("report out").out
