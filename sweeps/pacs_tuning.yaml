@@ -1,4 +1,4 @@
-# The search behind pacs.yaml, with three candidates a method: retta tune -cn pacs_tuning
+# The search behind pacs.yaml, with four candidates a method: retta tune -cn pacs_tuning
 # It selects on corrupted photographs that the model was not trained on.
 defaults:
   - config
@@ -13,12 +13,12 @@ output: results/runs/pacs_tuning
 ledger: results/cells/pacs_tuning.csv
 rows:
   - method=source,norm
-  - method=tent,sar lr=0.0316,0.316,3.16
-  - method=eata method.fisher_samples=500 lr=0.0316,0.316,3.16
-  - method=deyo lr=0.00316,0.0316,1
-  - method=roid,retta lr=0.00316,0.0316,0.316
-  - method=lame method.neighbours=1,2,5
-  - method=t3a method.supports=2,7,27
+  - method=tent,sar lr=0.0316,0.316,1,3.16
+  - method=eata method.fisher_samples=500 lr=0.0316,0.316,1,3.16
+  - method=deyo,retta lr=0.00316,0.0316,0.316,1
+  - method=roid lr=0.00316,0.0316,0.1,0.316
+  - method=lame method.neighbours=1,2,5,38
+  - method=t3a method.supports=2,7,14,27
 
 hydra:
   sweeper:

@@ -53,7 +53,7 @@ def read_quotes(path: Path) -> list[Quote]:
         given = {
             head: text for head, text in cells.items() if head and text.lower() not in _MISSING
         }
-        figures = {head: _figure(text, place) for head, text in given.items()}
+        figures = {head: _figure(text, place, head) for head, text in given.items()}
         quotes.append(Quote(path, method, source, metric.lower(), figures))
     require(quotes, f"{path} has no rows to quote. Add some, or leave out `quoted`.")
     return quotes
@@ -128,13 +128,15 @@ def _key(head: str) -> str:
     return "_".join(head.casefold().replace("-", " ").strip(" .").split())
 
 
-def _figure(text: str, place: str) -> tuple[float, float | None]:
+def _figure(text: str, place: str, head: str) -> tuple[float, float | None]:
     parts = text.replace("+-", "±").replace("%", "").replace(",", ".").replace("−", "-").split("±")
     try:
         value, *deviation = map(float, parts)
     except ValueError:
         value = math.nan
     require(
-        math.isfinite(value), f"{place} has '{text}'. Write a number, such as 61.2 or 61.2±0.3."
+        math.isfinite(value),
+        f"{place} has '{text}' under {head}. Write a number, such as 61.2 or 61.2±0.3, or remove "
+        "the column.",
     )
     return value, deviation[0] if deviation else None
