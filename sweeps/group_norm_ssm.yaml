@@ -1,5 +1,5 @@
-# Does score matching cure a collapse? Each stream has the smallest rate of group_norm_tuning.yaml
-# at which DeYO loses two points on the held-out corruptions.
+# Does score matching cure a collapse? Tuning leaves DeYO a rate too small to move the network, so
+# each stream has the largest rate of group_norm_tuning.yaml here, at which DeYO does harm.
 defaults:
   - config
   - _self_
@@ -7,18 +7,16 @@ defaults:
 output: results/runs/group_norm_ssm
 ledger: results/cells/group_norm_ssm.csv
 rows:
-  - scenario=label_shift samples=1280 lr=3.16e-3 method=deyo cosines=4
-  - scenario=label_shift samples=1280 lr=3.16e-3 method=deyo
+  - scenario=label_shift samples=1280 lr=3.16e-7 method=deyo cosines=4
+  - scenario=batch_size_1 samples=400 lr=3.16e-7 method=deyo cosines=10
+  - scenario=label_shift samples=1280 lr=3.16e-3 method=source,deyo
   - scenario=label_shift samples=1280 lr=3.16e-3 method=retta method.ssm=false
   - scenario=label_shift samples=1280 lr=3.16e-3 method=retta method.estimator=ssm,eq15
   - scenario=label_shift samples=1280 lr=3.16e-3 method=retta method.balance=match_norm method.ssm_fraction=0.3,1,3
   - scenario=label_shift samples=1280 lr=3.16e-3 method=retta method.entropy_weight=0 method.tcc=false method.balance=match_norm method.ssm_fraction=1
-  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=deyo cosines=10
-  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=deyo
+  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=source,deyo,retta
   - scenario=batch_size_1 samples=400 lr=3.16e-5 method=retta method.ssm=false
-  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=retta method.estimator=ssm,eq15
-  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=retta method.balance=match_norm method.ssm_fraction=0.3,1,3
-  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=retta method.entropy_weight=0 method.tcc=false method.balance=match_norm method.ssm_fraction=1
+  - scenario=batch_size_1 samples=400 lr=3.16e-5 method=retta method.balance=match_norm method.ssm_fraction=1
 
 hydra:
   sweeper:
@@ -26,5 +24,5 @@ hydra:
       data: cifar10
       model: cifar_resnet20_gn
       model.checkpoint: results/runs/models/cifar_gn.safetensors
-      corruption: "[gaussian_noise,defocus_blur,snow,contrast,pixelate]"
+      corruption: "[gaussian_noise,defocus_blur,contrast]"
       seed: 0,1,2
