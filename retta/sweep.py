@@ -29,6 +29,7 @@ from retta.runs.preflight import announced, preflight
 from retta.runs.resources import Resources
 
 _IN_EVERY_TITLE = ("method", "seed", "corruption", "domain", "severity")
+_OF_DRY_RUN = ("dry_run=", "estimate=")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Sweep:
             cells = [cell for episode in episodes for cell in episode.cells]
             done, settings = sum(bool(cell.record()) for cell in cells), experiment.settings
             rate = f"lr={settings['lr']:g}  " * uses_rate(settings["method"])
-            words = " ".join(w for w in experiment.overrides if not w.startswith("dry_run="))
+            words = " ".join(w for w in experiment.overrides if not w.startswith(_OF_DRY_RUN))
             lines.append(
                 f"{number:4}  {done}/{len(cells)} cells done  {rate}{words}{in_brief(own)}"
             )

@@ -283,4 +283,5 @@ def test_a_repeated_corruption_points_to_domain(cli):
             "0/2 cells"
             in cli("method=source corruption=[fog,snow,fog] dry_run=true estimate=false").out
         )
-    assert "0/3 cells" in cli("method=source domain=[fog,snow,fog] dry_run=true estimate=false").out
+    listing = cli("method=source domain=[fog,snow,fog] dry_run=true estimate=false").out
+    assert "0/3 cells" in listing and "estimate" not in listing
