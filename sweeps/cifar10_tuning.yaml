@@ -1,4 +1,4 @@
-# The search behind cifar10.yaml, with three candidates a method: retta tune -cn cifar10_tuning
+# The search behind cifar10.yaml, with four candidates a method: retta tune -cn cifar10_tuning
 defaults:
   - config
   - _self_
@@ -8,18 +8,19 @@ ledger: results/cells/cifar10_tuning.csv
 # A stream without resets visits each held-out corruption twice, since harm takes time to show.
 rows:
   - scenario=mild method=source,norm
-  - scenario=mild method=tent,eata,deyo,roid,retta lr=1e-3,1e-2,0.1
-  - scenario=mild method=sar lr=1e-2,0.1,1
-  - scenario=mild method=lame method.neighbours=1,5,25
-  - scenario=mild method=t3a method.supports=2,10,50
+  - scenario=mild method=tent,eata,deyo,roid,retta lr=1e-4,1e-3,1e-2,0.1
+  - scenario=mild method=sar lr=1e-3,1e-2,0.1,1
+  - scenario=mild method=lame method.neighbours=1,2,5,25
+  - scenario=mild method=t3a method.supports=2,10,20,50
   - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=source,norm
-  - scenario=continual domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=tent,eata,deyo,roid,retta lr=3e-4,3e-3,3e-2
-  - scenario=continual domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=sar lr=3e-3,3e-2,0.3
-  - scenario=dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=tent,eata,deyo,roid,retta lr=1e-5,3e-4,1e-2
-  - scenario=dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=sar lr=1e-4,3e-3,0.1
-  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=note,rotta method.statistics_rate=0.05,0.3,0.9
-  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=lame method.neighbours=1,5,25
-  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=t3a method.supports=2,10,50
+  - scenario=continual domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=tent,eata,deyo,roid,retta lr=3e-4,1e-3,3e-3,3e-2
+  - scenario=continual domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=sar lr=3e-3,1e-2,3e-2,0.3
+  - scenario=dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=tent,eata,deyo,roid,retta lr=1e-5,3e-4,1e-2,0.1
+  - scenario=dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=sar lr=1e-4,3e-3,0.1,1
+  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=note method.statistics_rate=0.005,0.05,0.3,0.9
+  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=rotta method.statistics_rate=0.05,0.3,0.9,1
+  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=lame method.neighbours=1,2,5,25
+  - scenario=continual,dirichlet domain=[speckle_noise,gaussian_blur,spatter,saturate,speckle_noise,gaussian_blur,spatter,saturate] method=t3a method.supports=2,10,20,50
 
 hydra:
   sweeper:
