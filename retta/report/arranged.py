@@ -60,7 +60,7 @@ def _arranged(file: TableFile, all_records: Sequence[Record]) -> Arranged:
     shown = {row.name: row.shown or "" for row in rows}
     against = file.against and _against(file.against, shown, sheet)
     sheet = _relabelled(sheet, shown)
-    table = _measured(file, sheet, metrics, against)
+    table = _with_sections(_measured(file, sheet, metrics, against), file.sections)
     if quoted := [(quotes[row.name], shown[row.name]) for row in rows if row.name in quotes]:
         require(
             len(table.sections) == 1,
@@ -177,18 +177,21 @@ def _grouped(section: Section, listed: Sequence[Item]) -> list[Section]:
     ]
 
 
+def _with_sections(table: Table, listed: Sequence[Item]) -> Table:
+    if not listed:
+        return table
+    require(len(table.sections) > 1, "This table has a single section. Leave out `sections`.")
+    require(not any(item.group for item in listed), "Sections cannot be grouped. List them alone.")
+    names = [(own.caption,) for own in table.sections]
+    found = ((item, table.sections[_place("section", item.name, names)]) for item in listed)
+    return replace(table, sections=[Section(i.shown or own.caption, own.rows) for i, own in found])
+
+
 def _with_columns(table: Table, listed: Sequence[Item]) -> Table:
     if not listed:
         return table
-    keys, heads = ([getattr(own, name) for own in table.columns] for name in ("key", "head"))
-    places = []
-    for name, _, _ in listed:
-        found = [i for i, own in enumerate(zip(keys, heads, strict=True)) if name in own]
-        found = found or [
-            i for i, key in enumerate(keys) if {*name.split(", ")} <= {*key.split(", ")}
-        ]
-        require(len(found) == 1, f"Unknown column '{name}'. The columns are: {'; '.join(keys)}.")
-        places += found
+    names = [(own.key, own.head) for own in table.columns]
+    places = [_place("column", item.name, names) for item in listed]
     hidden = [own.key for i, own in enumerate(table.columns) if own.is_averaged and i not in places]
     said = [f"The average also covers {some_of(hidden)}."] * bool(hidden)
     is_grouped = any(item.group for item in listed)
@@ -199,3 +202,14 @@ def _with_columns(table: Table, listed: Sequence[Item]) -> Table:
     for row in (row for section in table.sections for row in section.rows):
         row.cells = [row.cells[i] for i in places]
     return replace(table, columns=columns, notes=[*table.notes, *said])
+
+
+def _place(kind: str, name: str, names: Sequence[Sequence[str]]) -> int:
+    """Of the one that has this name, or whose first name holds all its parts between commas."""
+    found = [i for i, own in enumerate(names) if name in own]
+    parts = set(name.split(", "))
+    found = found or [i for i, own in enumerate(names) if parts <= set(own[0].split(", "))]
+    fault = f"Several {kind}s fit" if found else f"Unknown {kind}"
+    there = "; ".join(own[0] for own in names)
+    require(len(found) == 1, f"{fault} '{name}'. The {kind}s are: {there}.")
+    return found[0]

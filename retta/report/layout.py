@@ -79,6 +79,9 @@ class Table:
     caption: str = ""  # the user's own, which puts the title among the notes
     label: str = ""  # for LaTeX
 
+    def __post_init__(self) -> None:
+        self.title = self.title.removesuffix(": ")  # its protocols share nothing
+
     @property
     def heading(self) -> str:
         return self.caption or self.title

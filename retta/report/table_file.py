@@ -15,11 +15,11 @@ from retta.report.selection import Where
 
 KINDS = ("accuracy", "summary", "rounds", "paired")
 _TEXTS = ("caption", "label", "table", "against", "quoted", "better", "decimals", "deviations")
-_KEYS = (*_TEXTS, "metric", "where", "rows", "columns")
+_KEYS = (*_TEXTS, "metric", "where", "rows", "columns", "sections")
 
 
 class Item(NamedTuple):
-    """A row or a column that the file lists."""
+    """A row, a column or a section that the file lists."""
 
     name: str
     shown: str | None = None
@@ -41,6 +41,7 @@ class TableFile:
     where: Where
     rows: Sequence[Item]
     columns: Sequence[Item]
+    sections: Sequence[Item]
 
 
 def read_table_file(path: Path) -> TableFile:
@@ -105,7 +106,7 @@ def _checked(path: Path, given: Any) -> TableFile:
         given.get("against"),
         path.parent / Path(given["quoted"]).expanduser() if "quoted" in given else None,
         {key: _texts(values, f"where.{key}") for key, values in where.items()},
-        *(list(_items(given.get(key, []))) for key in ("rows", "columns")),
+        *(list(_items(given.get(key, []))) for key in ("rows", "columns", "sections")),
     )
 
 

@@ -76,6 +76,21 @@ def test_other_metrics(table, cli):
     assert (row["difference"], row["better"]) == (-11, "6 of 6")
 
 
+def test_sections_are_chosen_ordered_and_renamed(table):
+    other = {"stream_length": 9, "settings.model.name": "vit", "settings.data": {"name": "mine"}}
+    for folder, size, score in (("a/small", 8, 20), ("a/large", 16, 30)):
+        changes = other | {"settings.batch_size": size, "settings.scenario.name": "odd"}
+        written(Path(folder), [record(score, severity=3, method="tent", changes=changes)])
+    text = "table: paired\nagainst: tent\nrows: [tent]\nsections: "
+    shown = table(text + "['vit, batch 16': Mine, imagenet_c: Theirs]", "markdown")
+    lines = [line.split("|")[1:3] for line in shown.replace(" ", "").splitlines()[4:8]]
+    assert lines == [["*Mine*", ""], ["tent", "30.00"], ["*Theirs*", ""], ["tent", "67.00"]]
+    assert shown.startswith("**Top-1 accuracy (%) paired with tent**\n") and "20.00" not in shown
+    assert "Several sections fit 'vit'. The sections are: " in table(text + "[vit]", status=2)
+    assert "Unknown section 'vat'" in table(text + "[vat]", status=2)
+    assert "single section" in table("where: {data: imagenet_c}\nsections: [vit]", status=2)
+
+
 def test_columns_are_chosen_and_what_they_hide_is_said(table):
     shown = table("columns: [average: Mean, Snow]\ndeviations: false", "markdown")
     assert (
