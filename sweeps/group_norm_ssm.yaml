@@ -1,5 +1,6 @@
 # Does score matching cure a collapse? Tuning leaves DeYO a rate too small to move the network, so
-# each stream has the largest rate of group_norm_tuning.yaml here, at which DeYO does harm.
+# each stream has the largest rate of group_norm_tuning.yaml here, at which DeYO does harm on the
+# held-out corruptions.
 defaults:
   - config
   - _self_
