@@ -1,0 +1,51 @@
+"""The results in the manual are those of the ledgers, and the ledgers those of the sweeps."""
+
+import re
+import shlex
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from retta.config.composer import ROOT, Composer
+from retta.config.trees import omit
+from retta.config.words import parse_axes
+from retta.hashing import without_nulls
+from retta.ledger import Ledger
+
+REPORTS = re.findall(r"^retta (.*)", (ROOT / "results/build.sh").read_text(), re.MULTILINE)
+SWEEPS = sorted(path.stem for path in ROOT.glob("results/cells/*.csv") if "tuning" not in path.stem)
+
+
+def output_of(line):
+    words = shlex.split(line)
+    return words[words.index("--output") + 1]
+
+
+@pytest.mark.parametrize("line", REPORTS, ids=output_of)
+@pytest.mark.slow
+def test_a_committed_table_is_what_the_ledgers_give(cli, line):
+    for folder in ("cells", "tables"):
+        shutil.copytree(ROOT / "results" / folder, folder)
+    cli(line.partition(" --figures")[0])
+    table = output_of(line)
+    assert Path(table).read_text() == (ROOT / "results" / table).read_text()
+
+
+def row_of(settings):
+    method = without_nulls(omit(settings["method"], ["default_lr", "corrections"])).items()
+    own = sorted((key, value) for key, value in method if not isinstance(value, dict))
+    return settings["model"]["name"], settings["scenario"]["name"], settings["lr"], *own
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.filterwarnings("ignore:The settings in")
+@pytest.mark.slow
+def test_a_ledger_holds_the_rows_of_its_sweep(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    configs = [job.config for job in Composer(name).sweep(parse_axes(["seed=0"]))]
+    records = list(Ledger(ROOT / configs[0]["ledger"]).records())
+    assert {row_of(record["settings"]) for record in records} == set(map(row_of, configs))
+    cells_by_seed = Counter(record["seed"] for record in records)
+    assert len(set(cells_by_seed.values())) == 1
