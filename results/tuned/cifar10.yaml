@@ -135,8 +135,8 @@ methods:
   trials: 4
 - with: [method=note, data=cifar10, model=cifar_resnet20, batch_size=64, scenario=continual]
   defaults: []
-  chosen: [method.statistics_rate=0.005]
-  accuracy: 66.54
+  chosen: [method.statistics_rate=0.0005]
+  accuracy: 66.6
   trials: 4
   at_edge: [method.statistics_rate]
 - with: [method=note, data=cifar10, model=cifar_resnet20, batch_size=64, scenario=dirichlet]
@@ -144,7 +144,6 @@ methods:
   chosen: [method.statistics_rate=0.005]
   accuracy: 66.5
   trials: 4
-  at_edge: [method.statistics_rate]
 - with: [method=rotta, data=cifar10, model=cifar_resnet20, batch_size=64, scenario=continual]
   defaults: []
   chosen: [method.statistics_rate=0.9]
