@@ -13,7 +13,7 @@ from retta.errors import InputError, require, some_of
 from retta.records import Record
 from retta.report.accuracy import CLEAN_AFTER, accuracy_by_domain
 from retta.report.averages import metrics_table, summary_table
-from retta.report.caveats import first_few
+from retta.report.caveats import first_few, notes_on
 from retta.report.layout import Row, Section, Table, mark_best
 from retta.report.metric import Metric, metric_named
 from retta.report.naming import ORACLE
@@ -184,7 +184,10 @@ def _with_sections(table: Table, listed: Sequence[Item]) -> Table:
     require(not any(item.group for item in listed), "Sections cannot be grouped. List them alone.")
     names = [(own.caption,) for own in table.sections]
     found = ((item, table.sections[_place("section", item.name, names)]) for item in listed)
-    return replace(table, sections=[Section(i.shown or own.caption, own.rows) for i, own in found])
+    sections = [Section(item.shown or own.caption, own.rows) for item, own in found]
+    outdated = notes_on(table.sections)
+    notes = [note for note in table.notes if note not in outdated] + notes_on(sections)
+    return replace(table, sections=sections, notes=notes)
 
 
 def _with_columns(table: Table, listed: Sequence[Item]) -> Table:

@@ -22,10 +22,13 @@ class Cell:
     def text(self) -> str:
         if self.value is None:
             return "–"
-        return self.value if isinstance(self.value, str) else format(self.value, self.style)
+        return self.value if isinstance(self.value, str) else self._shown(self.value)
 
     def deviation_text(self, sign: str) -> str:
-        return "" if self.deviation is None else f"{sign}{self.deviation:{self.style}}"
+        return "" if self.deviation is None else sign + self._shown(self.deviation)
+
+    def _shown(self, number: float) -> str:
+        return format(number, self.style).removesuffix(".")  # "#.3g" writes 293 as "293."
 
 
 class Caveat(NamedTuple):

@@ -91,6 +91,15 @@ def test_sections_are_chosen_ordered_and_renamed(table):
     assert "single section" in table("where: {data: imagenet_c}\nsections: [vit]", status=2)
 
 
+def test_notes_name_only_the_chosen_sections_and_by_their_new_names(table):
+    for size in (8, 16):
+        changes = {"settings.batch_size": size, "collapsed": True}
+        written(Path(f"a/batch{size}"), [record(size, method="tent", changes=changes)])
+    text = "table: paired\nagainst: tent\nrows: [tent]\nsections: [batch 16: Mine, batch 64]"
+    (note,) = (line for line in table(text, "markdown").splitlines() if "collapsed" in line)
+    assert note == r"† collapsed to a few classes: tent on fog, seed 0 \[Mine\]."
+
+
 def test_columns_are_chosen_and_what_they_hide_is_said(table):
     shown = table("columns: [average: Mean, Snow]\ndeviations: false", "markdown")
     assert (

@@ -11,7 +11,9 @@ from scipy import stats
 from retta.errors import InputError
 from retta.report import render
 from retta.report.contents import tables_of
+from retta.report.figures.canvas import grid
 from retta.report.figures.differences import differences
+from retta.report.layout import Cell
 from retta.report.mce import ALEXNET_ERRORS
 from retta.report.metric import ACCURACY
 from retta.report.paired import paired_table
@@ -122,6 +124,19 @@ def test_the_differences_figure_shows_the_paired_table():
     _, interval, point = panel.lines
     assert [*interval.get_xdata(), *point.get_xdata()] == pytest.approx([-0.484, 4.484, 2], 1e-3)
     assert panel.get_yticklabels()[point.get_ydata()[0]].get_text() == "tent"
+
+
+@pytest.mark.parametrize(
+    ("count", "numbered"), [(3, [1, 1, 1]), (4, [0, 0, 1, 1]), (5, [0, 0, 1, 1, 1])]
+)
+def test_the_lowest_panel_of_each_column_has_its_numbers(count, numbered):
+    _, panels = grid(count, 1, 1, 3, sharex=True)
+    assert [bool(panel.get_xticklabels()) for panel in panels] == numbered
+
+
+def test_three_digits_end_in_no_point():
+    cell = Cell(293.2, deviation=120.0, style="#.3g")
+    assert (cell.text(), cell.deviation_text("±")) == ("293", "±120")
 
 
 def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():

@@ -37,12 +37,14 @@ def common(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def grid(count: int, width: float, height: float, columns: int = 2, **sharing: bool) -> Any:
-    columns = min(count, columns)
     rows = -(-count // columns)
+    columns = -(-count // rows)
     figure = Figure((max(width * columns, 5), height * rows + 0.3), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False, **sharing).ravel()  # type: ignore
     for spare in panels[count:]:
         spare.remove()
+    for lowest in panels[count - columns : count]:
+        lowest.tick_params(labelbottom=True)
     return figure, panels[:count]
 
 
