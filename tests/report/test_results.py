@@ -49,3 +49,12 @@ def test_a_ledger_holds_the_rows_of_its_sweep(name, monkeypatch):
     assert {row_of(record["settings"]) for record in records} == set(map(row_of, configs))
     cells_by_seed = Counter(record["seed"] for record in records)
     assert len(set(cells_by_seed.values())) == 1
+
+
+def test_the_readmes_table_is_the_ranking():
+    def means(path):
+        rows = re.findall(r"^\|.*?(\|.*\d\.\d.*)", (ROOT / path).read_text(), re.MULTILINE)
+        return [re.findall(r"\|\s*(?:<ins>)?([*\d.]*)", row) for row in rows]
+
+    assert len(ranking := means("results/ranking.md")) > 10
+    assert means("README.md") == ranking
