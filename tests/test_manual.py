@@ -70,7 +70,7 @@ def test_commands_compose(page, cli, monkeypatch):
             parser.parse_args(words[1:])
         elif words[0] == "tune":
             composer, axes, _ = command.parse_command(words[1:])
-            examples = {k: ["1"] if "interval(" in v[0] else v[:1] for k, v in axes.items()}
+            examples = {k: ["1"] if "interval(" in v[0] else v for k, v in axes.items()}
             assert composer.name != "config" or composer.sweep(omit(examples, ["trials", "tuned"]))
         else:
             composer, axes, options = command.parse_command(words)
