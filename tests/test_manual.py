@@ -61,6 +61,7 @@ def test_commands_compose(page, cli, monkeypatch):
     monkeypatch.setattr(command, "Composer", shared_composer)
     Path("docs").symlink_to(ROOT / "docs")
     write_files_of(page)
+    monkeypatch.syspath_prepend(Path.cwd())
     script = "".join(blocks_in(page, "sh")).replace("\\\n", "")
     script = re.sub(r"model=(custom )?\.\.\.", "model=custom model._target_=mine.build", script)
     for line in re.findall(r"^retta (.*)", script, re.MULTILINE):
