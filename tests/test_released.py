@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -73,7 +74,13 @@ def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli):
     assert re.sub("A row mixes versions of .*\n", "", resumed.out) == fresh.out != resumed.out
     for one, other in zip(records_in("streams"), records_in("new"), strict=True):
         assert one["hashes"]["predictions"] == other["hashes"]["predictions"]
-        assert one["calibration_error"] == pytest.approx(other["calibration_error"], abs=1e-3)
+        ours, theirs = (pd.read_csv(own["folder"] / "predictions.csv") for own in (one, other))
+        # The mixed stream met snow on another machine, where a few pixels can differ.
+        slack = 1e-3 if one["settings"]["scenario"]["name"] == "mixed" else 1e-5
+        assert (ours["confidence"] - theirs["confidence"]).abs().max() < slack
+        gaps = ours["label"].eq(ours["prediction"]) - ours["confidence"]
+        error = 100 * gaps.groupby(ours["confidence"] * 15 // 1).sum().abs().sum() / len(ours)
+        assert one["calibration_error"] == pytest.approx(error, abs=1e-4)
 
 
 def test_a_scenario_file_may_name_the_class_where_it_was(cli):

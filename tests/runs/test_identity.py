@@ -3,7 +3,9 @@
 import importlib
 import json
 import sys
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -196,7 +198,7 @@ def test_a_continual_stream_of_short_domains_is_checkpointed(cli, monkeypatch):
 
     steps, saved, step = [], [], retta.Tent.step
     monkeypatch.setattr(retta.Tent, "step", lambda *args: steps.append(1) or step(*args))
-    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: 10 * len(steps)}))
+    monkeypatch.setattr(loop, "time", Mock(wraps=time, monotonic=lambda: 10 * len(steps)))
     monkeypatch.setattr(checkpoints, "save", lambda *_: saved.append(len(steps)))
     cli(f"{LINE} method=tent scenario=continual corruption=noise checkpoint_seconds=30")
     assert saved == [3, 6]

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -37,7 +38,7 @@ def test_a_kill_costs_at_most_checkpoint_seconds_though_each_domain_is_shorter(
         return step(self, inputs)
 
     monkeypatch.setattr(retta.Tent, "step", timed)
-    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: len(steps)}))
+    monkeypatch.setattr(loop, "time", Mock(wraps=time, monotonic=lambda: len(steps)))
     cli(f"{line} output=whole")
     total, steps, stop = len(steps), [], len(steps) - 1
     cli(f"{line} output=parts", status=1)
