@@ -45,7 +45,7 @@ class Learner:
         adapt: "norms" for the scales and shifts of norm layers, "all" or "none".
         optimizer: called with the adapted parameters and `lr`.
         seed: of the random numbers that methods draw.
-        precision: "fp32", "tf32" or "bf16".
+        precision: "fp32", "tf32_conv" (TF32 in convolutions alone), "tf32" or "bf16".
         output: the position or key of the logits, if the model returns several tensors.
     """
 
@@ -121,7 +121,7 @@ class Learner:
         """Surrounds each step. Gradients work inside, whatever the caller has switched off."""
         self.notes, self._generators, self._finite = {}, {}, True
         with torch.inference_mode(False), torch.enable_grad():  # noqa: SIM117
-            with tensor_cores(self.precision != "fp32"):
+            with tensor_cores(self.precision):
                 self._buffers = self._buffers or Buffers(self.model)
                 yield
         self.counts["steps"] += 1

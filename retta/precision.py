@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch.backends import cuda, cudnn
 
-PRECISIONS = ("fp32", "tf32", "bf16")
+PRECISIONS = ("fp32", "tf32_conv", "tf32", "bf16")
 
 # Newer versions of torch keep `fp32_precision` switches beside the `allow_tf32` flags. Reading a
 # flag raises while the two disagree, and torch.compile reads both. A switch at "none" follows its
@@ -16,15 +16,17 @@ _SWITCHES = [*_CUDA, ("mkldnn", "matmul")] if hasattr(cudnn, "fp32_precision") e
 
 
 @contextmanager
-def tensor_cores(allowed: bool) -> Iterator[None]:
-    """Allow or forbid TF32 on CUDA. Left alone, torch would use it in convolutions."""
+def tensor_cores(precision: str) -> Iterator[None]:
+    """Allow TF32 on CUDA where the precision does. "tf32_conv" is torch's own default."""
+    in_convolutions, in_products = precision != "fp32", precision in ("tf32", "bf16")
     before = {switch: _read(switch) for switch in _SWITCHES}
     for switch in _SWITCHES:
         _write(switch, "ieee")
     products, convolutions = torch.get_float32_matmul_precision(), _cudnn_flag()
     try:
-        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = allowed  # these also set their switches
-        if _SWITCHES and allowed:
+        # These also set their switches.
+        cudnn.allow_tf32, cuda.matmul.allow_tf32 = in_convolutions, in_products
+        if _SWITCHES and in_products:
             _write(("cuda", "all"), "tf32")
         yield
     finally:

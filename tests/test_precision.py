@@ -1,5 +1,7 @@
 """TF32 on and off, whichever of torch's two interfaces the caller has used."""
 
+import subprocess
+import sys
 from functools import partial
 from operator import attrgetter
 
@@ -14,6 +16,8 @@ needs_switches = pytest.mark.skipif(not HAS_SWITCHES, reason="this torch has onl
 FLAGS = ["cuda.matmul.allow_tf32", "cudnn.allow_tf32"]
 CUDA_SWITCHES = [f"{owner}.fp32_precision" for owner in ("cudnn", "cudnn.conv", "cuda.matmul")]
 SWITCHES = ["fp32_precision", "mkldnn.matmul.fp32_precision", *CUDA_SWITCHES]
+# Whether in matrix products, and whether in convolutions.
+TF32_IN = {"fp32": (False, False), "tf32_conv": (False, True), "tf32": (True, True)}
 
 OLD_HABITS = [
     {},
@@ -63,33 +67,44 @@ def _back_to_the_defaults():
 
 
 @pytest.mark.parametrize("habit", HABITS, ids=str)
-@pytest.mark.parametrize("allowed", [False, True])
-def test_both_interfaces_agree_inside_and_are_restored_after_an_error(habit, allowed):
+@pytest.mark.parametrize("precision", TF32_IN)
+def test_both_interfaces_agree_inside_and_are_restored_after_an_error(habit, precision):
     apply(habit)
     before = readings()
-    with pytest.raises(KeyError), tensor_cores(allowed):
+    with pytest.raises(KeyError), tensor_cores(precision):
         inside = readings()
         raise KeyError
     assert readings() == before
-    expected = dict.fromkeys(FLAGS, allowed) | {"products": "high" if allowed else "highest"}
-    expected |= dict.fromkeys(CUDA_SWITCHES * HAS_SWITCHES, "tf32" if allowed else "ieee")
+    products, convolutions = TF32_IN[precision]
+    expected = dict(zip(FLAGS, (products, convolutions), strict=True))
+    expected["products"] = "high" if products else "highest"
+    if HAS_SWITCHES:
+        for switch, is_on in zip(CUDA_SWITCHES, (products, convolutions, products), strict=True):
+            expected[switch] = "tf32" if is_on else "ieee"
     assert inside.items() >= expected.items()
+
+
+def test_tf32_conv_is_what_torch_does_when_left_alone():
+    ask = "from torch.backends import cuda, cudnn; print(cuda.matmul.allow_tf32, cudnn.allow_tf32)"
+    with tensor_cores("tf32_conv"):
+        inside = f"{backends.cuda.matmul.allow_tf32} {backends.cudnn.allow_tf32}\n"
+    assert inside == subprocess.check_output([sys.executable, "-c", ask], text=True)
 
 
 @needs_switches
 def test_a_switch_still_follows_the_global_one_afterwards():
     backends.fp32_precision = "tf32"
-    with tensor_cores(False):
+    with tensor_cores("fp32"):
         pass
     backends.fp32_precision = "ieee"
     assert backends.cuda.matmul.fp32_precision == "ieee"
 
 
-@pytest.mark.parametrize("allowed", [False, True])
-def test_compiled_code_can_read_the_flag_and_leaves_it_alone(allowed):
+@pytest.mark.parametrize("precision", TF32_IN)
+def test_compiled_code_can_read_the_flag_and_leaves_it_alone(precision):
     apply({"cuda.matmul.fp32_precision": "tf32"} if HAS_SWITCHES else {"products": "high"})
     before = readings()
     shift = torch.compile(lambda x: x + torch._C._get_cublas_allow_tf32(), backend="eager")
-    with tensor_cores(allowed):
-        assert shift(torch.zeros(())) == allowed
+    with tensor_cores(precision):
+        assert shift(torch.zeros(())) == TF32_IN[precision][0]
     assert readings() == before

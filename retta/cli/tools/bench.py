@@ -29,7 +29,7 @@ def bench(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--model", default="resnet50_bn", help="a config's name, or timm's")
     parser.add_argument("--batch-size", type=int, default=8, help="images per step")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
-    parser.add_argument("--precision", default="fp32", help="fp32, tf32 or bf16")
+    parser.add_argument("--precision", default="fp32", help="fp32, tf32_conv, tf32 or bf16")
     parser.add_argument("--kept", type=float, default=0.5, help="share that the filters keep")
     parser.add_argument(
         "--repeats", type=int, default=3, help="timed steps after the warm-up; 0 times that"
