@@ -1,5 +1,6 @@
 """A dry run's estimates in words, and which jobs will not fit their device or their time."""
 
+import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,19 @@ from retta.runs.estimate import Estimate, Unknown
 from retta.units import duration, size
 
 Estimates = Sequence[Estimate | Unknown | None]
+
+# submitit's parameters that sbatch spells otherwise, and those that it is not given
+_AS_SBATCH = {
+    "name": "--job-name={}",
+    "timeout_min": "--time={}",
+    "mem_gb": "--mem={}GB",
+    "tasks_per_node": "--ntasks-per-node={}",
+    "signal_delay_s": "--signal=USR2@{}",
+}
+_NO_OPTIONS = (
+    *("setup", "additional_parameters", "srun_args", "stderr_to_stdout"),
+    *("array_parallelism", "max_num_timeout"),
+)
 
 
 def in_brief(own: Estimate | Unknown | None) -> str:
@@ -61,3 +75,21 @@ def _troubles(own: Estimate | Unknown | None, launcher: Launcher) -> Iterator[st
         yield f"will not fit Slurm's time limit of {minutes} min. {outcome}"
     if own.device.type == "cpu" and own.memory > 2**30 * (limits.get("mem_gb") or float("inf")):
         yield f"will not fit the {limits['mem_gb']} GB asked of Slurm. Raise launcher.memory_gb."
+
+
+def request(launcher: Launcher) -> list[str]:
+    """What each Slurm job will ask for, in sbatch's words. Empty for another launcher."""
+    if launcher.kind != "slurm":
+        return []
+    given = {key.removeprefix("slurm_"): value for key, value in launcher.parameters.items()}
+    options = [
+        _AS_SBATCH.get(key, f"--{key.replace('_', '-')}={{}}").format(shlex.quote(str(value)))
+        for key, value in (given | given["additional_parameters"]).items()
+        if value is not None and value is not False and key not in _NO_OPTIONS
+    ]
+    return [
+        f"Each Slurm job asks for: {' '.join(own.removesuffix('=True') for own in options)}",
+        *(f"It first runs: {line}" for line in given["setup"] or ()),
+        f"Up to {given['array_parallelism']} run at a time, and each is requeued up to "
+        f"{given['max_num_timeout']} times at its time limit.",
+    ]
