@@ -22,6 +22,9 @@ OUT_OF_MEMORY_ADVICE = (
     "batch_size, which is another protocol."
 )
 
+# The variable in which a launcher says how many jobs share this machine or allocation.
+SIDE_BY_SIDE = "RETTA_SIDE_BY_SIDE"
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -33,7 +36,9 @@ def choose_workers(asked: int | None, device: torch.device, batch_bytes: int) ->
     # Each worker keeps two batches there, and writes a third.
     room = shutil.disk_usage(shared).free // (3 * batch_bytes) if shared.is_dir() else sys.maxsize
     if asked is None:
-        return 0 if device.type == "cpu" else min(8, usable_cores() - 1, room)
+        jobs = int(os.environ.get(SIDE_BY_SIDE, 1))
+        spare = max(0, usable_cores() // jobs - 1)
+        return 0 if device.type == "cpu" else min(8, spare, room // jobs)
     require(
         asked <= room,
         f"Shared memory has room for {room} loader workers, not {asked}. "
