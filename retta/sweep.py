@@ -18,14 +18,14 @@ from retta.config.words import Axes, spelled
 from retta.hashing import digest
 from retta.launch.forecast import forecast, in_brief
 from retta.launch.launcher import Launcher
-from retta.launch.start import check_launcher, launch
+from retta.launch.start import check_launcher, launch, split
 from retta.records import Record, uses_rate
 from retta.report.naming import differing
 from retta.runs.cells import Episode
 from retta.runs.estimate import estimates
 from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job, enter_in_ledger
-from retta.runs.preflight import announced, preflight
+from retta.runs.preflight import preflight
 from retta.runs.resources import Resources
 
 _IN_EVERY_TITLE = ("method", "seed", "corruption", "domain", "severity")
@@ -58,8 +58,7 @@ class Sweep:
         # The group is the same for every start of the same sweep.
         folders = digest([str(episode.folder) for episode in self.episodes])
         group = f"{self.name.replace('config', 'retta')}-{folders[:8]}"
-        with announced(left, is_queued=self.launcher.kind not in ("serial", "local")):
-            return launch(self.launcher, left, self.resources, group, keep_going)
+        return launch(self.launcher, left, self.resources, group, keep_going)
 
     def records(self) -> list[Record]:
         """Of the finished cells, each with its `folder`."""
@@ -74,6 +73,8 @@ class Sweep:
             done, settings = sum(bool(cell.record()) for cell in cells), experiment.settings
             rate = f"lr={settings['lr']:g}  " * uses_rate(settings["method"])
             words = " ".join(w for w in experiment.overrides if not w.startswith(_OF_DRY_RUN))
+            if self.launcher.splits:
+                words += f"  ({episodes[0].title.split()[1]})"
             lines.append(
                 f"{number:4}  {done}/{len(cells)} cells done  {rate}{words}{in_brief(own)}"
             )
@@ -132,6 +133,7 @@ def planned(
         dry_run = composed[0].config["dry_run"]
         check_launcher(launcher, experiments, dry_run)
         jobs = preflight(_at_one_rate(composed, experiments, resources), resources)
+        jobs = split(jobs) if launcher.splits else jobs
 
         def unread_by(i: int) -> Unread:
             own = composed[i].config, experiments[i], resources, launcher.kind

@@ -4,6 +4,7 @@ defaults:
 
 launcher:
   jobs: null  # at a time; null for one per GPU, or else one per core
+  split: false  # true makes a job of each domain that begins with a reset
 
 hydra:
   launcher:

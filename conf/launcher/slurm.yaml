@@ -3,6 +3,7 @@ defaults:
   - override /hydra/launcher: submitit_slurm
 
 launcher:
+  split: false  # true makes a job of each domain that begins with a reset
   partition: null
   account: null
   qos: null

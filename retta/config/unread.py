@@ -35,8 +35,8 @@ _OF_SCORE_MATCHING = (
     "fuse",
 )
 _READ_BY_LAUNCHER = {
-    "local": ("jobs",),
-    "slurm": ("gpus", "gpu_type", "setup", "wait", "poll_seconds"),
+    "local": ("jobs", "jobs_per_gpu", "split"),
+    "slurm": ("gpus", "gpu_type", "jobs_per_gpu", "split", "setup", "wait", "poll_seconds"),
 }
 
 

@@ -13,3 +13,8 @@ class Launcher:
     options: Mapping[str, Any] = field(default_factory=dict)  # the `launcher` settings
     parameters: Mapping[str, Any] = field(default_factory=dict)  # for submitit's AutoExecutor
     plugin: Callable[[Path, Sequence[Any]], Sequence[Any]] | None = None  # of logs and tasks
+
+    @property
+    def splits(self) -> bool:
+        """Whether each episode is a job of its own."""
+        return bool(self.options.get("split"))

@@ -15,6 +15,7 @@ from retta.optional import import_optional
 from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job, joined, run_job
+from retta.runs.preflight import announced
 from retta.runs.resources import Resources
 from retta.score.estimators import score_matching
 
@@ -35,10 +36,22 @@ def check_launcher(launcher: Launcher, experiments: Sequence[Experiment], dry_ru
             score_matching(torch.relu, x, x, fuse=True)  # no compiler? Say so now
 
 
+def split(jobs: Sequence[Job]) -> list[Job]:
+    """A job for each episode. It keeps the whole experiment, and so gives the same cells."""
+    return [Job(experiment, [episode]) for experiment, episodes in jobs for episode in episodes]
+
+
 def launch(
     launcher: Launcher, jobs: Sequence[Job], resources: Resources, group: str, keep_going: bool
 ) -> Failures | None:
     """The causes of what failed, or None if the jobs were only submitted."""
+    with announced(jobs, is_queued=launcher.kind not in ("serial", "local")):
+        return _launch(launcher, jobs, resources, group, keep_going)
+
+
+def _launch(
+    launcher: Launcher, jobs: Sequence[Job], resources: Resources, group: str, keep_going: bool
+) -> Failures | None:
     if launcher.kind == "serial":
         return joined(run_job(job, resources, group, keep_going) for job in jobs)
     experiments = [job.experiment for job in jobs]
