@@ -15,4 +15,5 @@ hydra:
       model: resnet50_gn,vit_b_ln
       scenario: label_shift
       severity: 5
+      precision: tf32_conv
       seed: 0,1,2

@@ -15,4 +15,5 @@ hydra:
       model: vit_b_ln_augreg2
       scenario: mild
       severity: 5
+      precision: tf32_conv
       seed: 0,1,2

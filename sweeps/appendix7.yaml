@@ -17,4 +17,5 @@ hydra:
       data: amazon_electronics
       corruption: none
       scenario: mild
+      precision: tf32_conv
       seed: 0,1,2

@@ -7,6 +7,7 @@ output: results/runs/appendix8
 rows:
   - method=source,memo,tent,eata,sar,deyo,tea,aea
   - method=retta method.estimator=ssm,eq15
+one_seed: [memo]  # it resets at every image, so a seed changes little but its views
 
 hydra:
   sweeper:
@@ -15,5 +16,6 @@ hydra:
       model: resnet50_bn
       scenario: mild
       severity: 5
+      precision: tf32_conv
       seed: 0,1,2
       corruption: gaussian_noise

@@ -14,4 +14,5 @@ hydra:
       model: resnet50_bn
       scenario: mild
       severity: 5
+      precision: tf32_conv
       seed: 0,1,2

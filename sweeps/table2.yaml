@@ -7,6 +7,7 @@ output: results/runs/table2
 rows:
   - method=source,memo,tent,eata,sar,deyo,tea
   - method=retta method.estimator=ssm,eq15
+one_seed: [memo]  # it resets at every image, so a seed changes little but its views
 
 hydra:
   sweeper:
@@ -15,4 +16,5 @@ hydra:
       model: resnet50_gn,vit_b_ln
       scenario: label_shift
       severity: 5
+      precision: tf32_conv
       seed: 0,1,2

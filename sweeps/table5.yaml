@@ -15,4 +15,5 @@ hydra:
     params:
       corruption: none
       scenario: mild
+      precision: tf32_conv
       seed: 0,1,2

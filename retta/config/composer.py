@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ _APART = ("method", "base", "model", "corruption", "severity", "scenario")
 # Keys under these need no + before them.
 _OPEN = ("scenario.order.", "scenario.schedule.", "metrics.")
 _DECIDING = ("base", "model", "data", "scenario")
+_OF_THE_FILE = ("hydra", "rows", "one_seed")  # and of none of its jobs
 _NOT_THE_TWINS = ("data.", "model.", "+model.pocket")
 # Released commands name their own network for these, and count on model=custom as the default.
 _ONCE_CUSTOM = ("cifar10_c", "cifar100_c")
@@ -60,6 +62,11 @@ class Composed(NamedTuple):
     config: Config  # resolved, without Hydra's own node; its parts are shared, so change none
 
 
+class _SweepFile(NamedTuple):
+    rows: list[Axes]  # each with the axes that all rows share
+    one_seed: Sequence[str] = ()  # the methods that take only the first of the file's seeds
+
+
 class Composer:
     """Hydra takes a tenth of a second to compose, so it meets each option once, not each job."""
 
@@ -76,7 +83,7 @@ class Composer:
         require_choice("sweep or config", self.name, self._options(""))
         self._from_hydra, self._assembled = cache(self._ask_hydra), cache(self._assemble)
         self._resolved, self._keys = cache(self._resolve), cache(self._known_keys)
-        self._is_apart, self.rows = cache(_is_apart), cache(self._rows)
+        self._is_apart, self._file = cache(_is_apart), cache(self._read_file)
         self._without_sweep = cache(lambda: Composer(None, config_dir))
         self._tuned = cache(lambda file: read_tuned(Path(file).expanduser()))
         self._sweeps: dict[str, list[Composed]] = {}
@@ -85,7 +92,7 @@ class Composer:
     def with_rows(self, rows: list[Axes]) -> "Composer":
         """For the same files, but with these rows in place of the sweep's."""
         other = copy.copy(self)
-        other.rows, other._sweeps = cache(lambda: rows), {}
+        other._file, other._sweeps = cache(lambda: _SweepFile(rows)), {}
         return other
 
     @contextmanager
@@ -118,7 +125,7 @@ class Composer:
 
     def _sweep(self, added: Axes, typed: Axes | None = None) -> list[Composed]:
         check_domains(typed := typed or added)
-        require_few_jobs(rows := [row | added for row in self.rows()])
+        require_few_jobs(rows := self.rows(added))
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
         with explained():
             for choices, entry in (each for row in rows for each in self._jobs_in(row)):
@@ -158,16 +165,27 @@ class Composer:
     def is_built_in(self) -> bool:
         return self.name == "config" or (ROOT / f"sweeps/{self.name}.yaml").is_file()
 
-    def _rows(self) -> list[Axes]:
-        """Each row of the sweep, with the axes that all rows share."""
+    def rows(self, typed: Axes | None = None) -> list[Axes]:
+        """The sweep's rows, in which a typed value replaces the file's."""
+        (rows, one_seed), typed = self._file(), typed or {}
+        few = () if "seed" in typed else one_seed
+        return [part for row in rows for part in _at_one_seed(row | typed, few)]
+
+    def _read_file(self) -> _SweepFile:
         if self.name == "config":
-            return [{}]
+            return _SweepFile([{}])
         primary = self.compose([])
         require(
             "rows" in primary, f"{self.name}.yaml must start with `defaults: [config, _self_]`."
         )
         common = parse_axes(f"{k}={v}" for k, v in (primary.hydra.sweeper.params or {}).items())
-        return [common | parse_axes(row.split()) for row in primary.rows or [""]]
+        one_seed = primary.get("one_seed", [])
+        require(
+            one_seed == [] or OmegaConf.is_list(one_seed),
+            f"one_seed in {self.name}.yaml must be a list of methods, such as [memo].",
+        )
+        rows = [common | parse_axes(row.split()) for row in primary.rows or [""]]
+        return _SweepFile(rows, list(one_seed))
 
     def unresolved(self, choices: Choices) -> Config:
         groups = self._groups(choices, with_launcher=True)
@@ -203,7 +221,7 @@ class Composer:
         plain, options = self._without_sweep(), self.options_in(choices)
         groups = {g: own for g, own in options.items() if own != plain.options_in(choices)[g]}
         ours, theirs = self.unresolved(choices), plain.unresolved({**groups, **choices})
-        keys = trees.differences(*(trees.omit(own, ("hydra", "rows")) for own in (ours, theirs)))
+        keys = trees.differences(*(trees.omit(own, _OF_THE_FILE) for own in (ours, theirs)))
         known = plain._keys(plain._groups({**groups, **choices}))
         return groups | {
             "+" * (key not in known) + key: spelling_of(trees.at(ours, key.split(".")))
@@ -325,6 +343,16 @@ def explained() -> Iterator[None]:
         missing = "Missing mandatory value" in message[2]
         remedy = f"Give a value for {key}" + ", or choose a model" * (key == "model._target_")
         raise InputError(f"{remedy if missing else message[2]}.") from error
+
+
+def _at_one_seed(row: Axes, methods: Sequence[str]) -> list[Axes]:
+    """The row in parts, of which those with these methods keep only the first seed."""
+    if not (methods and row.keys() >= {"method", "seed"}):
+        return [row]
+    return [
+        row | {"method": list(names), "seed": row["seed"][:1] if is_once else row["seed"]}
+        for is_once, names in groupby(row["method"], methods.__contains__)
+    ]
 
 
 def _other_than(config: Config, key: str) -> str:

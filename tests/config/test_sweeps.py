@@ -53,9 +53,24 @@ def test_a_sweep_has_exactly_its_tables_rows(table):
         )
         for r in rows.itertuples()
     }
+    assert {c["precision"] for c in configs} == {"tf32_conv"}
     assert all(map(paper.has_papers_settings, configs))
     estimators = [c["method"]["estimator"] for c in configs if c["method"].get("ssm")]
     assert table == "main-5" or estimators.count("ssm") == estimators.count("eq15") > 0
+
+
+def test_memo_runs_for_one_seed_unless_seeds_are_typed():
+    composer = Composer("table1")
+
+    def seeds(*words):
+        jobs = [job.config for job in composer.sweep(parse_axes(words))]
+        return [f"{job['method']['name']}{job['seed']}" for job in jobs]
+
+    assert seeds("method=memo,tent") == ["memo0", "tent0", "tent1", "tent2"]
+    assert seeds("method=memo", "seed=1,2") == ["memo1", "memo2"]
+    for path in ROOT.glob("sweeps/[ta]*.yaml"):
+        file = yaml.safe_load(path.read_text())
+        assert ("memo" in " ".join(file["rows"])) == (file.get("one_seed") == ["memo"])
 
 
 @pytest.mark.parametrize("name", IMAGE_SWEEPS)

@@ -31,9 +31,14 @@ class Sketch(NamedTuple):
 
 
 def common(cells: pd.DataFrame) -> pd.DataFrame:
-    """Only the places and seeds that all the methods have."""
-    methods = cells.groupby(["place", "seed"], sort=False)["label"].transform("nunique")
-    return cells[methods == cells["label"].nunique()]
+    """Only the places that all the methods have, and the seeds of all those with several."""
+
+    def is_shared(own: pd.DataFrame, keys: list[str]) -> pd.Series:
+        methods = own.groupby(keys, sort=False)["label"].transform("nunique")
+        return (methods == own["label"].nunique()).reindex(cells.index, fill_value=True)
+
+    repeated = cells[cells.groupby("label")["seed"].transform("nunique") > 1]
+    return cells[is_shared(cells, ["place"]) & is_shared(repeated, ["place", "seed"])]
 
 
 def grid(count: int, width: float, height: float, columns: int = 2, **sharing: bool) -> Any:
