@@ -17,7 +17,7 @@ seed: 0
 samples: null  # the length of each stream; null for all of it
 batch_size: ${scenario.batch_size}
 lr: ${oc.select:method.default_lr,${model.lr}}
-precision: fp32  # or bf16; or tf32, whose tensor cores may be 2 to 3 times faster on a recent GPU
+precision: fp32  # or tf32_conv (the papers': TF32 in a GPU's convolutions, else fp32), tf32 or bf16
 probe: false  # true, or a number of inputs, also scores the clean set after each domain
 cosines: false  # true, or N for every Nth step, compares two gradients with the supervised one
 metrics: {}  # your own, as metrics.NAME=module.Class

@@ -19,6 +19,7 @@ from retta.domain import Domain
 from retta.errors import require, require_count
 from retta.models.classifier import Classifier, load_classifier
 from retta.runs.detection import Detection
+from retta.runs.devices import settle
 from retta.runs.experiment import Experiment
 from retta.runs.recipe import Recipe
 from retta.runs.resources import Resources
@@ -42,8 +43,9 @@ class Builder:
         self._parts: dict[tuple[object, object], Any] = {}
 
     def experiment(self, composed: Composed) -> Experiment:
-        config = composed.config
-        check_top_level(config)
+        check_top_level(config := composed.config)
+        device, precision = settle(config["device"], config["precision"])
+        config = config | {"device": device, "precision": precision}
         data = self._once(_data, omit(config["data"], ["name"]))
         recipe = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
         is_live = "described" in config["method"]  # the option chosen only lent it its learner

@@ -39,6 +39,15 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
+def settle(device: str, precision: str) -> tuple[str, str]:
+    """Both as a cell will have them, wherever its job runs. On a CPU tf32_conv is fp32."""
+    if precision != "tf32_conv":
+        return device, precision
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return device, "fp32"
+    return "cuda" if device == "auto" else device, precision
+
+
 def unusable_gpu() -> str | None:
     """The cause and the remedy, if this process may have a GPU that torch cannot use."""
     if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -72,7 +81,7 @@ def describe(device: torch.device) -> str:
 def announcement(device: torch.device, precision: str) -> str:
     line = f"Running on {device} ({describe(device)}) in {precision}"
     if device.type == "cuda" and precision == "fp32":
-        line += ". precision=tf32 would use the tensor cores; `retta doctor` times the gain"
+        line += ". precision=tf32_conv, as in the papers, would use the tensor cores"
     return line
 
 
