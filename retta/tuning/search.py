@@ -1,6 +1,7 @@
 """Which candidates to try. Equal scores give equal candidates, so a search resumes by repeating."""
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,7 +72,12 @@ def _study(space: Space) -> Any:
     """Its first round is a Latin hypercube, since four random points often miss half a range."""
     optuna, rng = import_optional("optuna", "This search"), np.random.default_rng(0)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sampler = optuna.samplers.TPESampler(n_startup_trials=ROUND, seed=0)
+    with warnings.catch_warnings():  # before Optuna 5 these two are "experimental", and off
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        # The constant liar keeps a round's candidates apart.
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=ROUND, seed=0, constant_liar=True, multivariate=True
+        )
     study = optuna.create_study(direction="maximize", sampler=sampler)
     for places in zip(*(rng.permutation(ROUND) for _ in space), strict=True):
         shares = ((int(place) + 0.5) / ROUND for place in places)
