@@ -4,10 +4,11 @@ defaults:
 
 launcher:
   split: false  # true makes a job of each domain that begins with a reset
+  jobs_per_gpu: null  # at once on each GPU of a Slurm job, sharing its cpus and memory_gb
   partition: null
   account: null
   qos: null
-  gpus: 1  # per job
+  gpus: 1  # for each Slurm job
   gpu_type: null  # such as a100, or a MIG slice such as 1g.10gb
   gres: null  # as sbatch takes it; if it names GPUs, it stands in place of `gpus`
   constraint: null
@@ -17,7 +18,7 @@ launcher:
   minutes: 240
   requeues: 20  # after timeouts; preemptions are not counted
   warning_seconds: 120  # before the time limit, to save a checkpoint
-  array_width: 32  # jobs at a time
+  array_width: 32  # Slurm jobs at a time
   wait: true  # false returns once the jobs are submitted
   poll_seconds: 20
 

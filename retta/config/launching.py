@@ -16,7 +16,7 @@ from retta.errors import require, require_count
 from retta.launch.launcher import Launcher
 
 _KINDS = {"BasicLauncher": "serial", "LocalLauncher": "local", "SlurmLauncher": "slurm"}
-_LEAST = {"jobs": 1, "gpus": 0, "cpus": 1, "minutes": 1, "array_width": 1}
+_LEAST = {"jobs": 1, "jobs_per_gpu": 1, "gpus": 0, "cpus": 1, "minutes": 1, "array_width": 1}
 _FOR_ANY_EXECUTOR = (
     *("timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes"),
     *("name", "stderr_to_stdout"),
@@ -38,6 +38,10 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
     for key, least in _LEAST.items():
         if own.get(key) is not None:
             require_count(f"launcher.{key}", own[key], least)
+    require(
+        isinstance(own.get("split", False), bool),
+        f"launcher.split must be true or false, not {own.get('split')!r}.",
+    )
     target = composer.unresolved(sweep[0].choices)["hydra"]["launcher"]["_target_"]
     kind = _KINDS.get(target.rpartition(".")[2], "plugin")
     imports = composer.import_paths
@@ -46,15 +50,22 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
         return Launcher(kind, imports, plugin=plugin), list(sweep)
     config = composer.compose(words)
     with explained():
-        request = sbatch.request(config) if kind == "slurm" else sbatch.Request({}, False)
+        request = sbatch.request(config) if kind == "slurm" else sbatch.Request({}, 0)
         given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
     parameters = {
         key if key in _FOR_ANY_EXECUTOR else f"{kind}_{key}": value
         for key, value in (given | request.parameters).items()
         if key not in ("_target_", "submitit_folder")
     }
-    sweep = [_on_gpu(composer, each) if request.has_gpu else each for each in sweep]
-    return Launcher(kind, imports, own, parameters), list(sweep)
+    sweep = [_on_gpu(composer, each) if request.gpus else each for each in sweep]
+    launcher = Launcher(kind, imports, own, parameters, gpus=request.gpus)
+    if kind == "slurm" and launcher.pack_size > (cpus := given["cpus_per_task"] or 1):
+        warnings.warn(
+            f"{launcher.pack_size} jobs will share {cpus} core(s), and each keeps one busy. "
+            "Raise launcher.cpus, which is for all of them together.",
+            stacklevel=2,
+        )
+    return launcher, list(sweep)
 
 
 def _on_gpu(composer: Composer, composed: Composed) -> Composed:

@@ -17,7 +17,7 @@ _SBATCH_LINE = re.compile(r"#SBATCH\s+--([\w-]+)[=\s]+['\"]?([^'\"\s]+)")
 
 class Request(NamedTuple):
     parameters: dict[str, Any]  # submitit's, in place of those under hydra.launcher
-    has_gpu: bool
+    gpus: int
 
 
 def request(config: DictConfig) -> Request:
@@ -26,9 +26,9 @@ def request(config: DictConfig) -> Request:
     extra = given["additional_parameters"]
     given["gres"] = extra.pop("gres", given["gres"])  # it would replace the one made here
     options = _options(given | extra, setup)
-    named = [f"--{name}={value}" for name, value in options if _names_gpus(name, value)]
+    named = {f"--{name}={value}": n for name, value in options if (n := _gpus_in(name, value))}
     count, kind = own.get("gpus"), own.get("gpu_type")
-    _check_gpus(count, kind, named)
+    _check_gpus(count, kind, list(named))
 
     parameters = {"setup": setup or None, "gres": given["gres"], "additional_parameters": extra}
     if kind is not None:  # Hydra's gpus_per_node takes only a number
@@ -39,7 +39,7 @@ def request(config: DictConfig) -> Request:
     if cpus := by_name.get("cpus-per-task"):  # srun does not inherit it on every Slurm
         parameters["srun_args"] = [f"--cpus-per-task={cpus}"]
     on_gpu_node = "gpu" in re.split(r"[&|,*()\[\]]", by_name.get("constraint", "").lower())
-    return Request(parameters, bool(count or kind is not None or named or on_gpu_node))
+    return Request(parameters, sum(named.values()) or count or int(kind is not None or on_gpu_node))
 
 
 def _plain(node: DictConfig) -> Any:
@@ -77,11 +77,15 @@ def _options(parameters: dict[str, Any], setup: list[str]) -> list[tuple[str, st
     return options + [(m[1], m[2]) for line in setup if (m := _SBATCH_LINE.match(line))]
 
 
-def _names_gpus(option: str, value: str) -> bool:
-    wanted = [part for part in value.split(",") if re.split("[:=]", part)[-1] != "0"]
-    if option in _RESOURCE_LISTS:
-        return any(map(_GPU_RESOURCE.fullmatch, wanted))
-    return option in _GPU_COUNTS and bool(wanted)
+def _gpus_in(option: str, value: str) -> int:
+    """How many GPUs the option asks for. Any share of one, by mps or shard, counts as one."""
+    total = 0
+    for part in value.split(","):
+        resource = _GPU_RESOURCE.fullmatch(part) if option in _RESOURCE_LISTS else None
+        if resource or option in _GPU_COUNTS:
+            count = int(last) if (last := re.split("[:=]", part)[-1]).isdecimal() else 1
+            total += min(count, 1) if resource and resource[2] != "gpu" else count
+    return total
 
 
 def _check_gpus(count: int | None, kind: object, named: list[str]) -> None:

@@ -1,10 +1,13 @@
 """A dry run's estimates in words, and which jobs will not fit their device or their time."""
 
+import math
 import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import torch
 
 from retta import hardware
 from retta.errors import some_of
@@ -38,9 +41,19 @@ def in_brief(own: Estimate | Unknown | None) -> str:
 def forecast(estimates: Estimates, launcher: Launcher, output: Path) -> list[str]:
     """The totals, and then a line for each kind of trouble, which names its jobs."""
     troubles, lines = defaultdict(list), []
-    for number, own in enumerate(estimates, 1):
+    numbered = list(enumerate(estimates, 1))
+    for number, own in numbered:
         for trouble in _troubles(own, launcher):
             troubles[trouble].append(str(number))
+    packs = launcher.packs([(number, own) for number, own in numbered if own])
+    for pack in packs:
+        measured = {number: own for number, own in pack if isinstance(own, Estimate)}
+        for trouble in _troubles_together(list(measured.values()), launcher):
+            troubles[trouble] += map(str, measured)
+    if launcher.kind == "slurm" and launcher.pack_size > 1 and packs:
+        lines.append(
+            f"{sum(map(len, packs))} job(s) will be packed into {len(packs)} Slurm job(s)."
+        )
     if known := [own for own in estimates if isinstance(own, Estimate)]:
         seconds, disk = sum(own.seconds for own in known), sum(own.disk for own in known)
         machines = " and ".join(dict.fromkeys(describe(own.device) for own in known))
@@ -62,19 +75,47 @@ def _troubles(own: Estimate | Unknown | None, launcher: Launcher) -> Iterator[st
             if own.is_too_big
             else f"no estimate, as {own.why}."
         )
-    if not isinstance(own, Estimate) or launcher.kind != "slurm":
-        return
+    elif own and launcher.kind == "slurm" and (outcome := _past_the_limit(own.seconds, launcher)):
+        yield outcome
+
+
+def _troubles_together(pack: Sequence[Estimate], launcher: Launcher) -> Iterator[str]:
+    """Of jobs that run at once. At worst, those on one GPU take as long as they would in turn."""
+    gpus, limits = max(1, launcher.gpus), launcher.parameters
+    on_host = sum(own.memory for own in pack if own.device.type == "cpu")
+    fewer = ", or lower launcher.jobs_per_gpu" if len(pack) > 1 else ""
+    if launcher.kind == "slurm" and on_host > 2**30 * (limits.get("mem_gb") or math.inf):
+        yield (
+            f"will not fit the {limits['mem_gb']} GB asked of Slurm. "
+            f"Raise launcher.memory_gb{fewer}."
+        )
+    shared = [pack[first::gpus] for first in range(gpus) if len(pack[first::gpus]) > 1]
+    if any(map(_overfill_gpu, shared)):
+        yield "will not fit a GPU like this one together. Lower launcher.jobs_per_gpu."
+    if launcher.kind == "slurm" and shared:
+        seconds = max(sum(own.seconds for own in group) for group in shared)
+        if outcome := _past_the_limit(seconds, launcher):
+            yield f"if sharing a GPU gains nothing, {outcome}"
+
+
+def _overfill_gpu(group: Sequence[Estimate]) -> bool:
+    on_gpu = [own for own in group if own.device.type == "cuda"]
+    memory = sum(own.memory for own in on_gpu)
+    return any(memory > torch.cuda.get_device_properties(own.device).total_memory for own in on_gpu)
+
+
+def _past_the_limit(seconds: float, launcher: Launcher) -> str:
+    """What becomes of a job that takes so long. Empty if it ends in time."""
     limits = launcher.parameters
     minutes, runs = limits["timeout_min"], 1 + limits["slurm_max_num_timeout"]
-    if own.seconds > 60 * minutes:
-        outcome = (
-            "It will be requeued, and continue from its checkpoint."
-            if own.seconds <= 60 * minutes * runs
-            else f"Even {runs} such runs will not finish it. Raise launcher.minutes."
-        )
-        yield f"will not fit Slurm's time limit of {minutes} min. {outcome}"
-    if own.device.type == "cpu" and own.memory > 2**30 * (limits.get("mem_gb") or float("inf")):
-        yield f"will not fit the {limits['mem_gb']} GB asked of Slurm. Raise launcher.memory_gb."
+    if seconds <= 60 * minutes:
+        return ""
+    outcome = (
+        "It will be requeued, and continue from its checkpoint."
+        if seconds <= 60 * minutes * runs
+        else f"Even {runs} such runs will not finish it. Raise launcher.minutes."
+    )
+    return f"will not fit Slurm's time limit of {minutes} min. {outcome}"
 
 
 def request(launcher: Launcher) -> list[str]:
@@ -87,9 +128,11 @@ def request(launcher: Launcher) -> list[str]:
         for key, value in (given | given["additional_parameters"]).items()
         if value is not None and value is not False and key not in _NO_OPTIONS
     ]
+    packed = f"It runs {launcher.pack_size} jobs at once, which share all that."
     return [
         f"Each Slurm job asks for: {' '.join(own.removesuffix('=True') for own in options)}",
+        *([packed] if launcher.pack_size > 1 else []),
         *(f"It first runs: {line}" for line in given["setup"] or ()),
-        f"Up to {given['array_parallelism']} run at a time, and each is requeued up to "
+        f"Up to {given['array_parallelism']} Slurm jobs run at a time, and each is requeued up to "
         f"{given['max_num_timeout']} times at its time limit.",
     ]

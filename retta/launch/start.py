@@ -5,12 +5,13 @@ import sys
 import time
 import uuid
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
 from retta.errors import require
 from retta.launch.launcher import Launcher
-from retta.launch.task import settled, task_of
+from retta.launch.task import Task, settled, task_of
 from retta.optional import import_optional
 from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
@@ -30,6 +31,12 @@ def check_launcher(launcher: Launcher, experiments: Sequence[Experiment], dry_ru
         require(
             shutil.which("sbatch"), "sbatch is not on PATH. Launch from the cluster's login node."
         )
+    require(
+        launcher.gpus < 2
+        or not launcher.jobs_per_gpu
+        or all(":" not in e.device for e in experiments),
+        "launcher.jobs_per_gpu gives each job one of the GPUs, so use device=cuda, with no number.",
+    )
     if launcher.kind == "serial" and not dry_run:
         for device in {each.device for each in experiments if _must_fuse(each)}:
             x = torch.ones(2, 2, device=resolve_device(device))
@@ -45,15 +52,24 @@ def launch(
     launcher: Launcher, jobs: Sequence[Job], resources: Resources, group: str, keep_going: bool
 ) -> Failures | None:
     """The causes of what failed, or None if the jobs were only submitted."""
-    with announced(jobs, is_queued=launcher.kind not in ("serial", "local")):
-        return _launch(launcher, jobs, resources, group, keep_going)
+    to_tasks = partial(_tasks, launcher, resources, group)
+    if launcher.kind == "slurm":
+        from retta.launch.slurm import run_on_slurm
+
+        return run_on_slurm(launcher, jobs, to_tasks)
+    with announced(jobs, is_queued=launcher.kind == "plugin"):
+        if launcher.kind == "serial":
+            return joined(run_job(job, resources, group, keep_going) for job in jobs)
+        tasks = to_tasks(jobs)
+        if launcher.plugin:
+            return joined(map(settled, tasks, launcher.plugin(tasks[0].logs, tasks)))
+        from retta.launch.local import run_locally
+
+        return run_locally(launcher, tasks, {job.experiment.device for job in jobs})
 
 
-def _launch(
-    launcher: Launcher, jobs: Sequence[Job], resources: Resources, group: str, keep_going: bool
-) -> Failures | None:
-    if launcher.kind == "serial":
-        return joined(run_job(job, resources, group, keep_going) for job in jobs)
+def _tasks(launcher: Launcher, resources: Resources, group: str, jobs: Sequence[Job]) -> list[Task]:
+    """Saves what jobs in other processes need, in a new folder for their logs."""
     experiments = [job.experiment for job in jobs]
     for cache in {experiment.cache for experiment in experiments}:
         resources.files.save(cache)
@@ -67,15 +83,7 @@ def _launch(
     ways = {f"device={each.device} in {each.settings['precision']}" for each in experiments}
     print(f"Jobs run with {' or '.join(sorted(ways))}", file=sys.stderr)
     print(f"{len(jobs)} job(s), with logs in {logs}", file=sys.stderr)
-    if launcher.plugin:
-        return joined(map(settled, tasks, launcher.plugin(logs, tasks)))
-    if launcher.kind == "local":
-        from retta.launch.local import run_locally
-
-        return run_locally(launcher, tasks, logs, {each.device for each in experiments})
-    from retta.launch.slurm import run_on_slurm
-
-    return run_on_slurm(launcher, tasks, logs)
+    return tasks
 
 
 def _must_fuse(experiment: Experiment) -> bool:

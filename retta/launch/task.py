@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,10 @@ class Task:
     environment: Mapping[str, str] = field(default_factory=dict)
     lifeline: Path | None = None  # a lock; the job stops when the launching process lets it go
 
+    @property
+    def logs(self) -> Path:
+        return self.experiment.parent
+
     def __call__(self) -> Failures:
         if self.lifeline:
             threading.Thread(target=_stop_when_free, args=[self.lifeline], daemon=True).start()
@@ -40,12 +45,16 @@ class Task:
         try:
             return self._run()
         except InputError as error:  # such as a mount that has no locks on this node
-            for folder in self.identities:
-                note_failure(folder, str(error))
-            return dict.fromkeys(self.identities, str(error))
+            cause = str(error)
         except (KeyboardInterrupt, Interrupted):
             cause = "The job was stopped, or ran out of time and requeues."
             return dict.fromkeys(self.identities, cause)
+        except Exception as error:  # such as a module that this node lacks
+            traceback.print_exc()
+            cause = f"{type(error).__name__}: {first_line(error)}. See {self.logs}"
+        for folder in self.identities:
+            note_failure(folder, cause)
+        return dict.fromkeys(self.identities, cause)
 
     def checkpoint(self) -> Any:
         """Submitit requeues what this returns. The episodes have checkpoints of their own."""
@@ -77,23 +86,19 @@ def task_of(job: Job, file: Path, group: str, import_paths: Sequence[Path]) -> T
     return Task(file, identities, group, import_paths)
 
 
-def outcome_of(submitted: Any, task: Task) -> Failures:
-    """What a submitit job that has ended says of itself. A killed one says nothing."""
-    try:
-        return submitted.result() if submitted.paths.result_pickle.exists() else {}
-    except Exception as error:  # the job's own, with its traceback in the log
-        cause = [line for line in str(error).splitlines() if "Error" in line][-1:]
-        return dict.fromkeys(task.identities, f"{(cause or [first_line(error)])[0]}.")
+def threads_for(jobs: int) -> str:
+    """OMP_NUM_THREADS for each of so many jobs side by side. The user's own value stands."""
+    return os.environ.get("OMP_NUM_THREADS") or str(max(1, hardware.usable_cores() // jobs))
 
 
 def settled(task: Task, failures: Failures) -> Failures:
     """Give each unfinished episode of a job that has ended a cause, here and on the disk."""
-    causes, logs = Failures(), task.experiment.parent
+    causes = Failures()
     for folder in task.identities:
         status = read_status(folder) or Status("waiting", folder.name, "")
         if status.state != "done":
             own = status.detail if status.state == "failed" else "Its job ended early"
-            causes[folder] = failures.get(folder) or f"{own.rstrip('.')}. See {logs}"
+            causes[folder] = failures.get(folder) or f"{own.rstrip('.')}. See {task.logs}"
             note_failure(folder, causes[folder])
     return causes
 

@@ -53,6 +53,26 @@ def test_gpus_are_asked_for_once_and_the_device_follows(composer, line, options,
 
 
 @pytest.mark.parametrize(
+    ("word", "jobs"),
+    [
+        ("launcher.gpus=0", 2),
+        ("launcher.gpus=4", 8),
+        ("launcher.gres='gpu:a100:2,tmp:10'", 4),
+        ("launcher.gres=gpu:a100", 2),
+        ("launcher.gres=mps:50", 2),
+        (f"{EXTRA}.gpus=h100:3", 6),
+    ],
+)
+def test_a_slurm_job_runs_two_jobs_for_each_gpu_that_it_asks_for(composer, word, jobs):
+    assert on_slurm(composer, [word, "launcher.jobs_per_gpu=2"])[0].pack_size == jobs
+
+
+def test_more_jobs_than_cores_get_a_warning(composer):
+    with pytest.warns(UserWarning, match="9 jobs will share 8 core"):
+        on_slurm(composer, ["launcher.jobs_per_gpu=9"])
+
+
+@pytest.mark.parametrize(
     ("words", "message"),
     [
         (["launcher.gpu_type=a100", "launcher.gres=gpu:1"], "Keep one"),
@@ -61,6 +81,8 @@ def test_gpus_are_asked_for_once_and_the_device_follows(composer, line, options,
         (["launcher.gres=[gpu:1,tmp:1]"], "inner quotes"),
         (["launcher.constraint='a100\necho hello'"], "line break"),
         (["launcher.setup=[1]"], "shell line"),
+        (["launcher.jobs_per_gpu=0"], "at least 1"),
+        (["launcher.split=domain"], "true or false"),
     ],
 )
 def test_a_request_that_sbatch_would_misread_is_refused(composer, words, message):

@@ -1,7 +1,5 @@
-"""Jobs in processes of their own: submitit's local executor, and a mock of Slurm's commands."""
+"""Jobs side by side on this machine."""
 
-import os
-import shlex
 import subprocess
 import sys
 import time
@@ -9,46 +7,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
+from retta import hardware
 from retta.launch import local, start
-from tests.support import outcomes_in, record_in, records_in
+from retta.launch.launcher import Launcher
+from retta.launch.task import Task
+from tests.launch.conftest import SWEEP, logs
+from tests.support import outcomes_in, records_in
 
 pytestmark = pytest.mark.slow
-
-SWEEP = "corruption=[fog,snow] samples=32 batch_size=8"
-PLUGIN = '''
-import os, signal, time
-from pathlib import Path
-import retta
-
-class Troubled(retta.Tent):
-    """Tent, but once, in its third step, something happens to its process."""
-
-    def step(self, inputs):
-        note = Path(f"{self.learner.seed}.gpu")
-        note.write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-        if self.learner.counts["steps"] == 2 and not Path("happened").exists():
-            Path("happened").touch()
-            if os.environ["TROUBLE"] == "linger":
-                time.sleep(3)
-            else:
-                os.kill(os.getpid(), getattr(signal, os.environ["TROUBLE"]))
-        return super().step(inputs)
-'''
-
-
-@pytest.fixture
-def troubled(cli, monkeypatch):
-    """The words for a method from the user's folder, which the jobs must be able to import."""
-    Path("mine/method").mkdir(parents=True)
-    Path("mine/troubled.py").write_text(PLUGIN)
-    Path("mine/method/troubled.yaml").write_text("name: troubled\n_target_: troubled.Troubled")
-    monkeypatch.delitem(sys.modules, "troubled", raising=False)
-    return f"{SWEEP} --config-dir mine method=troubled"
-
-
-def logs():
-    return "".join(path.read_text() for path in Path("out/.jobs").rglob("*_log.*"))
 
 
 def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monkeypatch):
@@ -103,64 +71,46 @@ def test_local_jobs_stop_and_save_when_the_launcher_is_ended(cli, troubled, monk
     assert "resumes after step 3" in cli(line).err
 
 
-@pytest.fixture
-def mock_slurm(tmp_path, monkeypatch):
-    """An sbatch that only notes its script. Returns a function that runs the queued job."""
-    (programs := tmp_path / "bin").mkdir()
-    scripts = {
-        "sbatch": f'cp "$1" {tmp_path}/script; echo Submitted batch job 77',
-        "squeue": "true",
-    }
-    for name, body in (scripts | {"srun": "true", "sacct": "true"}).items():
-        (programs / name).write_text(f"#!/bin/sh\n{body}\n")
-        (programs / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
+@pytest.mark.parametrize(
+    ("gpus", "options", "slots", "threads", "workers"),
+    [
+        ("ab", {}, "ab", 8, 7),
+        ("ab", {"jobs_per_gpu": 2}, "abab", 4, 3),
+        ("ab", {"jobs": 4}, "abab", 4, 3),
+        ("ab", {"jobs_per_gpu": 2, "jobs": 3}, "aba", 5, 4),
+        ("a", {"jobs_per_gpu": 2, "jobs": 3}, "aa", 8, 7),
+        ("a", {"jobs_per_gpu": 20}, "a" * 20, 1, 0),
+        ("", {"jobs_per_gpu": 2}, ["", ""], 8, 7),
+    ],
+)
+def test_jobs_at_once_share_the_gpus_and_16_cores(
+    gpus, options, slots, threads, workers, monkeypatch, tmp_path
+):
+    started = []
 
-    def run_queued():
-        words = shlex.split((tmp_path / "script").read_text().strip().splitlines()[-1])
-        slurm = {"SLURM_JOB_ID": "77", "SUBMITIT_EXECUTOR": "slurm", "SLURM_NTASKS": "1"}
-        subprocess.run(words[words.index(sys.executable) :], env=os.environ | slurm, check=True)
+    def note(executor, task, threads):
+        started.append((task.environment, int(threads)))
+        return SimpleNamespace(done=lambda: False)
 
-    return run_queued
-
-
-def submit(line, *words, status=0):
-    """In a process of its own, since submitit's watcher would outlive the mock."""
-    command = [sys.executable, "-m", "retta", *f"{SWEEP} launcher=slurm {line}".split(), *words]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == status, done.stderr
-    return done.stderr
-
-
-def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm):
-    options = "launcher.partition=gpu-long launcher.minutes=90 launcher.gpus=0 launcher.wait=false"
-    setup = r"launcher.setup=['module load cuda','export A=\${B}:$C']"
-    submit(f"method=tent corruption=fog {options}", "output=my runs; $x", setup)
-    assert "1 waiting" in cli("status", "my runs; $x").out
-    script = Path("script").read_text()
-    assert all(word in script for word in ("--partition=gpu-long", "--time=90", "--requeue"))
-    assert "gpus" not in script
-    assert "\nmodule load cuda\nexport A=${B}:$C\n" in script
-    assert "--cpus-per-task=8" in script.partition("\nsrun ")[2]
-    mock_slurm()
-    assert record_in("my runs; $x")["samples"] == 32
-    assert not Path("multirun").exists()
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 16)
+    monkeypatch.setattr(local, "_visible_gpus", lambda: list(gpus))
+    monkeypatch.setattr(local, "_submit", note)
+    monkeypatch.setattr(local, "time", SimpleNamespace(sleep=sys.exit))
+    tasks = [Task(tmp_path / "experiment.pkl", {}, "", ())] * 30
+    with pytest.raises(SystemExit):
+        local.run_locally(Launcher("local", options=options), tasks, {"auto"})
+    assert [(own["CUDA_VISIBLE_DEVICES"], n) for own, n in started] == [(g, threads) for g in slots]
+    for name, value in started[0][0].items():
+        monkeypatch.setenv(name, value)
+    assert hardware.choose_workers(None, torch.device("cuda"), 1) == workers
+    assert hardware.choose_workers(5, torch.device("cuda"), 1) == 5
 
 
-def test_a_method_that_was_edited_while_its_job_waited_is_not_run(cli, troubled, mock_slurm):
-    submit(f"{troubled} corruption=fog launcher.gpus=0 launcher.wait=false output=out")
-    Path("mine/troubled.py").write_text(PLUGIN.replace("== 2", "== 99"))
-    mock_slurm()
-    assert "changed while the job was waiting" in cli("status out").out
-    assert not records_in("out")
-
-
-def test_an_array_that_vanishes_is_reported(cli, mock_slurm):
-    assert "6 of 6 failed" in submit("method=tent seed=0,1,2 launcher.array_width=2", status=1)
-    script = Path("script").read_text()
-    assert all(word in script for word in ("--array=0-2%2", "--gpus-per-node=1"))
-
-
-def test_sbatchs_refusal_is_passed_on(cli, mock_slurm):
-    Path("bin/sbatch").write_text("#!/bin/sh\necho 'invalid partition' >&2; exit 1")
-    assert "invalid partition" in submit("", status=1)
+def test_a_split_sweep_gives_the_same_cells_and_one_fisher_term(cli):
+    line = f"{SWEEP} method=eata method.fisher_samples=16"
+    split = cli(f"{line} launcher=local launcher.split=true launcher.jobs_per_gpu=2 output=out")
+    assert "2 job(s), with logs" in split.err
+    assert split.out == cli(f"{line} output=whole").out
+    assert outcomes_in("out") == outcomes_in("whole")
+    assert len(list(Path("out/.cache").glob("fisher-*.safetensors"))) == 1

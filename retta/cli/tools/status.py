@@ -4,8 +4,9 @@ import argparse
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from rich.console import Console, Group, RenderableType
@@ -17,10 +18,12 @@ from rich.text import Text
 from retta.cli.tools.options import RUNS, Arguments, Run, path
 from retta.errors import require, require_range, some_of
 from retta.files import held_by
-from retta.runs.claims import STATES, STATUS, Status, has_sign_of_life, read_status
+from retta.launch.squeue import states_of
+from retta.runs.claims import STATES, STATUS, Status, has_sign_of_life, read_status, submission_of
 from retta.units import duration
 
 _MOST_FAILED = 5  # in the live view
+_QUEUE_SECONDS = 20  # between two of the live view's questions to Slurm
 
 
 def status(parser: argparse.ArgumentParser) -> Run:
@@ -32,7 +35,7 @@ def status(parser: argparse.ArgumentParser) -> Run:
 
     def run(arguments: Arguments) -> None:
         require_range("--every", arguments.every, 0.01, 86_400)
-        folder, read = arguments.folder, _read(arguments.folder, {})
+        folder, read = arguments.folder, _read(arguments.folder, {}, states_of)
         if foreign := [str(file) for file, status in read.items() if status is None]:
             print(f"Passed over {some_of(foreign)}, which retta did not write.", file=sys.stderr)
         if not (found := sorted(filter(None, read.values()), key=lambda each: each[:3])):
@@ -42,29 +45,43 @@ def status(parser: argparse.ArgumentParser) -> Run:
             )
         if arguments.watch:
             return _watch(folder, arguments.every)
-        for state, title, detail, saved, *_ in found:
-            if arguments.all or state != "done":
-                print(f"{state:8} {title}  {detail}{f' (saved at {saved})' * bool(saved)}".rstrip())
+        for each in found:
+            if arguments.all or each.state != "done":
+                saved = f" (saved at {each.saved})" if each.saved else ""
+                print(f"{each.state:8} {_named(each)}  {each.detail}{saved}".rstrip())
         counts = Counter(each.state for each in found)
         return print(", ".join(f"{counts[state]} {state}" for state in STATES))
 
     return run
 
 
-def _read(folder: Path, known: Mapping[Path, Status]) -> dict[Path, Status | None]:
-    return {f: known.get(f) or read_status(f.parent) for f in sorted(folder.rglob(STATUS))}
+def _read(
+    folder: Path, known: Mapping[Path, Status], ask: Callable[[frozenset[str]], Mapping[str, str]]
+) -> dict[Path, Status | None]:
+    """Slurm is asked only about work that has no process to speak for it."""
+    read = {f: known.get(f) or read_status(f.parent) for f in sorted(folder.rglob(STATUS))}
+    idle = (file for file, own in read.items() if own and own.state in ("waiting", "failed"))
+    jobs = {file: own.job for file in idle if (own := submission_of(file.parent))}
+    queue = ask(frozenset(jobs.values()))
+    return read | {file: read_status(file.parent, queue) for file in jobs}
+
+
+def _named(status: Status) -> str:
+    return f"{status.title} [Slurm {status.job}]" if status.job else status.title
 
 
 def _watch(folder: Path, seconds: float) -> None:
     """A log file or a pipe gets each view that is new. Ctrl-C stops only the watching."""
     console, shown, read = Console(), None, dict[Path, Status | None]()
+    remembered = lru_cache(1)(lambda jobs, period: states_of(jobs))
     with (
         suppress(KeyboardInterrupt),
         Live(console=console, auto_refresh=False, transient=True) as live,
     ):
         while True:
             is_alive = has_sign_of_life(folder)
-            read = _read(folder, {k: own for k, own in read.items() if own and own.state == "done"})
+            done = {file: own for file, own in read.items() if own and own.state == "done"}
+            read = _read(folder, done, lambda jobs: remembered(jobs, time.time() // _QUEUE_SECONDS))
             found = list(filter(None, read.values()))
             if not (is_alive or any(each.is_alive for each in found)):
                 break
@@ -91,9 +108,11 @@ def _view(found: Sequence[Status]) -> Group:
         accuracy = "" if each.accuracy is None else f"{each.accuracy:.1f}%"
         to_go = duration(max(0, each.ends_at - time.time())) if each.ends_at else ""
         table.add_row(
-            *map(Text, (each.title, accuracy, to_go, each.detail.split(f", {accuracy} so")[0]))
+            *map(Text, (_named(each), accuracy, to_go, each.detail.split(f", {accuracy} so")[0]))
         )
-    failed = [Text(f"failed: {own.title}: {own.detail}") for own in found if own.state == "failed"]
+    failed = [
+        Text(f"failed: {_named(own)}: {own.detail}") for own in found if own.state == "failed"
+    ]
     left = sum(
         own.cells - own.cells_done for own in found if own.state == "waiting" and not own.is_alive
     )

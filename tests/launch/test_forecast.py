@@ -1,0 +1,34 @@
+"""What a dry run says of jobs that share a GPU."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from retta.launch import forecast
+from retta.launch.launcher import Launcher
+from retta.runs.estimate import Estimate
+
+LIMITS = {"timeout_min": 60, "slurm_max_num_timeout": 1, "mem_gb": 32}
+
+
+@pytest.mark.parametrize(
+    ("device", "gpus", "minutes", "gigabytes", "said"),
+    [
+        ("cuda", 1, 25, 19, None),
+        ("cuda", 2, 25, 19, None),
+        ("cuda", 1, 35, 1, "Job 1, 3: if sharing a GPU gains nothing, will not fit Slurm's time"),
+        ("cuda", 1, 1, 21, "Job 1, 3: will not fit a GPU like this one together"),
+        ("cuda", 2, 1, 21, "Job 1, 3, 4: will not fit a GPU like this one together"),
+        ("cpu", 0, 1, 17, "Job 1, 3: will not fit the 32 GB asked of Slurm"),
+    ],
+)
+def test_two_jobs_to_a_gpu_of_40_gb(device, gpus, minutes, gigabytes, said, monkeypatch, tmp_path):
+    card = SimpleNamespace(total_memory=40 * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setattr(forecast, "describe", str)
+    job = Estimate(60 * minutes, gigabytes * 2**30, 0, torch.device(device))
+    launcher = Launcher("slurm", options={"jobs_per_gpu": 2}, parameters=LIMITS, gpus=gpus)
+    count, _, *troubles = forecast.forecast([job, None, job, job], launcher, tmp_path)
+    assert count == f"3 job(s) will be packed into {1 if gpus == 2 else 2} Slurm job(s)."
+    assert [line[: len(said or "")] for line in troubles] == ([said] if said else [])
