@@ -17,9 +17,14 @@ import torch
 from retta.errors import require
 
 OUT_OF_MEMORY_ADVICE = (
-    "Out of memory. The batch is never shrunk, since that would change the method. Try a smaller "
-    "method.chunk (ReTTA without BatchNorm), precision=bf16, a larger device, or a smaller "
-    "batch_size, which is another protocol."
+    "Out of memory. The batch is never shrunk, since that would change the method. Try a lower "
+    "launcher.jobs_per_gpu, a device that is larger or that no other program uses, a smaller "
+    "method.chunk (ReTTA without BatchNorm), precision=bf16, or a smaller batch_size, which is "
+    "another protocol."
+)
+# From the CPU's allocator; from CUDA and Triton; and from cuBLAS, cuDNN and their kin.
+_NO_MEMORY = re.compile(
+    r"can't allocate memory|(?i:CUDA.*out.of.memory)|\bCU\w+_ALLOC(ATION)?_FAILED"
 )
 
 # The variable in which a launcher says how many jobs share this machine or allocation.
@@ -105,5 +110,9 @@ def _bytes_in(file: str, key: str) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    on_cpu = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
-    return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+    """Whether it, or an error behind it, is. Only torch's own allocator has a type for that."""
+    is_said = isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))
+    if is_said or isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    behind = error.__cause__ if error.__suppress_context__ else error.__context__
+    return behind is not None and behind is not error and is_out_of_memory(behind)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from retta.hardware import is_out_of_memory
 from retta.learner import Learner
 from retta.score.estimators import score_matching
 
@@ -34,8 +35,9 @@ class Chunks:
             count = math.ceil(len(inputs) / self._most(learner, inputs))
             try:
                 return passes([(len(inputs) + number) // count for number in range(count)])
-            except torch.OutOfMemoryError:  # other jobs on this GPU saw the same free memory
-                if count == len(inputs) or inputs.shape[1:] not in self._bytes_per_input:
+            except RuntimeError as error:  # other jobs on this GPU saw the same free memory
+                can_shrink = count < len(inputs) and inputs.shape[1:] in self._bytes_per_input
+                if not (can_shrink and is_out_of_memory(error)):
                     raise
                 self._bytes_per_input[inputs.shape[1:]] *= 2
 
