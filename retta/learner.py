@@ -276,6 +276,10 @@ class Learner:
 
     def state_dict(self) -> dict[str, Tensor]:
         """A snapshot of everything that has changed, as plain tensors."""
+        return {key: value.clone().contiguous() for key, value in self.live_state().items()}
+
+    def live_state(self) -> dict[str, Tensor]:
+        """The same without a copy, so it holds only until the next step."""
         for name, value in self.memory.items():
             require(
                 isinstance(value, Tensor),
@@ -295,12 +299,12 @@ class Learner:
                 state[f"buffers/{name}"] = buffer
         state |= {f"counts/{name}": torch.tensor(count) for name, count in self.counts.items()}
         state["seed"] = torch.tensor(self.seed)
-        return {key: value.detach().clone().contiguous() for key, value in state.items()}
+        return {key: value.detach() for key, value in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        def section(prefix: str) -> dict[str, Tensor]:
+        def section(prefix: str, device: torch.device | None = None) -> dict[str, Tensor]:
             keys = (key for key in state if key.startswith(prefix))
-            return {key.removeprefix(prefix): state[key].clone() for key in keys}
+            return {key.removeprefix(prefix): state[key].to(device, copy=True) for key in keys}
 
         saved = section("parameters/")
         if _shapes(saved) != _shapes(self.parameters):
@@ -308,14 +312,14 @@ class Learner:
                 "This state is from a learner that adapts other parameters. "
                 "Build the learner with the same model, `frozen` and `adapt`."
             )
-        buffers = {name: value.to(self.device) for name, value in section("buffers/").items()}
+        buffers = section("buffers/", self.device)
         self._buffers = self._buffers or Buffers(self.model)
         self._buffers.load(buffers | dict.fromkeys(section("cleared_buffers/")))
         _copy(self.parameters.values(), (saved[name].to(self.device) for name in self.parameters))
         slots = {i: section(f"optimizer/{name}/") for i, name in enumerate(self.parameters)}
         used = {i: slot for i, slot in slots.items() if slot}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": used})
-        self.memory = {name: value.to(self.device) for name, value in section("memory/").items()}
+        self.memory = section("memory/", self.device)
         self.counts = Counter({name: int(count) for name, count in section("counts/").items()})
         self.seed = int(state["seed"])
 
