@@ -90,8 +90,10 @@ def evaluate(
             )
             if sweep.dry_run:
                 print(sweep.listing(), file=sys.stderr)
-            elif failures := sweep.run(keep_going=False):
-                raise RuntimeError(sweep.failure_report(failures))
+            else:
+                sys.stderr.writelines(f"{line}\n" for line in sweep.outlook())
+                if failures := sweep.run(keep_going=False):
+                    raise RuntimeError(sweep.failure_report(failures))
             frame = frame_of(sweep.records())
     except Interrupted as stop:  # the work is saved, so the signal may take its usual course
         signal.raise_signal(stop.number)

@@ -1,11 +1,62 @@
 """Errors that the user can mend. The command line prints them without a traceback."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any, Self
+
+_MOST_COMPLAINTS = 12
 
 
 class InputError(ValueError):
     """A setting, file or model is unusable. The message names the cause and the remedy."""
+
+
+class _Several(InputError):
+    parts: Sequence[InputError] = ()
+
+
+class Complaints:
+    """Gathers the errors of independent checks, and raises them as one when its block ends.
+
+    Equal messages count once, and a single error is raised as it is.
+    """
+
+    def __init__(self) -> None:
+        self._errors: dict[str, InputError] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._errors)
+
+    def passes(self, check: Callable[..., object], *arguments: Any) -> bool:
+        try:
+            check(*arguments)
+        except InputError as error:
+            self.add(error)
+            return False
+        return True
+
+    def add(self, error: InputError) -> None:
+        for part in error.parts if isinstance(error, _Several) else [error]:
+            self._errors.setdefault(str(part), part)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Any other failure may follow from the complaints, so they take its place."""
+        if not self or not isinstance(error, Exception | None):
+            return
+        if isinstance(error, InputError):
+            self.add(error)
+        errors = list(self._errors.values())
+        if len(errors) == 1:
+            raise errors[0]
+        lines = [f"  {n}. {own}" for n, own in enumerate(errors[:_MOST_COMPLAINTS], 1)]
+        if len(errors) > len(lines):
+            lines.append(f"  And {len(errors) - len(lines)} more.")
+        several = _Several("\n".join([f"{len(errors)} things need mending:", *lines]))
+        several.parts = errors
+        raise several
 
 
 def require(condition: object, message: str) -> None:

@@ -1,5 +1,6 @@
 """A sweep from its words to its records. The command line and `retta.evaluate` both run this."""
 
+import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -15,12 +16,15 @@ from retta.config.idle import Unread, warn_of_idle
 from retta.config.launching import launcher_of
 from retta.config.live import Live
 from retta.config.words import Axes, spelled
+from retta.data.absent import Absent
+from retta.errors import Complaints, InputError
 from retta.hashing import digest
-from retta.launch.forecast import forecast, in_brief
+from retta.launch.forecast import forecast, in_brief, request
 from retta.launch.launcher import Launcher
 from retta.launch.start import check_launcher, launch, split
 from retta.records import Record, uses_rate
 from retta.report.naming import differing
+from retta.report.published_rows import outlook, publisher_of
 from retta.runs.cells import Episode
 from retta.runs.estimate import estimates
 from retta.runs.experiment import Experiment
@@ -66,6 +70,16 @@ class Sweep:
         found = ((cell, cell.record()) for cell in cells)
         return [cell.updated(record) | {"folder": cell.folder} for cell, record in found if record]
 
+    def outlook(self) -> list[str]:
+        """Which published rows will stand beside the results, or why none will."""
+        foreseen = []
+        for experiment, episodes in self.jobs:
+            for cell in (cell for episode in episodes for cell in episode.cells):
+                if publisher_of(record := cell.foreseen()):
+                    length = self.resources.stream_length(experiment, cell.visit.domain)
+                    foreseen.append(record | {"stream_length": length})
+        return outlook(foreseen)
+
     def listing(self) -> str:
         lines, found = [], estimates(self.jobs, self.resources) if self.estimate else []
         for number, ((experiment, episodes), own) in enumerate(zip_longest(self.jobs, found), 1):
@@ -79,9 +93,8 @@ class Sweep:
                 f"{number:4}  {done}/{len(cells)} cells done  {rate}{words}{in_brief(own)}"
             )
         last = f"{len(lines)} job(s). Data, weights and settings are in order; nothing was run."
-        return "\n".join(
-            [*lines, *forecast(found, self.launcher, self.jobs[0].experiment.output), last]
-        )
+        lines += forecast(found, self.launcher, self.jobs[0].experiment.output)
+        return "\n".join([*lines, *_request(self.launcher), *self.outlook(), last])
 
     def failure_report(self, failures: Failures) -> str:
         """Empty if every episode is finished."""
@@ -126,13 +139,19 @@ def planned(
             "config_dir": command.options.config_dir,
             "has_objects": any(own is not None for own in vars(live).values()),
         }
-        experiments = [
-            replace(builder.experiment(each), swept=words, origin=origin)
-            for each, words in zip(composed, _swept(composed, named), strict=True)
-        ]
         dry_run = composed[0].config["dry_run"]
-        check_launcher(launcher, experiments, dry_run)
-        jobs = preflight(_at_one_rate(composed, experiments, resources), resources)
+        with Complaints() as complaints:
+            built = [
+                (each, replace(own, swept=words, origin=origin))
+                for each, words in zip(composed, _swept(composed, named), strict=True)
+                if (own := _checkable(builder, each, complaints))
+            ]
+            experiments = [own for _, own in built]
+            complaints.passes(check_launcher, launcher, experiments, dry_run)
+            jobs = preflight(_at_one_rate(built, resources), resources, complaints)
+            if dry_run and complaints:  # there will be no listing to show it
+                for line in _request(launcher):
+                    print(line, file=sys.stderr)
         jobs = split(jobs) if launcher.splits else jobs
 
         def unread_by(i: int) -> Unread:
@@ -143,6 +162,28 @@ def planned(
         yield Sweep(
             composer.name, jobs, launcher, resources, dry_run, composed[0].config["estimate"]
         )
+
+
+def _checkable(builder: Builder, composed: Composed, complaints: Complaints) -> Experiment | None:
+    """Its experiment. If that fails for its data alone, one that lets the rest be checked."""
+    try:
+        return builder.experiment(composed)
+    except InputError as error:
+        complaints.add(error)
+        data = {"name": composed.config["data"].get("name"), "_target_": Absent}
+        config = composed.config | {"data": data | {"complaint": str(error)}}
+    try:
+        return builder.experiment(composed._replace(config=config))
+    except InputError as error:
+        complaints.add(error)
+        return None
+
+
+def _request(launcher: Launcher) -> list[str]:
+    """A dry run needs no sbatch, as it may be made on any node."""
+    if launcher.kind != "slurm" or shutil.which("sbatch"):
+        return request(launcher)
+    return [*request(launcher), "sbatch is not on PATH here. Launch from the cluster's login node."]
 
 
 def _swept(composed: Sequence[Composed], named: Collection[str]) -> Iterator[list[str]]:
@@ -156,11 +197,11 @@ def _swept(composed: Sequence[Composed], named: Collection[str]) -> Iterator[lis
 
 
 def _at_one_rate(
-    composed: Sequence[Composed], experiments: Sequence[Experiment], resources: Resources
+    built: Sequence[tuple[Composed, Experiment]], resources: Resources
 ) -> list[Experiment]:
     """A method that never uses the rate runs only at the first of those that are swept."""
     seen, kept, uses = set[str](), [], dict[object, bool]()
-    for (_, config), own in zip(composed, experiments, strict=True):
+    for (_, config), own in built:
         parts = map(id, (own.model, own.data, own.scenario))
         places = *parts, own.output, config["method"].get("_target_")
         key = repr([{**own.settings, "lr": None}, own.seed, own.domains, places])

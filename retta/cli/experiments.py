@@ -28,6 +28,7 @@ def run_experiments(words: Sequence[str]) -> int:
         if sweep.dry_run:
             print(sweep.listing())
             return 0
+        sys.stderr.writelines(f"{line}\n" for line in sweep.outlook())
         failures = sweep.run()
     if failures is None:
         return 0

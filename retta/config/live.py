@@ -22,7 +22,7 @@ from retta.errors import require
 from retta.learner import Learner
 from retta.methods.method import Method
 from retta.runs.own_code import attributes_of, qualified_name, value_digest
-from retta.runs.preflight import Rehearsal
+from retta.runs.rehearsal import Rehearsal
 from retta.streams.scenario import Scenario
 from retta.wrappers import unwrapped
 

@@ -23,8 +23,8 @@ from retta.data.samples import DataSet
 from retta.methods.method import Method
 from retta.norms import batch_norms
 from retta.runs.experiment import Experiment
-from retta.runs.preflight import Rehearsal
 from retta.runs.recipe import Recipe
+from retta.runs.rehearsal import Rehearsal
 from retta.runs.resources import Resources
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.streams.orders import ORDERS

@@ -65,6 +65,9 @@ class Folder(DataSet):
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
 
+    def source_size(self) -> int:
+        return len(self.files.images(self.clean)) if self.clean else 0
+
     def class_names(self) -> Sequence[str]:
         return all_classes(self.files, [self._contents[1]], self.classes)
 

@@ -1,6 +1,6 @@
 """ImageNet's validation set and its variants R, A, V2 and Sketch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,9 @@ from retta.data.listing import FileLists, Listing, some_images
 from retta.data.manifests import Labels, read_manifest
 from retta.data.samples import DataSet, Needs, Samples, corrupted
 from retta.domain import Domain
-from retta.errors import InputError, first_line, require
+from retta.errors import InputError, first_line, some_of
 
+_VALIDATION = ("val", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val")
 _KAGGLE_LABELS = "LOC_val_solution.csv"
 _DEVKIT = "ILSVRC2012_devkit_t12/data"
 
@@ -34,9 +35,9 @@ class ImageNet(DataSet):
     """
 
     files: FileLists
-    root: Path
+    root: Path | None
     images: int = 50_000
-    folders: Sequence[str] = ("val", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val")
+    folders: Sequence[str] = _VALIDATION
     subset: str | None = None
     list: Path | None = None
     partial: bool = False
@@ -45,13 +46,20 @@ class ImageNet(DataSet):
 
     def __post_init__(self) -> None:
         self.outputs = imagenet_subset(self.subset) if self.subset else None
-        inside = (self.root / name for name in self.folders)
-        self.folder = next(filter(Path.is_dir, inside), self.root)
+
+    @cached_property
+    def folder(self) -> Path:
+        if self.root is None:
+            raise InputError(
+                f"Give the place of {self._title} as data.root=PATH, or set RETTA_DATA to the "
+                "folder that holds it."
+            )
+        return next(filter(Path.is_dir, (self.root / name for name in self.folders)), self.root)
 
     def check(self, domains: Sequence[Domain]) -> None:
         listing, _ = self._contents
         if not (self.partial or self.list):
-            require_whole(self.folder, len(listing), self.images)
+            require_whole({self.folder: len(listing)}, self.images)
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(1000)
@@ -61,14 +69,24 @@ class ImageNet(DataSet):
         return corrupted(samples, domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
-        folder = self.clean and ImageNet(self.files, self.clean).folder
-        return unlabelled(self.files, folder, needs)
+        return unlabelled(self.files, self._clean_folder, needs)
+
+    def source_size(self) -> int:
+        return len(self.files.images(self._clean_folder)) if self._clean_folder else 0
 
     def class_names(self) -> Sequence[str]:
         return self.files.classes(self.classes, 1000).names if self.classes else wordnet_ids()
 
     def image_side(self) -> int | None:
         return typical_side(some_images(self.folder, self._contents[0]))
+
+    @property
+    def _title(self) -> str:
+        return "ImageNet's validation set" if self.folders == _VALIDATION else self.folders[0]
+
+    @property
+    def _clean_folder(self) -> Path | None:
+        return self.clean and ImageNet(self.files, self.clean).folder
 
     @cached_property
     def _contents(self) -> tuple[Listing, Labelled]:
@@ -89,11 +107,16 @@ def imagenet_labelled(
     return own if classes else own._replace(assumptions=labels.assumptions)
 
 
-def require_whole(folder: Path, found: int, expected: int) -> None:
-    require(
-        found == expected,
-        f"{folder} holds {found:,} images, not {expected:,}. Finish unpacking it, or set "
-        "data.partial=true to run on what is there.",
+def require_whole(counts: Mapping[Path, int], expected: int) -> None:
+    """`counts` has the number of images in each folder."""
+    if not (wrong := [folder for folder, count in counts.items() if count != expected]):
+        return
+    first, *others = wrong
+    names = some_of(["/".join(folder.parts[-2:]) for folder in others])
+    alike = f" Nor are {names} whole." if others else ""
+    raise InputError(
+        f"{first} holds {counts[first]:,} images, not {expected:,}.{alike} Finish unpacking it, or "
+        "set data.partial=true to run on what is there."
     )
 
 

@@ -16,7 +16,7 @@ from retta.data.images import typical_side
 from retta.data.listing import FileLists, first_images, subfolders
 from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
-from retta.errors import InputError, require, some_of
+from retta.errors import Complaints, InputError, require, some_of
 from retta.files import read_json
 
 MARKER = "generated.json"  # in the root of a tree that is not the released one
@@ -38,33 +38,19 @@ class ImageNetC(DataSet):
     """
 
     files: FileLists
-    root: Path
+    root: Path | None
     list: Path | None = None
     partial: bool = False
     clean: Path | None = None
     classes: Path | None = None
 
-    def __post_init__(self) -> None:
-        self.root = next(filter(Path.is_dir, (self.root / name for name in _NAMES)), self.root)
-
     def check(self, domains: Sequence[Domain]) -> None:
-        require(self.root.is_dir(), f"There is no folder {self.root}. Check data.root.")
         wanted = [domain for domain in dict.fromkeys(domains) if domain.name != CLEAN]
-        missing = [f"{d.name}/{d.severity}" for d in wanted if not self._folder(d).is_dir()]
-        if missing:
-            tool = "corrupt" if self._marker else "download imagenet_c"
-            raise InputError(
-                f"{self.root} lacks {some_of(missing)}. It holds: {some_of(self._contents())}. "
-                f"Check data.root, choose another corruption= or severity=, or run `retta {tool}`."
-            )
-        for folder in map(self._folder, wanted):
-            listing, labels = images_in(self.files, folder, self.list)
-            if self._is_imagenet:
-                imagenet_labelled(self.files, labels, None)
-            if not (self.partial or self.list):
-                require_whole(folder, len(listing), self._size)
-        if any(domain.name == CLEAN for domain in domains):
-            self._clean_set.check([Domain(CLEAN)])
+        with Complaints() as complaints:
+            complaints.passes(self._require_folders, wanted)
+            complaints.passes(self._require_images, wanted)
+            if any(domain.name == CLEAN for domain in domains):
+                complaints.passes(lambda: self._clean_set.check([Domain(CLEAN)]))
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         if domain.name == CLEAN:
@@ -85,21 +71,53 @@ class ImageNetC(DataSet):
         return replace(samples, generated=bool(self._marker), partial=len(samples) != self._size)
 
     def source(self, needs: Needs) -> Samples | None:
-        return ImageNet(self.files, self.root, clean=self.clean).source(needs)
+        return ImageNet(self.files, None, clean=self.clean).source(needs)
+
+    def source_size(self) -> int:
+        return ImageNet(self.files, None, clean=self.clean).source_size()
 
     def class_names(self) -> Sequence[str]:
-        if self._is_imagenet:
+        if self.root is None or self._is_imagenet:
             return wordnet_ids()
         folders = map(self._folder, self._versions()[:1])
         labels = [images_in(self.files, folder, self.list)[1] for folder in folders]
         return all_classes(self.files, labels, self.classes)
 
     def image_side(self) -> int | None:
-        return typical_side(first_images(self.root))
+        return typical_side(first_images(self._tree))
+
+    def _require_folders(self, wanted: Sequence[Domain]) -> None:
+        if missing := [f"{d.name}/{d.severity}" for d in wanted if not self._folder(d).is_dir()]:
+            tool = "corrupt" if self._marker else "download imagenet_c"
+            raise InputError(
+                f"{self._tree} lacks {some_of(missing)}. It holds: {some_of(self._contents())}. "
+                f"Check data.root, choose another corruption= or severity=, or run `retta {tool}`."
+            )
+
+    def _require_images(self, wanted: Sequence[Domain]) -> None:
+        """In those of the folders that are there."""
+        counts = {}
+        for folder in filter(Path.is_dir, map(self._folder, wanted)):
+            listing, labels = images_in(self.files, folder, self.list)
+            if self._is_imagenet:
+                imagenet_labelled(self.files, labels, None)
+            counts[folder] = len(listing)
+        if not (self.partial or self.list):
+            require_whole(counts, self._size)
+
+    @cached_property
+    def _tree(self) -> Path:
+        if self.root is None:
+            raise InputError(
+                "Give the place of ImageNet-C as data.root=PATH, or set RETTA_DATA to the folder "
+                "that holds it. `retta download imagenet_c DIR` fetches it."
+            )
+        require(self.root.is_dir(), f"There is no folder {self.root}. Check data.root.")
+        return next(filter(Path.is_dir, (self.root / name for name in _NAMES)), self.root)
 
     @cached_property
     def _marker(self) -> Any:
-        return read_json(self.root / MARKER)
+        return read_json(self._tree / MARKER)
 
     @property
     def _is_imagenet(self) -> bool:
@@ -126,9 +144,9 @@ class ImageNetC(DataSet):
 
     def _contents(self) -> Sequence[str]:
         found = [f"{domain.name}/{domain.severity}" for domain in self._versions()]
-        return found or sorted(path.name for path in self.root.iterdir()) or ["nothing"]
+        return found or sorted(path.name for path in self._tree.iterdir()) or ["nothing"]
 
     def _folder(self, domain: Domain) -> Path:
         own = Path(domain.name, str(domain.severity))
-        places = [self.root / group / own for group in ("", *_ARCHIVES)]
+        places = [self._tree / group / own for group in ("", *_ARCHIVES)]
         return next(filter(Path.is_dir, places), places[0])

@@ -106,6 +106,10 @@ class DataSet(ABC):
         """Clean inputs like the model's training data, for EATA."""
         return None
 
+    def source_size(self) -> int | None:
+        """How many inputs `source` has, or 0 for none. None if it takes a model to tell."""
+        return None
+
     def class_names(self) -> Sequence[str]:
         """All its classes, in the order of its labels, for a model that has none of its own."""
         return ()

@@ -14,7 +14,10 @@ from retta.models.pocket import ARCHITECTURES, WEIGHTS
 from retta.models.text import TextInput
 from retta.models.weight_files import load_checkpoint
 
-_OFFLINE = "Without internet, fetch the weights elsewhere and give them as model.checkpoint=FILE."
+_OFFLINE = (
+    "To fill the cache, run this with dry_run=true where there is internet and HF_HUB_OFFLINE is "
+    "unset. Or fetch the weights elsewhere and give them as model.checkpoint=FILE."
+)
 
 
 class Trained(NamedTuple):

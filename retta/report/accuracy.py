@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 
 from retta.records import Record
-from retta.report import notes, paper, published_cifar, published_clip
+from retta.report import notes, published_rows
 from retta.report.caveats import Run, row_of
 from retta.report.layout import SEEDS, Cell, Column, Row, Section, Table, mark_best
 from retta.report.metric import ACCURACY, Metric
@@ -98,10 +98,9 @@ def _cells(
 def _published(
     record: Record, places: Sequence[Place], averaged: Sequence[Place]
 ) -> Mapping[_Key, float]:
-    theirs = paper.published(record) or published_cifar.published(record)
-    theirs = theirs or published_clip.published(record)
+    theirs = published_rows.figures(record, [p.name for p in places], averaged == BENCHMARK)
     usable: dict[_Key, float] = {p: theirs[p.name] for p in places if p.name in theirs}
-    if AVERAGE in theirs and averaged == BENCHMARK:
+    if AVERAGE in theirs:
         usable[AVERAGE] = theirs[AVERAGE]
     return usable
 

@@ -1,7 +1,7 @@
 """The accuracies published by Park et al. (2025), and the runs that may be set beside them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ import pandas as pd
 from retta.catalogue import CLEAN, TEST_CORRUPTIONS
 from retta.hashing import without_nulls
 from retta.records import Record
-from retta.report.naming import base_of
+from retta.report.departures import of_any_run, of_values
+from retta.report.naming import base_of, flat
 
 AVERAGE = "average"
+_DATA = ("imagenet_c", "imagenet_r", "imagenet_v2", "imagenet_sketch")
 _MODELS = {
     "resnet50.tv_in1k": ["resnet50_bn"],
     "resnet50_gn.a1h_in1k": ["resnet50_gn"],
@@ -21,7 +23,13 @@ _MODELS = {
     "vit_base_patch16_224.augreg_in21k_ft_in1k": ["vit_b_augreg", "vit_b"],
     "vit_base_patch16_224.augreg2_in21k_ft_in1k": ["vit_b_augreg2"],
 }
-_STREAMS = {  # batch size, order, imbalance and schedule
+WEIGHTS = {  # the start of each one's `weights_hash`; that of the GroupNorm model is not known
+    "39dd9c382eeb3f1f": "resnet50.tv_in1k",
+    "cca61300f782f182": "vit_base_patch16_224.augreg_in21k_ft_in1k",
+    "5d9ddb67ea5da8ef": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+}
+_OF_STREAM = ("batch_size", "scenario.order", "scenario.imbalance", "scenario.schedule")
+_STREAMS = {
     "mild": (64, "shuffled", None, None),
     "lifelong": (64, "shuffled", None, "lifelong"),
     "label_shift": (64, "label_shift", 500_000, None),
@@ -43,14 +51,40 @@ _METHOD_SETTINGS = {
 }
 
 
+def covers(record: Record) -> bool:
+    """Corruptions that are made from ImageNet's images are easily taken for ImageNet-C."""
+    data = record["settings"]["data"]["name"]
+    return data in _DATA or (data == "imagenet" and record["generated"])
+
+
+def source(record: Record) -> str:
+    return "the ReTTA paper"
+
+
 def published(record: Record) -> dict[str, float]:
     """The paper's row for this run, by corruption. Empty unless the protocol is the paper's."""
-    if not _is_papers_protocol(record):
-        return {}
+    return {} if any(_departures(record)) else _row(record)
+
+
+def departures(record: Record) -> list[str]:
+    if found := list(dict.fromkeys(_departures(record))):
+        return found
+    return [] if _row(record) else ["no figure for this model, scenario and severity"]
+
+
+def text_study() -> str:
+    rows = matching("other", {"table": ["appendix-7"]})
+    figures = ", ".join(
+        f"{'Books ' * ('books' in row['data'])}{row['method']} {row['accuracy']}" for row in rows
+    )
+    return f"With its own unreleased model and sample of reviews, the paper reports: {figures}."
+
+
+def _row(record: Record) -> dict[str, float]:
     settings = record["settings"]
     data, scenario = settings["data"]["name"], settings["scenario"]["name"]
     scenario += "_clean_after" * bool(record["after"])
-    wanted = {"scenario": [scenario], "model": _MODELS[settings["model"]["name"]]}
+    wanted = {"scenario": [scenario], "model": _MODELS[str(_checkpoint(settings["model"]))]}
     wanted["method"] = [row_name(settings["method"])]
     if data == "imagenet_c":
         for row in matching("imagenet_c", wanted | {"severity": [record["severity"]]}):
@@ -63,53 +97,61 @@ def published(record: Record) -> dict[str, float]:
     return {}
 
 
-def text_study() -> str:
-    rows = matching("other", {"table": ["appendix-7"]})
-    figures = ", ".join(
-        f"{'Books ' * ('books' in row['data'])}{row['method']} {row['accuracy']}" for row in rows
-    )
-    return f"With its own unreleased model and sample of reviews, the paper reports: {figures}."
+def _checkpoint(model: Mapping[str, Any]) -> str | None:
+    """Which of the paper's weights it has: by their content, or if that is unknown by name."""
+    if known := WEIGHTS.get(model["weights"][:16]):
+        return known
+    goes_by_name = model.get("name") in _MODELS.keys() - WEIGHTS.values()
+    return model["name"] if goes_by_name and not model.get("own_checkpoint") else None
 
 
-def _is_papers_protocol(record: Record) -> bool:
+def _departures(record: Record) -> Iterator[str]:
     settings = record["settings"]
-    model, scenario = settings["model"], settings["scenario"]
-    stream = settings["batch_size"], *map(scenario.get, ("order", "imbalance", "schedule"))
-    whole = (None, 100_000 if scenario.get("order") == "label_shift" else 50_000)
-    return (
-        not (record["generated"] or record["partial"] or model.get("own_checkpoint"))
-        and not record["hashes"].get("source")
-        and record["corruption"] is not None
-        and model.get("name") in _MODELS
-        and model.get("input") == _INPUT
-        and stream == _STREAMS.get(scenario["name"])
-        and settings.get("samples") in whole
-        and settings.get("stream") in (None, list(TEST_CORRUPTIONS))
-        and has_papers_settings(settings)
-    )
+    model, scenario, method = settings["model"], settings["scenario"], settings["method"]
+    checkpoint = _checkpoint(model)
+    yield from of_any_run(record, bool(checkpoint))
+    if record["partial"]:
+        yield "partial data"
+    if record["corruption"] is None:
+        yield "natural domains"
+    whole = 100_000 if scenario.get("order") == "label_shift" else 50_000
+    if settings.get("samples") not in (None, whole):
+        yield f"samples={settings['samples']}"
+    if scenario["name"] not in _STREAMS:
+        yield f"scenario={scenario['name']}"
+        return
+    ours, theirs = flat(settings), dict(zip(_OF_STREAM, _STREAMS[scenario["name"]], strict=True))
+    yield from of_values({key: ours.get(key) for key in theirs}, theirs)
+    if settings.get("stream") not in (None, list(TEST_CORRUPTIONS)):
+        yield "another sequence of corruptions"
+    if not any(matching(name, {"method": [row_name(method)]}) for name in ("imagenet_c", "other")):
+        yield "no figure for this method"
+    elif checkpoint:  # the paper has no settings for any other model
+        yield from of_values({"model.input": model.get("input")}, {"model.input": _INPUT})
+        yield from other_settings(settings, "vit" in checkpoint)
 
 
-def has_papers_settings(settings: Mapping[str, Any]) -> bool:
-    """Whether the rate and all of the method's settings are the paper's."""
+def other_settings(settings: Mapping[str, Any], is_vit: bool) -> Iterator[str]:
+    """Where the rate or the method's settings are not the paper's."""
     method, size = without_nulls(settings["method"]), settings["batch_size"]
-    base, is_vit = base_of(method), "vit" in settings["model"]["name"]
+    base = base_of(method)
     rate = 1e-3 * size / 64 if is_vit else 2.5e-4 * min(1, size / 32)
     rate *= 2 if size == 1 and base.get("name") in ("sar", "deyo") else 1
     rate = {"memo": 1e-5 if is_vit else 2.5e-4, "tea": 1e-3}.get(base.get("name", ""), rate)
+    if method["name"] != "source":
+        yield from of_values({"lr": settings.get("lr")}, {"lr": rate})
     is_wild = settings["scenario"]["name"] in ("label_shift", "batch_size_1")
     wanted = _METHOD_SETTINGS | {
         "plpd_threshold": 0.2 if is_wild else 0.3,
         "entropy_threshold": 0.5 if base.get("name") == "deyo" else 0.4,
         "learner": _papers_learner(base.get("name", ""), is_vit),
     }
-    return (method["name"] == "source" or math.isclose(settings.get("lr") or 0, rate)) and all(
-        value.lower() == f"retta.{node.get('name')}"
-        if key == "_target_"
-        else value == wanted.get(key)
-        for node in (method, base)
-        for key, value in node.items()
-        if key not in _FREE
-    )
+    for where, node in ({"method": method} | ({} if base is method else {"base": base})).items():
+        own = {key: value for key, value in node.items() if key not in _FREE}
+        target = own.pop("_target_", "")
+        if target.lower() not in ("", f"retta.{node.get('name')}"):
+            yield f"{where}._target_={target}"
+        yield from of_values({where: own}, {where: {key: wanted.get(key) for key in own}})
 
 
 def _papers_learner(method: str, is_vit: bool) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def protocol_of(settings: Mapping[str, Any]) -> str:
     """From settings without the method, the domain and the seed, and with the data's flags."""
     rest = without_nulls(settings)
     model, data, scenario = (rest[part] for part in ("model", "data", "scenario"))
+    model.pop("own_checkpoint", None)  # the weights tell, wherever they came from
     factory = re.sub(r"^retta\.models\.\w+\.from_", "", model.get("_target_", ""))
     protocol = {
         "data": data.pop("name"),

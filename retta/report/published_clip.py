@@ -4,12 +4,13 @@ The figures are from ZERO's repository, FarinaMatteo/zero at c609f7c. TDA's are 
 from zhangce01/DPE-CLIP at f57a92b.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from retta.catalogue import CLEAN
 from retta.hashing import without_nulls
 from retta.records import Record
+from retta.report.departures import of_any_run, of_values
 
 DATA = ("imagenet", "imagenet_a", "imagenet_v2", "imagenet_r", "imagenet_sketch")
 _ROWS = {  # by method and templates
@@ -21,32 +22,47 @@ _ROWS = {  # by method and templates
     ("zero", "single"): (69.31, 59.61, 64.16, 77.22, 48.40),
     ("zero", "ensemble7"): (71.17, 62.75, 65.23, 80.75, 50.59),
 }
-_MODEL = {"name": "ViT-B-16-quickgelu", "pretrained": "openai", "class_names": "imagenet"}
+WEIGHTS = "1b961a6511fcec25"  # the start of their `weights_hash`
 _INPUT = {"size": 224, "resize": 224, "interpolation": "bicubic"}
 _INPUT |= {"mean": [0.48145466, 0.4578275, 0.40821073], "std": [0.26862954, 0.26130258, 0.27577711]}
+_MODEL = {"activation": "QuickGELU", "class_names": "imagenet", "input": _INPUT}
 _TDA = ((2, 5), (2, 5), (1, 8), (1, 8), (2.363, 7.45))  # α and β
 
 
+def covers(record: Record) -> bool:
+    settings = record["settings"]
+    return "class_names" in settings["model"] and settings["data"]["name"] in DATA
+
+
+def source(record: Record) -> str:
+    return "the ZERO and DPE repositories"
+
+
 def published(record: Record) -> dict[str, float]:
-    """As `paper.published`. These methods take one image at a time, whatever the batch size."""
+    accuracy = None if departures(record) else _figure(record["settings"])
+    return {CLEAN: accuracy} if accuracy else {}
+
+
+def departures(record: Record) -> list[str]:
+    """These methods take one image at a time, so any batch size will do."""
     settings = record["settings"]
     model, scenario = settings["model"], settings["scenario"]
-    if not is_papers_row(settings):
-        return {}
-    is_comparable = (
-        not (record["generated"] or record["partial"] or record["hashes"].get("source"))
-        and not (model.get("own_checkpoint") or settings.get("samples") or settings.get("stream"))
-        and all(model.get(key) == value for key, value in (_MODEL | {"input": _INPUT}).items())
-        and scenario.get("order") == "shuffled"
-        and not scenario.get("outliers")
-        and settings["corruption"] == CLEAN
-    )
-    return {CLEAN: accuracy} if is_comparable and (accuracy := _figure(settings)) else {}
+    is_theirs = model["weights"].startswith(WEIGHTS)
+    found = list(of_any_run(record, is_theirs))
+    if record["partial"]:
+        found.append("partial data")
+    if settings.get("samples"):
+        found.append(f"samples={settings['samples']}")
+    if scenario.get("order") != "shuffled" or scenario.get("outliers") or settings.get("stream"):
+        found.append(f"scenario={scenario['name']}")
+    if is_theirs:
+        found += of_values({"model": {key: model.get(key) for key in _MODEL}}, {"model": _MODEL})
+    return [*found, *_other_settings(settings)]
 
 
 def is_papers_row(settings: Mapping[str, Any]) -> bool:
     """Whether the method, its settings and the templates are those of a published figure."""
-    return bool(_figure(settings)) and _has_papers_settings(settings)
+    return not any(_other_settings(settings))
 
 
 def _figure(settings: Mapping[str, Any]) -> float | None:
@@ -54,7 +70,10 @@ def _figure(settings: Mapping[str, Any]) -> float | None:
     return dict(zip(DATA, row, strict=False)).get(settings["data"]["name"])
 
 
-def _has_papers_settings(settings: Mapping[str, Any]) -> bool:
+def _other_settings(settings: Mapping[str, Any]) -> Iterator[str]:
+    if not _figure(settings):
+        yield "no figure for this method with these templates"
+        return
     method, place = without_nulls(settings["method"]), DATA.index(settings["data"]["name"])
     views = {"views": 64, "share": 0.1, "augmix": False}
     adamw = {"_target_": "torch.optim.AdamW", "_partial_": True, "weight_decay": 0.01}
@@ -74,4 +93,6 @@ def _has_papers_settings(settings: Mapping[str, Any]) -> bool:
     own = {
         key: value for key, value in method.items() if key not in ("name", "title", "default_lr")
     }
-    return own == wanted and (method["name"] != "tpt" or settings["lr"] == 5e-3)
+    yield from of_values({"method": own}, {"method": wanted})
+    if method["name"] == "tpt":
+        yield from of_values({"lr": settings["lr"]}, {"lr": 5e-3})

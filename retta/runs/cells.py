@@ -53,6 +53,13 @@ class Cell:
         needs_files = set(self.needed) - {records.TRACE}
         return self.ledger.record(self.key) if self.ledger and not needs_files else None
 
+    def foreseen(self) -> records.Record:
+        """What is known of its record before it runs."""
+        own = {key: self.settings[key] for key in ("corruption", "after", "severity")}
+        flags = {"generated": self.generated, "partial": self.partial}
+        known = {"domain": self.visit.domain.name, "settings": self.settings, "hashes": self.hashes}
+        return own | flags | known
+
     def found(self) -> records.Record | None:
         return records.read_record(self.folder / records.RESULT)
 

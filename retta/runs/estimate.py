@@ -49,7 +49,6 @@ class _Estimator:
         self.resources, self.is_exact = resources, is_exact
         self._costs: dict[Any, Costs | Unknown] = {}
         self._reading: dict[Any, float] = {}
-        self._lengths: dict[Any, int] = {}
 
     def of(self, job: Job) -> Estimate | Unknown | None:
         own, episodes = job.experiment, [each for each in job.episodes if not each.is_finished()]
@@ -71,7 +70,7 @@ class _Estimator:
             turns = list(leg.turns or range(len(leg.domains)))
             for place, domain in enumerate(leg.domains):
                 inputs, reading = (
-                    turns.count(place) * self._length(own, domain),
+                    turns.count(place) * self.resources.stream_length(own, domain),
                     self._read(own, domain),
                 )
                 each = (
@@ -95,14 +94,8 @@ class _Estimator:
                 return Unknown(f"it runs out of memory on {device} here", is_too_big=True)
             return Unknown(f"its steps fail with {type(error).__name__}: {first_line(error)}")
 
-    def _length(self, own: Experiment, domain: Domain) -> int:
-        if (key := (own.data, id(own.scenario), domain, own.samples)) not in self._lengths:
-            samples, rng = self.resources.opener(own)(domain), np.random.default_rng(0)
-            self._lengths[key] = len(own.scenario.indices(samples, rng, own.samples))
-        return self._lengths[key]
-
     def _probed(self, own: Experiment) -> int:
-        return self._length(own, own.domains[0]) if own.probe is True else own.probe
+        return self.resources.stream_length(own, own.domains[0]) if own.probe is True else own.probe
 
     def _read(self, own: Experiment, domain: Domain) -> float:
         """The median seconds for one input."""

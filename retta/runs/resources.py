@@ -5,6 +5,8 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from retta.calls import call_offering, open_parameters
 from retta.catalogue import CLEAN
 from retta.data.images import Crop
@@ -12,7 +14,7 @@ from retta.data.listing import FileLists
 from retta.data.outliers import Outliers, joined
 from retta.data.samples import DataSet, Needs, Samples
 from retta.domain import Domain
-from retta.errors import InputError, require
+from retta.errors import Complaints, require
 from retta.ledger import Ledger
 from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
@@ -35,6 +37,7 @@ class Resources:
         self._outliers = cache(lambda root: Outliers(self.files, root))
         self._source = cache(lambda data, needs: self.data(data).source(needs))
         self._digests: dict[int, tuple[Any, str | None]] = {}
+        self._lengths: dict[Any, int] = {}
 
     def classifier(self, experiment: Experiment) -> Classifier:
         """Shared, so copy it before changing it."""
@@ -45,11 +48,25 @@ class Resources:
             load, None if self.data(data).example is None else data, side, names
         )
 
+    def model_key(self, experiment: Experiment) -> tuple[object, ...]:
+        """Equal for experiments that load the same classifier, and known without loading it."""
+        load, data = experiment.model, experiment.data
+        asks = {"image_side", "class_names"} & open_parameters(load).keys()
+        return (load, data) if asks or self.data(data).example is not None else (load,)
+
     def check(self, experiment: Experiment, domains: list[Domain]) -> None:
         """Raise unless all the data is there."""
-        self.data(experiment.data).check([*domains, *[Domain(CLEAN)] * bool(experiment.probe)])
-        if root := experiment.scenario.outliers:
-            self._outliers(root).check(domains)
+        probed = [Domain(CLEAN)] * bool(experiment.probe)
+        with Complaints() as complaints:
+            complaints.passes(self.data(experiment.data).check, [*domains, *probed])
+            if root := experiment.scenario.outliers:
+                self._outliers(root).check(domains)
+
+    def check_source(self, experiment: Experiment) -> None:
+        """Raise if the method lacks its clean inputs, as far as that shows without a model."""
+        data = self.data(experiment.data)
+        if experiment.method.needs_source and (size := data.source_size()) is not None:
+            _require_source(experiment, size)
 
     def opener(self, experiment: Experiment, outliers: bool = True) -> Callable[[Domain], Samples]:
         """For a domain's names, labels and digests. Generated noise here is not the seed's."""
@@ -66,20 +83,16 @@ class Resources:
         if not experiment.method.needs_source:
             return None
         source = self._source(experiment.data, self.needs(experiment))
-        if source is None:
-            eta = ", or use ETA, which is EATA without its Fisher term: method=eta, or base=eta"
-            raise InputError(
-                "This method needs clean inputs. Give a folder of them as data.clean=DIR"
-                f"{eta * bool(experiment.method.source_samples)}."
-            )
-        asked = experiment.method.source_samples or 0
-        key = "base" if "base" in experiment.settings["method"] else "method"
-        require(
-            len(source) >= asked,
-            f"EATA asks for {asked:,} clean images, and there are {len(source):,}. "
-            f"Add more, or set {key}.fisher_samples={len(source)}.",
-        )
+        _require_source(experiment, len(source or ()))
         return source
+
+    def stream_length(self, experiment: Experiment, domain: Domain) -> int:
+        """The number of inputs in one turn of a domain."""
+        own = experiment
+        if (key := (own.data, id(own.scenario), domain, own.samples)) not in self._lengths:
+            samples, rng = self.opener(own)(domain), np.random.default_rng(0)
+            self._lengths[key] = len(own.scenario.indices(samples, rng, own.samples))
+        return self._lengths[key]
 
     def needs(self, experiment: Experiment) -> Needs:
         return needs_of(self.classifier(experiment))
@@ -126,3 +139,21 @@ class Resources:
 def needs_of(classifier: Classifier) -> Needs:
     own = classifier.input
     return Needs(classifier.classes, Crop(*own.cut()) if isinstance(own, ImageInput) else None)
+
+
+def _require_source(experiment: Experiment, size: int) -> None:
+    asked = experiment.method.source_samples or 0
+    require(
+        size or asked, "This method needs clean inputs. Give a folder of them as data.clean=DIR."
+    )
+    require(
+        size,
+        "EATA needs clean inputs. Give a folder of them as data.clean=DIR, or use ETA, which is "
+        "EATA without its Fisher term: method=eta, or base=eta.",
+    )
+    key = "base" if "base" in experiment.settings["method"] else "method"
+    require(
+        size >= asked,
+        f"EATA asks for {asked:,} clean images, and there are {size:,}. "
+        f"Add more, or set {key}.fisher_samples={size}.",
+    )

@@ -35,8 +35,8 @@ def supplies(
     signals: Signals | None = None,
 ) -> Supplies:
     """Without `signals` this is a rehearsal, and nothing slow is worked out."""
-    names = resources.opener(experiment)(experiment.domains[0]).class_names
-    offers = input_supplies(classifier) | {"class_names": lambda: list(names)}
+    first = partial(resources.opener(experiment), experiment.domains[0])
+    offers = input_supplies(classifier) | {"class_names": lambda: list(first().class_names)}
     source = resources.source(experiment)
     if source is None:
         return offers

@@ -54,7 +54,9 @@ def test_a_sweep_has_exactly_its_tables_rows(table):
         for r in rows.itertuples()
     }
     assert {c["precision"] for c in configs} == {"tf32_conv"}
-    assert all(map(paper.has_papers_settings, configs))
+    assert not [
+        own for c in configs for own in paper.other_settings(c, "vit" in c["model"]["name"])
+    ]
     estimators = [c["method"]["estimator"] for c in configs if c["method"].get("ssm")]
     assert table == "main-5" or estimators.count("ssm") == estimators.count("eq15") > 0
 

@@ -133,7 +133,7 @@ def test_published_rows_stand_only_beside_the_published_protocol(cli, monkeypatc
     assert published_cifar.published(once)["average"] == pytest.approx(100 - 51.3)
     tent = in_full(record_in("reset"))
     assert "86.3" in render.markdown(accuracy_table([tent]))
-    for settings in ({"lr": 1e-2}, {"batch_size": 64}):
+    for settings in ({"lr": 1e-2}, {"batch_size": 64}, {"precision": "bf16"}):
         assert not published_cifar.published(tent | {"settings": tent["settings"] | settings})
     for changes in ({"generated": True}, {"severity": 3}):
         assert not published_cifar.published(tent | changes)

@@ -255,6 +255,9 @@ def test_the_usual_sweep_prints_a_column_for_each_data_set(cli, tiny_clip, tmp_p
         and r["settings"]["method"]["beta"] == 5
         and r["settings"]["method"]["views"] == 64
     )
-    model = {"name": "ViT-B-16-quickgelu", "pretrained": "openai", "own_checkpoint": None}
+    model = {"weights": published_clip.WEIGHTS, "activation": "QuickGELU"}
     tda["settings"]["model"] |= model | {"input": published_clip._INPUT}
     assert published_clip.published(tda | {"partial": False}) == {"none": 60.11}
+    for changes in ({"precision": "bf16"}, {"model": tda["settings"]["model"] | {"weights": "0"}}):
+        other = tda | {"partial": False, "settings": tda["settings"] | changes}
+        assert not published_clip.published(other)

@@ -15,6 +15,7 @@ from retta.report.sheet import sheet_of
 
 FORMAT_1 = Path(__file__).parent.parent / "released" / "format1"
 TEMPLATE = read_record(next(FORMAT_1.glob("deyo/*/result.json")))
+PAPERS_WEIGHTS = "39dd9c382eeb3f1fba0a5a522514b8551acad5690d61800275949ce8c063bdc5"
 PAPERS_INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
 PAPERS_INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -30,6 +31,7 @@ def record(accuracy, corruption="fog", seed=0, severity=5, method="deyo", change
     made["settings"]["method"]["entropy_threshold"] = 0.5 if method == "deyo" else 0.4
     made["settings"]["lr"] = 2.5e-4
     made["settings"]["model"] |= {"name": "resnet50.tv_in1k", "input": dict(PAPERS_INPUT)}
+    made["settings"]["model"]["weights"] = PAPERS_WEIGHTS
     for path, value in (changes or {}).items():
         *parents, key = path.split(".")
         place = made
