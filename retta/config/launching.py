@@ -71,7 +71,8 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
 def _on_gpu(composer: Composer, composed: Composed) -> Composed:
     """The YAML's default sees only launcher.gpus. A device that the user chose stays."""
     choices, config = composed
-    if config["device"] == "cpu" and "${" in composer.unresolved(choices)["device"]:
+    is_default = config["device"] == "cpu" and "${" in composer.unresolved(choices)["device"]
+    if is_default or config["device"] == "auto":
         return Composed({**choices, "device": "cuda"}, config | {"device": "cuda"})
     return composed
 

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from retta.config.builder import Builder
 from retta.config.command import Command
+from retta.config.launching import launcher_of
 from retta.config.words import Axes, Choices
 from retta.runs.job import Failures
 from retta.runs.plan import Planner
@@ -59,6 +60,7 @@ class Rounds:
     def _score(self, study: Study, candidate: Choices) -> float:
         """Rounded, so that a ledger's figures give the same search as the records do."""
         composed = self.command.composer.with_rows([study.row(candidate)]).sweep({})
+        _, composed = launcher_of(self.command.composer, composed)  # its device sets the precision
         plans = map(Planner(self.builder.resources).plan, map(self.builder.experiment, composed))
         cells = (cell for plan in plans for episode in plan for cell in episode.cells)
         records = (cell.record() for cell in cells if not cell.visit.after)

@@ -3,6 +3,7 @@
 import itertools
 import threading
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,10 +11,15 @@ import torch
 from torch import nn
 
 from retta import hardware
+from retta.config.builder import Builder
+from retta.config.command import parse_command
+from retta.config.launching import launcher_of
+from retta.config.live import Live
 from retta.errors import InputError
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
 from retta.runs import behind, devices
+from retta.runs.resources import Resources
 from tests.runs.test_resume import (
     Stopper,
     assert_same_results,
@@ -22,6 +28,7 @@ from tests.runs.test_resume import (
     run,
     stopped,
 )
+from tests.support import record_in
 
 CUDA = torch.device("cuda")
 
@@ -80,8 +87,41 @@ def test_every_run_names_its_device_and_precision(cli):
 
 def test_fp32_on_a_gpu_mentions_tf32(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A card")
-    assert "precision=tf32" in devices.announcement(CUDA, "fp32")
+    assert "precision=tf32_conv" in devices.announcement(CUDA, "fp32")
     assert devices.announcement(CUDA, "tf32") == "Running on cuda (A card) in tf32"
+
+
+def test_on_a_cpu_tf32_conv_is_the_cell_of_fp32(cli):
+    line = "method=eata method.fisher_samples=4 corruption=fog samples=4"
+    cli(line, "precision=tf32_conv", "output=out", "ledger=cells.csv")
+    assert record_in("out")["settings"]["precision"] == "fp32"
+    assert "scored" not in cli(line, "output=out").err
+    assert "scored" not in cli(line, "output=other", "ledger=cells.csv").err
+    cli(line, "output=out", "seed=1")
+    assert len(list(Path("out/.cache").glob("fisher-*.safetensors"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "has_gpu", "expected"),
+    [
+        ("device=auto", False, ("auto", "fp32")),
+        ("device=auto", True, ("cuda", "tf32_conv")),
+        ("device=cpu", True, ("cpu", "fp32")),
+        ("launcher=slurm", False, ("cuda", "tf32_conv")),
+        ("launcher=slurm device=auto", False, ("cuda", "tf32_conv")),
+        ("launcher=slurm launcher.gpus=0", True, ("cpu", "fp32")),
+    ],
+)
+def test_a_cell_of_tf32_conv_can_only_run_on_cuda(monkeypatch, words, has_gpu, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    command = parse_command(f"method=tent precision=tf32_conv {words}".split())
+    builder = Builder(Resources())
+    _, (composed,) = launcher_of(
+        command.composer, Live().sweep(command.composer, builder, command.axes)
+    )
+    own = builder.experiment(composed)
+    assert (own.device, own.settings["precision"]) == expected
+    assert own.method.learner(nn.LayerNorm(2)).precision == expected[1]
 
 
 @pytest.mark.parametrize(("seen_by_torch", "hidden"), list(itertools.product([0, 1], repeat=2)))
