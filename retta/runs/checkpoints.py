@@ -2,17 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError, deserialize, safe_open
 from torch import Tensor
 
-from retta.files import write_atomically
+from retta.files import replacing
 from retta.records import FORMAT, require_known_format
 
 _LATEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
@@ -21,20 +22,35 @@ _LATEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 def save(
     folder: Path, stamp: Mapping[str, str], facts: Mapping[str, Any], state: Mapping[str, Tensor]
 ) -> None:
-    tensors = {key: value.cpu().contiguous() for key, value in state.items()}
-    text = json.dumps(facts)
-    header = {"format": str(FORMAT), **stamp, "facts": text}
-    header["checksum"] = _checksum(text, tensors)
+    """One tensor at a time is copied to the host, where safetensors' writer would hold them all."""
+    text, places = json.dumps(facts), _places(state)
+
+    def head(checksum: str) -> bytes:
+        header = {"format": str(FORMAT), **stamp, "facts": text, "checksum": checksum}
+        content = json.dumps({"__metadata__": header, **places}).encode()
+        content += b" " * (-len(content) % 8)
+        return len(content).to_bytes(8, "little") + content
+
+    start = len(head(_checksum("", ())))  # every checksum is as long
     with suppress(FileNotFoundError):
         (folder / _LATEST).replace(folder / _PREVIOUS)
-    write_atomically(folder / _LATEST, safetensors.torch.save(tensors, header))
+    with replacing(folder / _LATEST) as file:
+
+        def written(key: str) -> tuple[str, Tensor]:
+            file.seek(start + places[key]["data_offsets"][0])
+            file.write(_bytes_of(value := state[key].cpu().contiguous()))
+            return key, value
+
+        checksum = _checksum(text, map(written, sorted(state)))
+        file.seek(0)
+        file.write(head(checksum))
 
 
 def intact(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """The facts and state of each undamaged checkpoint, the latest first."""
     for path, header in _headers(folder):
-        tensors = safetensors.torch.load(path.read_bytes())
-        if header["checksum"] == _checksum(header["facts"], tensors):
+        tensors = safetensors.torch.load_file(path)  # mapped, not copied
+        if header["checksum"] == _checksum(header["facts"], sorted(tensors.items())):
             yield json.loads(header["facts"]), tensors
 
 
@@ -65,10 +81,33 @@ def _headers(folder: Path) -> Iterator[tuple[Path, dict[str, str]]]:
             yield path, header
 
 
-def _checksum(facts: str, tensors: Mapping[str, Tensor]) -> str:
+def _places(state: Mapping[str, Tensor]) -> dict[str, dict[str, Any]]:
+    """Each tensor's entry in the file's header. The widest types go first, so all are aligned."""
+    places, end = {}, 0
+    for key, value in sorted(state.items(), key=lambda item: (-item[1].itemsize, item[0])):
+        offsets = [end, end := end + value.nbytes]
+        places[key] = {
+            "dtype": _name_of(value.dtype),
+            "shape": value.shape,
+            "data_offsets": offsets,
+        }
+    return places
+
+
+@cache
+def _name_of(dtype: torch.dtype) -> str:
+    ((_, entry),) = deserialize(safetensors.torch.save({"any": torch.empty(1, dtype=dtype)}))
+    return str(entry["dtype"])
+
+
+def _checksum(facts: str, tensors: Iterable[tuple[str, Tensor]]) -> str:
     content = hashlib.sha256(facts.encode())
-    for key, value in sorted(tensors.items()):
+    for key, value in tensors:
         content.update(f"{key}{value.dtype}{list(value.shape)}".encode())
-        if value.numel():
-            content.update(value.flatten().view(torch.uint8).numpy().data)
+        content.update(_bytes_of(value))
     return content.hexdigest()
+
+
+def _bytes_of(value: Tensor) -> memoryview:
+    # A tensor of one element counts as contiguous whatever its stride.
+    return value.as_strided([value.numel()], [1]).view(torch.uint8).numpy().data
