@@ -29,8 +29,9 @@ output: results/runs
 ledger: null  # a CSV file that gains a line for each finished cell; those in it are not run again
 device: ${oc.env:RETTA_DEVICE,auto}
 fuse: auto  # compile score matching's rules: auto (on CUDA, and for long CPU runs), true or false
+deterministic: false  # true asks for kernels that repeat exactly on a GPU, which can be slower
 workers: null  # processes that decode; null for none on a CPU and up to 8 for a GPU
-checkpoint_seconds: 120
+checkpoint_seconds: 120  # or longer, so that saves take at most 5% of the time; 0 for every step
 skip_damaged: false
 save_predictions: false
 save_weights: false
@@ -60,6 +61,6 @@ hydra:
 
       $APP_CONFIG_GROUPS
       Settings, changed as key=value: domain, seed, samples, batch_size, lr, precision, probe,
-      cosines, tuned, oracle, held_out, output, ledger, device, fuse, workers, checkpoint_seconds,
-      skip_damaged, save_predictions, save_weights, dry_run, estimate, pocket, and those within a
-      group, such as data.root and method.estimator.
+      cosines, tuned, oracle, held_out, output, ledger, device, fuse, deterministic, workers,
+      checkpoint_seconds, skip_damaged, save_predictions, save_weights, dry_run, estimate, pocket,
+      and those within a group, such as data.root and method.estimator.

@@ -30,6 +30,7 @@ _USUAL: Record = {
     "constant": False,
     "non_finite": 0,
     "damaged": 0,
+    "deterministic": False,
 }
 _USUAL |= {"share": 1, "metrics": {}, "counts": {"skipped_empty": 0, "skipped_non_finite": 0}}
 _OF_SETUP = (

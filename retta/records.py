@@ -31,6 +31,7 @@ _NEEDED = {"method", "accuracy", "collapsed", "counts", "settings", "hashes"}
 # What a record of the first release means by the keys that it lacks.
 _UNSAID = {"visit": 1, "metrics": {}, "constant": False, "on_the_fly": False, "default_lr": None}
 _UNSAID |= {"chance_check": None, "assumptions": [], "label_of": {}, "held_out": [], "origin": {}}
+_UNSAID |= {"deterministic": False}
 
 
 def read_record(path: Path) -> Record | None:

@@ -31,6 +31,15 @@ def run(words: Sequence[str]) -> int:
         return 0
     except OSError as error:
         return _stop(1, f"error: {first_line(error)}. Check the path, its permissions and space.")
+    except (RuntimeError, MemoryError) as error:
+        from retta.hardware import OUT_OF_MEMORY_ADVICE, is_out_of_memory
+        from retta.runs.devices import GpuLost
+
+        if isinstance(error, GpuLost):
+            return _stop(1, f"error: {error}")
+        if is_out_of_memory(error):  # outside a job, as in the checks before one
+            return _stop(1, f"error: {OUT_OF_MEMORY_ADVICE}")
+        raise
     except (KeyboardInterrupt, Interrupted) as stop:
         number = stop.number if isinstance(stop, Interrupted) else signal.SIGINT
         return _stop(128 + number, "Stopped. The same command continues from here.")

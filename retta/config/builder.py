@@ -31,7 +31,7 @@ T = TypeVar("T")
 _METHOD_KEYS = ("name", "title", "default_lr", "learner", "base", "fisher_samples", "described")
 _AS_THEY_ARE = (
     *("seed", "samples", "batch_size", "device", "workers", "checkpoint_seconds"),
-    *("skip_damaged", "save_predictions", "save_weights"),
+    *("skip_damaged", "save_predictions", "save_weights", "deterministic"),
 )
 
 

@@ -130,7 +130,7 @@ def check_top_level(config: Config) -> None:
         isinstance(every := config["cosines"] or False, int) and every >= 0,
         f"cosines must be true, false or the number of steps between two, not {every!r}.",
     )
-    for key in (*_SWITCHES, "oracle", "estimate"):
+    for key in (*_SWITCHES, "oracle", "estimate", "deterministic"):
         require(isinstance(config[key], bool), f"{key} must be true or false, not {config[key]!r}.")
     for name in (name for name, is_on in config["corruption"].items() if not is_on):
         require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN))

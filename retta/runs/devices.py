@@ -12,6 +12,11 @@ from pathlib import Path
 import torch
 
 from retta.errors import require, unknown
+from retta.hardware import is_out_of_memory
+
+
+class GpuLost(RuntimeError):
+    """A fatal CUDA error has left this process without its GPU."""
 
 
 def check_device_name(name: str) -> None:
@@ -94,3 +99,13 @@ def make_current(device: torch.device) -> None:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def is_gpu_lost() -> bool:
+    """After a fatal error, such as an illegal access, CUDA fails every call of this process."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError as error:
+        return not is_out_of_memory(error)  # there may be room for a context later
+    return False

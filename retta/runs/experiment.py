@@ -47,6 +47,7 @@ class Experiment:
     default_lr: float | None = None  # so that a table can say when lr is another
     logger: Callable[..., Logger] = Logger
     device: str = "auto"
+    deterministic: bool = False
     workers: int | None = None
     checkpoint_seconds: float = 120
     skip_damaged: bool = False

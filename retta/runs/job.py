@@ -13,15 +13,22 @@ from retta.calls import call_offering
 from retta.errors import InputError, first_line
 from retta.hashing import digest
 from retta.locks import claim
+from retta.runs import devices
 from retta.runs.cells import Episode
 from retta.runs.claims import lock_of, note_running, note_status
 from retta.runs.experiment import Experiment
 from retta.runs.loop import Loop
+from retta.runs.repeatable import repeatable_kernels
 from retta.runs.resources import Resources
 from retta.signals import Signals
 from retta.streams.decoding import KILLED_WORKER_ADVICE, is_killed_worker
 
 Failures = dict[Path, str]  # the cause, by the episode's folder
+
+_LOST = (
+    "After that CUDA error this process cannot use its GPU, so it stops here. The same command "
+    "continues, and with launcher=local such an error ends only its own job."
+)
 
 
 class Job(NamedTuple):
@@ -61,7 +68,8 @@ def run_job(
                 begun.add(episode.folder)
                 try:
                     episode.require_folder()
-                    loop().run(episode, [e for e in waiting if e.folder not in begun])
+                    with repeatable_kernels(experiment.deterministic):
+                        loop().run(episode, [e for e in waiting if e.folder not in begun])
                 except BaseException as error:  # a plugin's sys.exit must not end the sweep
                     if signals.stopping:
                         note_status(episode.folder, state="waiting", detail="interrupted")
@@ -70,6 +78,9 @@ def run_job(
                     note_status(episode.folder, state="failed", detail=cause)
                     if not keep_going:
                         raise
+                    if devices.is_gpu_lost():
+                        said = f"{episode.title} failed: {cause}\n{_LOST}"
+                        raise devices.GpuLost(said) from error
                 else:
                     note_status(episode.folder, state="done", detail="", saved="")
                     enter_in_ledger(Job(experiment, [episode]), resources)
@@ -105,10 +116,10 @@ def joined(failures: Iterable[Failures]) -> Failures:
 
 
 def _explain(error: BaseException, folder: Path) -> str:
-    if isinstance(error, InputError):
-        return str(error)
     if hardware.is_out_of_memory(error):
         return hardware.OUT_OF_MEMORY_ADVICE
+    if isinstance(error, InputError):
+        return str(error)
     if is_killed_worker(error):
         return KILLED_WORKER_ADVICE
     if isinstance(error, OSError):

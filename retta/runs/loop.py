@@ -22,6 +22,7 @@ from retta.methods.parts.crops import Cropping
 from retta.models.weight_files import weights_file
 from retta.runs import checkpoints, devices
 from retta.runs.behind import Behind, Notes
+from retta.runs.budget import SaveBudget
 from retta.runs.cells import Episode, LegCells
 from retta.runs.checkpoints import section
 from retta.runs.claims import note_status
@@ -67,6 +68,7 @@ class Loop:
         self.method = experiment.method.method(self.learner, offers)
         self.preparing_seconds = time.perf_counter() - start  # mostly for clean inputs
         self._save_at = self._note_at = math.inf
+        self._budget = SaveBudget(time.monotonic())
         self._pace = Pace(resources.opener(experiment), experiment.samples)
 
     def run(self, episode: Episode, later: Sequence[Episode] = ()) -> None:
@@ -74,6 +76,7 @@ class Loop:
         self.learner.reset()
         self.learner.seed = derive_seed(self.experiment.seed, "method", *episode.cells[0].visit.key)
         progress, scores = self._resume(episode)
+        progress.deterministic &= self.experiment.deterministic
         self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
         self._note_at = 0.0
         for own in episode.legs[progress.leg :]:
@@ -86,7 +89,11 @@ class Loop:
             if self.experiment.probe:
                 self._probe(episode, tally)
             self._finish(episode, tally)
-            progress = Progress(progress.leg + 1, counts_at_start={**self.learner.counts})
+            progress = Progress(
+                progress.leg + 1,
+                deterministic=progress.deterministic,
+                counts_at_start={**self.learner.counts},
+            )
         checkpoints.discard(episode.folder)
 
     def tally(self, own: LegCells, progress: Progress) -> LegTally:
@@ -183,13 +190,20 @@ class Loop:
     def _save_if_due(
         self, episode: Episode, tally: LegTally, catch_up: Callable[[], None] = lambda: None
     ) -> None:
-        stopping = bool(self.signals.pending)
-        if stopping or time.monotonic() >= self._save_at:
+        stopping, interval = bool(self.signals.pending), self.experiment.checkpoint_seconds
+        if not (stopping or time.monotonic() >= self._save_at):
+            return
+        size = sum(tensor.nbytes for tensor in self.learner.live_state().values())
+        self._save_at = self._budget.affords_at(size)
+        if stopping or not interval or time.monotonic() >= self._save_at:
             catch_up()
+            devices.synchronize(self.learner.device)  # the wait is the step's, and not the save's
+            start = time.monotonic()
             self._save(episode, tally)
+            self._budget.spend(time.monotonic() - start, size)
             if stopping:
                 self.signals.deliver()
-            self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
+            self._save_at = time.monotonic() + interval
 
     def _finish(self, episode: Episode, tally: LegTally) -> None:
         accuracy = tally.accuracy()
@@ -210,7 +224,7 @@ class Loop:
 
     def _save(self, episode: Episode, tally: LegTally) -> None:
         tally.flush()
-        parts = {"scores": tally.state(), "learner": self.learner.state_dict()}
+        parts = {"scores": tally.state(), "learner": self.learner.live_state()}
         state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
         checkpoints.save(episode.folder, episode.stamp, tally.progress.as_facts(), state)
         place = _place(episode, tally)
@@ -229,8 +243,9 @@ class Loop:
             ):
                 self.learner.load_state_dict(section(state, "learner/"))
                 self.logger.say(f"{episode.title} resumes after step {progress.step}")
-                return progress, section(state, "scores/")
-        return Progress(), {}
+                scores = section(state, "scores/")  # copied, so that the file is let go
+                return progress, {key: value.clone() for key, value in scores.items()}
+        return Progress(deterministic=True), {}
 
 
 def _place(episode: Episode, tally: LegTally) -> str:

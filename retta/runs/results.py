@@ -81,6 +81,7 @@ def _record(
         "peak_memory_bytes": leg.progress.peak_memory,
         "hardware": devices.describe(learner.device),
         "fused": leg.progress.fused,
+        "deterministic": leg.progress.deterministic,
         "adapted": list(learner.parameters),
         "assumptions": [*classifier.assumptions, *own.samples.assumptions],
         "label_of": dict(own.samples.label_of),

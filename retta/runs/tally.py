@@ -51,6 +51,7 @@ class Progress:
     seconds: float = 0.0
     peak_memory: int = 0
     fused: bool = False  # whether any step's score matching was
+    deterministic: bool = False  # whether every step of the episode so far was
     counts_at_start: dict[str, int] = field(default_factory=dict)
     cells: list[CellProgress] = field(default_factory=list)
 

@@ -18,6 +18,7 @@ from retta.runs.experiment import Experiment
 from retta.runs.loggers import Logger
 from retta.runs.loop import Loop
 from retta.runs.metrics import PLANE_POINTS
+from retta.runs.repeatable import repeatable_kernels
 from retta.runs.resources import Resources
 from retta.runs.results import write_result
 from retta.runs.supplies import source_count
@@ -55,7 +56,11 @@ def costs_of(experiment: Experiment, legs: Sequence[LegCells], resources: Resour
     recipe, source = experiment.method, resources.source(experiment)
     clean = source_count(recipe, source) if source else 0
     few = min(clean, 2 * experiment.batch_size)
-    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with (
+        TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore"),
+        repeatable_kernels(experiment.deterministic),
+    ):
         own = replace(experiment, method=replace(recipe, source_samples=few), output=Path(folder))
         loop = Loop(own, resources, Signals(), _Silent())
         costs = _Trial(loop).run([legs[i] for i in spread(len(legs), _MOST_LEGS)])
@@ -79,7 +84,7 @@ class _Trial:
                 self._run_leg(leg, self.loop.experiment.output / str(number))
         (first, size), *later = self.steps
         seconds, inputs = map(sum, zip(*later or self.steps, strict=True))
-        costs, state = self.costs, self.loop.learner.state_dict()
+        costs, state = self.costs, self.loop.learner.live_state()
         costs.per_input, costs.per_leg = seconds / inputs, min(self.overheads)
         costs.once = max(0, first - size * costs.per_input)
         costs.checkpoint_bytes = 2 * sum(tensor.nbytes for tensor in state.values())

@@ -1,0 +1,47 @@
+"""Kernels that give the same result every time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch.backends import cudnn
+
+from retta.errors import InputError
+
+_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"  # read at the process's first product on a GPU
+_REFUSAL = " does not have a deterministic implementation"
+
+
+@contextmanager
+def repeatable_kernels(is_wanted: bool) -> Iterator[None]:
+    """Torch's switch also reaches cuDNN's choice of kernels, and Inductor's where it can."""
+    with ExitStack() as undo:
+        if is_wanted:
+            undo.enter_context(_naming_refusals())
+            undo.callback(
+                torch.use_deterministic_algorithms,
+                torch.are_deterministic_algorithms_enabled(),
+                warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+            )
+            undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            if _WORKSPACE not in os.environ:
+                os.environ[_WORKSPACE] = ":4096:8"
+                undo.callback(os.environ.pop, _WORKSPACE)
+            torch.use_deterministic_algorithms(True)
+            cudnn.benchmark = False
+        yield
+
+
+@contextmanager
+def _naming_refusals() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        operation, is_refusal, _ = str(error).partition(_REFUSAL)
+        if not is_refusal:
+            raise
+        raise InputError(
+            f"This model or method needs {operation}, for which torch has no repeatable kernel on "
+            "this device. Run it without deterministic=true, or on another kind of device."
+        ) from error
