@@ -20,7 +20,7 @@ from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted, severity_of
 from retta.domain import Domain
-from retta.errors import InputError, first_line, require
+from retta.errors import Complaints, InputError, first_line, require
 
 _GARMENTS = (
     *("t-shirt", "trouser", "pullover", "dress", "coat"),
@@ -37,7 +37,7 @@ class Pocket(DataSet):
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(10)
-        return corrupted(_pocket("test", needs.whole_images()), domain, seed)
+        return corrupted(_pocket("test", needs.whole_images()), needs, domain, seed)
 
     def source(self, needs: Needs) -> Samples:
         return _pocket("clean", needs.whole_images())
@@ -76,7 +76,7 @@ class Cifar(DataSet):
         needs.require_classes(self.num_classes)
         names = cifar.class_names(self.num_classes)
         clean = array_samples(*self._test, needs.whole_images(), names)
-        return corrupted(replace(clean, partial=len(clean) != 10_000), domain, seed)
+        return corrupted(replace(clean, partial=len(clean) != 10_000), needs, domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
         if self.clean is None and (training := cifar.read_training(self._file, self.num_classes)):
@@ -125,8 +125,14 @@ class CifarC(DataSet):
 
     def check(self, domains: Sequence[Domain]) -> None:
         corruptions = dict.fromkeys(domain.name for domain in domains if domain.name != CLEAN)
-        if any(domain.name == CLEAN for domain in domains):
-            self._clean_set.check(domains)
+        with Complaints() as complaints:
+            if any(domain.name == CLEAN for domain in domains):
+                complaints.passes(lambda: self._clean_set.check(domains))
+            labels = self._labels()
+            for name in corruptions:
+                complaints.passes(self._check_images, name, len(labels))
+
+    def _labels(self) -> Any:
         labels = self._array("labels")
         require(
             labels.ndim == 1 and labels.size and labels.size % 5 == 0,
@@ -136,12 +142,14 @@ class CifarC(DataSet):
             0 <= labels.min() <= labels.max() < self.num_classes,
             f"{self.root} has labels up to {labels.max()}. Is it CIFAR-{self.num_classes}-C?",
         )
-        for name in corruptions:
-            images, shape = self._array(name), (len(labels), SIDE, SIDE, 3)
-            require(
-                images.shape == shape and images.dtype == np.uint8,
-                f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
-            )
+        return labels
+
+    def _check_images(self, name: str, count: int) -> None:
+        images, shape = self._array(name), (count, SIDE, SIDE, 3)
+        require(
+            images.shape == shape and images.dtype == np.uint8,
+            f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
+        )
 
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         needs.require_classes(self.num_classes)
@@ -156,6 +164,9 @@ class CifarC(DataSet):
         if self.clean and isinstance(own := self._clean_set, Cifar):
             return own.source(needs) or own.open(needs, Domain(CLEAN), 0)
         return unlabelled(self.files, self.clean, needs)
+
+    def source_size(self) -> int | None:
+        return None if self.clean else 0
 
     def class_names(self) -> Sequence[str]:
         return cifar.class_names(self.num_classes)

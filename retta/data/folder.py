@@ -60,7 +60,8 @@ class Folder(DataSet):
     def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
         listing, labels = self._contents
         own = to_outputs(self.files, labels, self.classes, needs.classes)
-        return corrupted(self.files.samples(self.root, listing, own, needs.images()), domain, seed)
+        clean = self.files.samples(self.root, listing, own, needs.images())
+        return corrupted(clean, needs, domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from retta.data.corruptions import strength_for
+from retta.data.corruptions import revision_of, strength_for
 from retta.data.imagenet_c import MARKER
 from retta.data.images import IMAGENET_C_QUALITY, Crop, DamagedImage, jpeg_bytes, read_image
 from retta.data.listing import FileLists
@@ -39,7 +40,9 @@ def write_corrupted_tree(
         "size": size,
         "seed": seed,
     }
-    _claim(source, output, recipe, len(names))
+    marker = _claim(source, output, recipe, len(names))
+    marker["revisions"] = _revisions(output, marker.get("revisions", {}), corruptions, size)
+    write_json(output / MARKER, marker)
     suffix = ".JPEG" if strength == "imagenet" else ".png"  # CIFAR-C has no final JPEG step
     namesakes = Counter(Path(name).with_suffix("") for name in names)
 
@@ -70,12 +73,12 @@ def write_corrupted_tree(
             skipped = [problem for problem in outcomes if problem]
         finally:
             pool.shutdown(cancel_futures=True)
-    write_json(output / MARKER, recipe | {"images": len(names) - len(skipped)})
+    write_json(output / MARKER, marker | {"images": len(names) - len(skipped)})
     return len(names) - len(skipped), skipped
 
 
-def _claim(source: Path, output: Path, recipe: dict[str, object], images: int) -> None:
-    """Mark the tree as generated before it holds anything, and never mix two recipes in one."""
+def _claim(source: Path, output: Path, recipe: dict[str, Any], images: int) -> dict[str, Any]:
+    """The tree's marker, to be written before it holds anything. A tree never mixes two recipes."""
     require(
         not output.resolve().is_relative_to(source.resolve()),
         f"{output} lies inside {source}. Choose an output folder outside the source.",
@@ -87,5 +90,18 @@ def _claim(source: Path, output: Path, recipe: dict[str, object], images: int) -
         f"{output} already holds other files, or a tree from other images, size or seed. "
         "Choose an empty output folder.",
     )
-    if is_new:
-        write_json(output / MARKER, recipe | {"images": images})
+    return recipe | {"images": images} if is_new else dict(marker)
+
+
+def _revisions(
+    output: Path, held: dict[str, int], corruptions: Sequence[str], size: int
+) -> dict[str, int]:
+    """Those that the tree holds, with those that it is about to."""
+    wanted = {name: own for name in corruptions if (own := revision_of(name, size))}
+    for name, revision in wanted.items():
+        require(
+            held.get(name) == revision or not (output / name).exists(),
+            f"{output / name} is from another release of retta, whose {name} differs. "
+            "Delete that folder and run this again. The other corruptions stay valid.",
+        )
+    return held | wanted

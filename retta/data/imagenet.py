@@ -66,7 +66,7 @@ class ImageNet(DataSet):
         listing, own = self._contents
         samples = self.files.samples(self.folder, listing, own, needs.images())
         samples = replace(samples, partial=len(samples) != self.images)
-        return corrupted(samples, domain, seed)
+        return corrupted(samples, needs, domain, seed)
 
     def source(self, needs: Needs) -> Samples | None:
         return unlabelled(self.files, self._clean_folder, needs)

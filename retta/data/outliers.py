@@ -49,7 +49,7 @@ class Outliers:
                 if self._array is None
                 else array_samples(self._array, None, needs.whole_images())
             )
-            return clean if domain.is_natural else corrupted(clean, domain, seed)
+            return clean if domain.is_natural else corrupted(clean, needs, domain, seed)
         if (path := self._ready_made(domain)).is_dir():
             return unlabelled_in(self.files, path, needs.whole_images())
         images = of_severity(cifar.as_images(cifar.load(path)[0], path), domain)
@@ -81,6 +81,7 @@ def joined(known: Samples, outliers: Samples) -> Samples:
         fingerprint=digest([known.fingerprint, outliers.fingerprint]),
         contents=digest([known.contents, outliers.contents]),
         generated=known.generated or outliers.generated,
+        revision=known.revision or outliers.revision,
     )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
-from retta.data.corruptions import corrupt, strength_for
+from retta.data.corruptions import corrupt, revision_of, strength_for
 from retta.data.images import IMAGENET_C_QUALITY, Crop, through_jpeg
 from retta.domain import Domain
 from retta.errors import InputError, require, require_choice
@@ -38,6 +38,7 @@ class Samples:
     read: Callable[[int], Any]  # an image, text or tensor; must pickle, for the loader's workers
     fingerprint: str  # of names, sizes and labels: it does not change when the data moves
     generated: bool = False  # corrupted by this package, and so not the released benchmark
+    revision: int | None = None  # of a corruption made as they are read, which no digest shows
     partial: bool = False  # a part of a standard data set
     class_names: Sequence[str] = ()  # of the model's outputs
     contents: str = ""  # a digest of what sampled inputs hold; by default the fingerprint
@@ -131,11 +132,12 @@ def severity_of(domain: Domain) -> int:
     return domain.severity
 
 
-def corrupted(clean: Samples, domain: Domain, seed: int) -> Samples:
+def corrupted(clean: Samples, needs: Needs, domain: Domain, seed: int) -> Samples:
     if domain.name == CLEAN:
         return clean
     read = _Corrupting(clean, domain.name, severity_of(domain), seed)
-    return replace(clean, read=read, generated=True)
+    revision = revision_of(domain.name, needs.images().size)
+    return replace(clean, read=read, generated=True, revision=revision)
 
 
 def corrupt_named(

@@ -26,7 +26,10 @@ OF_ONE_CELL = {"corruption", "domain", "severity", "after", "visit", "seed"}
 _USERS_PARTS = {"model": "model", "data": "data", "order": "scenario", "schedule": "scenario"}
 _USERS_PARTS |= {"metrics": "metrics"}
 # The marks of a conflict: digests that tell apart what the settings do not.
-MARKS = ("files", "contents", "clean", "code.method", *(f"code.{part}" for part in _USERS_PARTS))
+MARKS = (
+    *("files", "contents", "generator", "clean", "code.method"),
+    *(f"code.{part}" for part in _USERS_PARTS),
+)
 _T = TypeVar("_T")
 _Digests = Sequence[str | None]  # one for each cell, if its record has it
 
@@ -142,6 +145,9 @@ def _mark_conflicts(sheet: pd.DataFrame) -> None:
 
     def split(name: str, digests: _Digests, among: str, anywhere: Iterable[Hashable]) -> None:
         mark(name, digests, among, anywhere)
+        set_apart(name)
+
+    def set_apart(name: str) -> None:
         if (marked := sheet[name] != "").any():
             pairs = sheet.loc[marked, ["protocol", name]].itertuples(index=False, name=None)
             sheet.loc[marked, "protocol"] = once_each(lambda p: amended(p[0], {name: p[1]}), pairs)
@@ -157,6 +163,10 @@ def _mark_conflicts(sheet: pd.DataFrame) -> None:
         split(f"code.{part}", [source.get(part) for source in sources], "suite", named)
     split("files", [own["inputs"] for own in hashes], "domain", originals(repeat("")))
     split("contents", [own.get("contents") for own in hashes], "domain", originals(sheet["files"]))
+    revisions = pd.Series([own.get("generator", 1) for own in hashes], sheet.index)
+    newest = revisions.groupby([sheet["protocol"], sheet["domain"]]).transform("max")
+    sheet["generator"] = revisions.astype(str).where(revisions < newest, "")
+    set_apart("generator")
     mark("clean", [own.get("clean_contents") for own in hashes], "variant")
 
 

@@ -72,6 +72,7 @@ class Planner:
             settings = experiment.cell_settings(loaded, visits)
             opened = [open_domain(visit.domain) for visit in visits]
             flags = any(each.generated for each in opened), any(each.partial for each in opened)
+            revision = max(each.revision or 0 for each in opened)  # one domain shapes the next
             name = _file_name(visits[0].title) if len(visits) == 1 else "stream"
             peak = max(each["severity"] or 0 for each in settings)
             title = f"{name}{f'-{peak}' * bool(peak)}-seed{experiment.seed}"
@@ -82,6 +83,8 @@ class Planner:
                 if source:
                     hashes["files"] = digest([files, source.fingerprint])
                     hashes["clean_contents"] = source.contents
+                if revision:  # also in "files", the one digest that every record has
+                    hashes |= {"generator": revision, "files": digest([hashes["files"], revision])}
                 if experiment.probe:
                     hashes["probed"] = resources.opener(experiment, False)(Domain(CLEAN)).contents
                 if len(visits) > 1:

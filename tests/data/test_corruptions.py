@@ -1,12 +1,18 @@
 import csv
+import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
 
+import retta
 from retta.catalogue import ALL_CORRUPTIONS
+from retta.data import samples
 from retta.data.corruptions import corrupt, filters
+from retta.data.corruptions.weather import frost
 from retta.data.images import Crop, read_image, through_jpeg
 
 SEVERITIES = range(1, 6)
@@ -76,3 +82,56 @@ def test_filters_agree_with_scipy():
         ndimage.gaussian_filter(x, 1.5, mode="nearest")
     )
     assert filters.zoom(x, 2) == pytest.approx(ndimage.zoom(x[8:24, 8:24], 2, order=1), abs=1e-4)
+
+
+def test_frost_on_small_images_is_that_of_the_bundled_results():
+    """The means are from the release that made those results."""
+    grey = Image.new("RGB", (32, 32), (64,) * 3)
+    means = [np.mean(corrupt(grey, "frost", 5, "cifar", seed)) for seed in range(3)]
+    assert means == pytest.approx([123.386, 118.257, 116.983], abs=0.01)
+
+
+def test_frost_has_the_brightness_and_grain_of_the_photographs():
+    """In grey levels, over crops of the five photographs."""
+    black = np.zeros((224, 224, 3))
+    crops = 255 * np.array([frost(black, np.random.default_rng(s), 0, 1) for s in range(60)])
+    assert crops.mean((0, 1, 2)) == pytest.approx([143, 164, 176], rel=0.08)
+    assert np.abs(np.diff(crops, axis=1)).mean() == pytest.approx(12.2, rel=0.2)
+
+
+def test_a_tree_with_the_earlier_frost_is_not_completed_with_the_new(cli):
+    Path("photos").mkdir()
+    picture(80).save("photos/a.png")
+    line = "corrupt photos tree --size 80 --severity 5 --corruption"
+    cli(line, "frost")
+    cli(line, "frost")
+    marker = json.loads(Path("tree/generated.json").read_text())
+    del marker["revisions"]
+    Path("tree/generated.json").write_text(json.dumps(marker))
+    cli(line, "fog")
+    assert "Delete that folder" in cli(line, "frost", "--severity", 4, status=2).err
+    assert not Path("tree/frost/4").exists()
+    shutil.rmtree("tree/frost")
+    cli(line, "frost")
+    cli(line, "frost", "--severity", 4)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "again"), [("mild", 1), pytest.param("continual", 2, marks=pytest.mark.slow)]
+)
+def test_cells_that_met_the_earlier_frost_run_again_and_stand_apart(
+    cli, monkeypatch, imagenet_model, scenario, again
+):
+    Path("photos/n01440764").mkdir(parents=True)
+    for name in "ab":
+        picture(80).save(f"photos/n01440764/{name}.png")
+    line = "method=source corruption=[frost,fog] data=folder data.root=photos output=out"
+    line += f" {imagenet_model.replace('size=32', 'size=72')} scenario={scenario} ledger=cells.csv"
+    with monkeypatch.context() as patch:
+        patch.setattr(samples, "revision_of", lambda name, size: None)
+        cli(line)
+    assert cli(line).err.count("scored") == again
+    assert "scored" not in cli(line).err
+    for place in ("out", "cells.csv"):
+        found = retta.load_results(place)
+        assert (len(found), (found["generator"] == "1").sum()) == (2 + again, again)

@@ -24,5 +24,10 @@ def corrupt(image: Image.Image, name: str, severity: int, strength: str, seed: i
     return Image.fromarray(to_bytes(_FUNCTIONS[name](x, np.random.default_rng(seed), *parameters)))
 
 
+def revision_of(name: str, size: int) -> int | None:
+    """None, unless this corruption's images have changed since the first release."""
+    return 2 if name == "frost" and strength_for(size) == "imagenet" else None
+
+
 def strength_for(size: int) -> str:
     return "cifar" if size <= 64 else "imagenet"

@@ -4,6 +4,7 @@ import math
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
@@ -44,3 +45,18 @@ def streak(x: Array, radius: int, sigma: float, degrees: float) -> Array:
     kernel = np.zeros((np.ptp(rows) + 1, np.ptp(columns) + 1))
     np.add.at(kernel, (rows + top, columns + left), weights / weights.sum())
     return cv2.filter2D(x, -1, kernel, anchor=(left, top), borderType=cv2.BORDER_REPLICATE)
+
+
+def plasma(rng: Generator, side: int, decay: float) -> Array:
+    """A wrapping diamond-square height map in [0, 1], doubled in resolution level by level."""
+    heights, wobble = np.zeros((1, 1)), 100.0
+    while len(heights) < side:
+        noise = rng.uniform(-(wobble**2), wobble**2, (3, *heights.shape))
+        down, across = heights + np.roll(heights, -1, 0), heights + np.roll(heights, -1, 1)
+        centres = (down + np.roll(down, -1, 1)) / 4 + noise[0]
+        finer = np.empty((2 * len(heights),) * 2)
+        finer[::2, ::2], finer[1::2, 1::2] = heights, centres
+        finer[::2, 1::2] = (across + centres + np.roll(centres, 1, 0)) / 4 + noise[1]
+        finer[1::2, ::2] = (down + centres + np.roll(centres, 1, 1)) / 4 + noise[2]
+        heights, wobble = finer, wobble / decay
+    return (heights - heights.min()) / np.ptp(heights)

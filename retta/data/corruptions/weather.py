@@ -1,12 +1,11 @@
 """Weather."""
 
-from functools import cache
-
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from retta.data.corruptions.filters import Array, gaussian, streak, to_bytes, zoom
+from retta.data.corruptions.filters import Array, gaussian, plasma, streak, to_bytes, zoom
+from retta.data.corruptions.panes import fitted_pane, plain_pane
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _WATER, _MUD = np.array([175, 238, 238]) / 255, np.array([63, 42, 20]) / 255
@@ -30,16 +29,17 @@ def snow(
     return clearness * x + (1 - clearness) * whitened + flakes + flakes[::-1, ::-1]
 
 
-def frost(x: Array, rng: Generator, image: float, ice: float, scale: float = 1) -> Array:
-    """The original overlays photographs of unknown licence. These textures are generated."""
-    texture = _frost_texture(int(rng.integers(5)), max(round(640 * scale), 2 * len(x)))
-    top, left = rng.integers(len(texture) - len(x), size=2)
-    return image * x + ice * texture[top : top + len(x), left : left + len(x)]
+def frost(x: Array, rng: Generator, image: float, ice: float, is_small: bool = False) -> Array:
+    """Small images get the plain panes, with which the bundled results were made."""
+    make, side = (plain_pane, 128) if is_small else (fitted_pane, 512)
+    pane = make(int(rng.integers(5)), max(side, 2 * len(x)))
+    top, left = rng.integers(len(pane) - len(x), size=2)
+    return image * x + ice * pane[top : top + len(x), left : left + len(x)]
 
 
 def fog(x: Array, rng: Generator, density: float, decay: float) -> Array:
     size = len(x)
-    cloud = _plasma(rng, 1 << (size - 1).bit_length(), decay)[:size, :size, None]
+    cloud = plasma(rng, 1 << (size - 1).bit_length(), decay)[:size, :size, None]
     return (x + density * cloud) * x.max() / (x.max() + density)
 
 
@@ -72,43 +72,3 @@ def spatter(
     relief = cv2.filter2D(relief, -1, np.array([[-2, -1, 0], [-1, 1, 1], [0, 1, 2]]))
     shine = drops * cv2.blur(relief, (3, 3)).astype(float)
     return x + _WATER * (amount * shine / max(shine.max(), 1))[..., None]
-
-
-def _plasma(rng: Generator, side: int, decay: float) -> Array:
-    """A wrapping diamond-square height map in [0, 1], doubled in resolution level by level."""
-    heights, wobble = np.zeros((1, 1)), 100.0
-    while len(heights) < side:
-        noise = rng.uniform(-(wobble**2), wobble**2, (3, *heights.shape))
-        down, across = heights + np.roll(heights, -1, 0), heights + np.roll(heights, -1, 1)
-        centres = (down + np.roll(down, -1, 1)) / 4 + noise[0]
-        finer = np.empty((2 * len(heights),) * 2)
-        finer[::2, ::2], finer[1::2, 1::2] = heights, centres
-        finer[::2, 1::2] = (across + centres + np.roll(centres, 1, 0)) / 4 + noise[1]
-        finer[1::2, ::2] = (down + centres + np.roll(centres, 1, 1)) / 4 + noise[2]
-        heights, wobble = finer, wobble / decay
-    return (heights - heights.min()) / np.ptp(heights)
-
-
-@cache
-def _frost_texture(number: int, side: int) -> Array:
-    """Feathered needles of ice on a cloudy, bluish pane."""
-    rng = np.random.default_rng(number)
-    needles = np.zeros((640, 640), np.uint8)
-    for start, angle, length, shade in zip(
-        rng.uniform(0, 640, (500, 2)) @ [1, 1j],
-        rng.uniform(0, 2 * np.pi, 500),
-        rng.uniform(20, 90, 500),
-        rng.uniform(90, 255, 500),
-        strict=True,
-    ):
-        stem = length * np.exp(1j * angle)
-        lines = [(start, stem)] + [
-            (start + along * stem, 0.3 * (1 - along) * stem * np.exp(turn))
-            for along in np.linspace(0.1, 0.9, 8)
-            for turn in (1j, -1j)
-        ]
-        for root, reach in lines:
-            ends = [(round(z.real), round(z.imag)) for z in (root, root + reach)]
-            cv2.line(needles, *ends, shade, 1, cv2.LINE_AA)
-    pane = 0.33 + 0.45 * _plasma(rng, 1024, 1.4)[:640, :640] + 0.4 * gaussian(needles / 255, 0.7)
-    return cv2.resize(np.clip(pane, 0, 1)[..., None] * [0.88, 0.96, 1.0], (side, side))
