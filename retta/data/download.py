@@ -1,5 +1,6 @@
 """Fetching the public data sets. The addresses and checksums are those their users publish."""
 
+import hashlib
 import math
 import os
 import shutil
@@ -7,13 +8,14 @@ import sys
 import tarfile
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tqdm import tqdm
 
-from retta import __version__
 from retta.errors import InputError, first_line, require, require_choice
+from retta.files import size_of
 from retta.locks import claim
 from retta.optional import import_optional
 
@@ -81,7 +83,7 @@ RELEASES = {
         "CIFAR-100-C",
         "https://zenodo.org/record/3555552/files/CIFAR-100-C.tar",
         "md5:11f0ed0f1191edbf9fa23466ae6021d3",
-        2_918_471_680,  # not published; its arrays have CIFAR-10-C's shapes
+        2_918_473_216,
     ),
 }
 
@@ -110,8 +112,6 @@ def fetch_data_set(
     work.mkdir(parents=True, exist_ok=True)
     levels = [str(severity) for severity in severities] if release.has_severities else ["all"]
     with claim(work / ".lock", wait=True):
-        for leftover in work.glob("tmp*"):  # pooch's, from a download that was killed
-            leftover.unlink()
         if not (root / release.folder).exists():
             for mark in work.glob("*.done"):
                 mark.unlink()
@@ -132,11 +132,16 @@ def _file_name(archive: Archive) -> str:
     return archive.url.rpartition("/")[2]
 
 
+def _part_of(archive: Archive, work: Path) -> Path:
+    return work / f"{_file_name(archive)}.part"
+
+
 def _require_space(release: Release, missing: dict[str, list[str]], work: Path, keep: bool) -> None:
     archives = {part: release.archives[part] for part in missing}
     share = 0.3 if release.has_severities else 1.0  # the higher severities of noise are the largest
     unpacked = sum(a.size * min(1.1, 1.1 * share * len(missing[p])) for p, a in archives.items())
-    to_fetch = [a.size for a in archives.values() if not (work / _file_name(a)).exists()]
+    absent = (a for a in archives.values() if not (work / _file_name(a)).exists())
+    to_fetch = [a.size - max(size_of(_part_of(a, work)), 0) for a in absent]
     needed = unpacked + (sum(to_fetch) if keep else max(to_fetch, default=0))
     free = shutil.disk_usage(work).free
     require(
@@ -147,27 +152,36 @@ def _require_space(release: Release, missing: dict[str, list[str]], work: Path, 
 
 
 def _retrieve(archive: Archive, work: Path, mirror: str | None) -> Path:
-    name = _file_name(archive)
-    url = f"{mirror.rstrip('/')}/{name}" if mirror else archive.url
-    pooch = import_optional("pooch", "retta download")
-    downloader = pooch.HTTPDownloader(
-        progressbar=sys.stderr.isatty(),
-        chunk_size=2**20,
-        timeout=60,
-        headers={"User-Agent": f"retta/{__version__}"},  # Zenodo refuses that of requests
-    )
+    """The archive, with its checksum verified. A part of it stays for the next command."""
+    file, part = work / _file_name(archive), _part_of(archive, work)
+    url = f"{mirror.rstrip('/')}/{file.name}" if mirror else archive.url
+    if file.exists() and _is_sound(file, archive):
+        return file
+    import_optional("requests", "retta download")
+    from retta.data.transfer import complete
+
+    print(f"Fetching {url}", file=sys.stderr)
     try:
-        return Path(pooch.retrieve(url, archive.checksum, name, work, downloader=downloader))
+        complete(part, url)
     except OSError as error:
         raise InputError(
-            f"Cannot fetch {url}: {first_line(error)}. Run this again, give --mirror URL, or put "
-            f"the archive at {work / name} yourself."
+            f"Cannot fetch {url}: {first_line(error)}. Run this again to continue, give "
+            f"--mirror URL, or put the archive at {file} yourself."
         ) from error
-    except ValueError as error:
+    if not _is_sound(part, archive):
+        part.unlink()
         raise InputError(
             f"{url} does not have the published checksum, so it was discarded. "
             "Run this again, or give --mirror URL."
-        ) from error
+        )
+    return part.replace(file)
+
+
+def _is_sound(path: Path, archive: Archive) -> bool:
+    algorithm, _, published = archive.checksum.partition(":")
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, partial(hashlib.new, algorithm, usedforsecurity=False))
+    return found.hexdigest() == published
 
 
 def _unpack(file: Path, release: Release, levels: Sequence[str], staging: Path, home: Path) -> None:

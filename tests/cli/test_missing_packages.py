@@ -11,7 +11,7 @@ from retta.optional import MissingPackage
 LINE = "method=source corruption=fog samples=2 device=cpu"
 SCRIPT = f"""
 import sys
-sys.modules.update(dict.fromkeys(["wandb", "submitit", "hydra_plugins", "pooch"]))
+sys.modules.update(dict.fromkeys(["wandb", "submitit", "hydra_plugins", "requests"]))
 from retta.cli import run
 print([run([*"{LINE}".split(), *more]) for more in ([], ["logger=wandb"], ["launcher=local"])])
 """
@@ -40,10 +40,10 @@ def test_the_doctor_skips_a_method_whose_package_is_missing(monkeypatch, method,
         checks.method(method, model, "cpu")
 
 
-def test_a_download_without_pooch_says_so(cli, monkeypatch):
+def test_a_download_without_requests_says_so(cli, monkeypatch):
     from retta.data import download
 
-    monkeypatch.setitem(sys.modules, "pooch", None)
+    monkeypatch.setitem(sys.modules, "requests", None)
     archive = download.Archive("file:///absent.tar", "md5:0", 1)
     monkeypatch.setattr(download, "RELEASES", {"set": download.Release("Set", {"set": archive})})
-    assert "pip install pooch" in cli("download set data", status=2).err
+    assert "pip install requests" in cli("download set data", status=2).err

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import random
 import shutil
 import tarfile
 import threading
@@ -9,27 +10,34 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
-import pooch  # noqa: F401  (its logger keeps the standard error of the moment it is imported)
 import pytest
 
 import retta
-from retta.data import download
+from retta.data import download, transfer
 
 TREE = {f"fog/{severity}/n01440764/a.JPEG": b"%d" % severity for severity in range(1, 6)}
+LARGE = {"fog/5/n01440764/a.JPEG": random.Random(0).randbytes(10 * 2**16)}
 
 
 @pytest.fixture
 def server(monkeypatch):
-    state = SimpleNamespace(content=b"", requests=0, cut=False)
+    state = SimpleNamespace(content=b"", requests=0, pauses=[], starts=[], knows_ranges=True)
+    state.faults = []  # for each request in turn: a status, or a slice of the body to send alone
+    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=state.pauses.append))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests += 1
             state.agent = self.headers["User-Agent"]
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(state.content)))
+            fault = state.faults.pop(0) if state.faults else slice(None)
+            asked = self.headers["Range"] if state.knows_ranges else None
+            state.starts.append(start := int(asked[len("bytes=") : -1]) if asked else 0)
+            if isinstance(fault, int) or start >= len(state.content):
+                return self.send_error(fault if isinstance(fault, int) else 416)
+            self.send_response(206 if asked else 200)
+            self.send_header("Content-Length", str(len(state.content) - start))
             self.end_headers()
-            self.wfile.write(state.content[: 50 if state.cut else None])
+            self.wfile.write(state.content[start:][fault])
 
         def log_message(self, *args):
             pass
@@ -98,15 +106,60 @@ def test_unpacking_needs_none_of_tarfiles_filters(cli, server, monkeypatch):
 
 def test_an_interrupted_download_or_unpacking_is_finished_by_a_repeat(cli, server, monkeypatch):
     server.publish(TREE)
-    server.cut = True
+    server.faults = [slice(50)] * 7
     assert "Run this again" in cli("download imagenet_c data", status=2).err
-    server.cut = False
     with monkeypatch.context() as patch:
         patch.setattr(download, "_merge", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         cli("download imagenet_c data", status=130)
     assert not Path("data/Set").exists()
     cli("download imagenet_c data")
-    assert (list(files_in("data/Set").values()), server.requests) == ([b"5"], 2)
+    assert (list(files_in("data/Set").values()), server.requests) == ([b"5"], 8)
+
+
+@pytest.mark.parametrize("knows_ranges", [True, False])
+def test_a_download_outlasts_cuts_and_a_busy_server(cli, server, knows_ranges):
+    server.publish(LARGE)
+    server.knows_ranges, server.faults = knows_ranges, [slice(2**16), 503, slice(2**17), 429]
+    cli("download imagenet_c data")
+    assert files_in("data/Set") == LARGE
+    assert server.starts == [2**16 * n * knows_ranges for n in (0, 1, 1, 3, 3)]
+
+
+@pytest.mark.parametrize(("knows_ranges", "status", "requests"), [(True, 0, 10), (False, 2, 7)])
+def test_it_tries_again_as_long_as_it_gets_further(cli, server, knows_ranges, status, requests):
+    server.publish(LARGE)
+    server.knows_ranges, server.faults = knows_ranges, [slice(2**16)] * 9
+    cli("download imagenet_c data", status=status)
+    assert server.requests == requests
+
+
+@pytest.mark.parametrize("is_spoilt", [False, True])
+def test_the_next_command_continues_and_checks_the_whole(cli, server, is_spoilt):
+    server.publish(LARGE)
+    server.faults = [slice(2**17), 404]
+    assert "404" in cli("download imagenet_c data", status=2).err
+    if is_spoilt:
+        next(Path("data").rglob("*.part")).write_bytes(bytes(2**17))
+        assert "checksum" in cli("download imagenet_c data", status=2).err
+    cli("download imagenet_c data")
+    assert files_in("data/Set") == LARGE
+    assert server.starts == [0, 2**17, 2**17, *[0] * is_spoilt]
+
+
+@pytest.mark.parametrize(("name", "requests"), [("weather.tar", 0), ("weather.tar.part", 1)])
+def test_an_archive_that_is_all_there_is_not_fetched_again(cli, server, name, requests):
+    server.publish(TREE)
+    (work := Path("data/.downloads/imagenet_c")).mkdir(parents=True)
+    (work / name).write_bytes(server.content)
+    cli("download imagenet_c data")
+    assert files_in("data/Set") == {"fog/5/n01440764/a.JPEG": b"5"}
+    assert server.starts == [len(server.content)] * requests
+
+
+def test_a_malformed_address_is_not_tried_again(cli, server):
+    server.publish(TREE)
+    assert "Cannot fetch" in cli("download imagenet_c data --mirror nowhere", status=2).err
+    assert not server.pauses
 
 
 def test_a_wrong_checksum_unpacks_nothing(cli, server):

@@ -11,7 +11,7 @@ import retta
 from retta.cli.doctor.apart import Failed
 
 _PACKAGES = ("torch", "torchvision", "triton", "timm", "numpy", "pillow", "hydra-core")
-_OPTIONAL = ("submitit", "wandb", "pooch", "transformers")
+_OPTIONAL = ("submitit", "wandb", "requests", "transformers")
 
 Finding = tuple[str, dict[str, Any]]
 
