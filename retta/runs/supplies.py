@@ -104,6 +104,7 @@ def _shared_fisher(batches: _SourceBatches, learner: Learner, model_code: str | 
     model = [experiment.settings["model"], classifier.weights_hash, classifier.input_settings()]
     model += classifier.output_settings().values()
     use = [experiment.settings["data"], list(learner.parameters), learner.precision]
+    use += ["deterministic"] if experiment.deterministic else []
     data = [source.fingerprint, source.contents, batches.count, experiment.batch_size]
     path = experiment.cache / f"fisher-{digest([model, model_code, use, data])[:16]}.safetensors"
     while True:
