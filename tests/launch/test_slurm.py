@@ -139,7 +139,10 @@ def test_a_timeout_and_a_preemption_give_the_table_of_a_serial_run(cli, slurm, s
             sweep.kill()
     assert sweep.returncode == 0
     assert logs().count("DUE TO PREEMPTION") >= 2
-    assert logs().count("resumes after step") == 6
+    # Each stop saved new work. On a slow machine a job may time out once more.
+    resumed = re.findall(r"\w+-5-seed\d resumes after step \d+", logs())
+    assert len(set(resumed)) == len(resumed)
+    assert all(sum(f"seed{seed}" in line for line in resumed) >= 2 for seed in range(3))
     assert table == cli(f"{line} output=serial").out
     assert outcomes_in("out") == outcomes_in("serial")
 
@@ -180,8 +183,8 @@ def test_a_job_cancelled_in_the_queue_shows_as_failed(cli, slurm):
 
 
 def test_a_search_in_several_arrays_chooses_as_a_serial_one_does(cli, slurm):
-    line = "tune method=tent lr=interval(0.01,9) trials=6 "
-    line += "corruption=spatter samples=64 batch_size=8"
+    stream = "corruption=spatter samples=64 batch_size=8"
+    line = f"tune method=tent lr=interval(0.01,9) trials=6 {stream}"
     there = cli(f"{line} {on_slurm('poll_seconds=2')} output=there")
     assert re.search(r"Submitted as Slurm job \d+ \d+\.", there.err)
     assert there.out.replace("there", "here") == cli(f"{line} output=here").out
