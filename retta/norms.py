@@ -1,13 +1,15 @@
 """Finding a model's norm layers and choosing the statistics they use."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 NORM_LAYERS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+_GROUP_NORM_CRASHES = torch.__version__ < "2.14"
 
 # Prepares a BatchNorm layer, which is in evaluation mode, for the input it is about to get.
 # A buffer that it assigns serves for that pass alone; one that it changes in place stays changed.
@@ -27,7 +29,7 @@ def suited_layout(model: nn.Module, device: torch.device) -> torch.memory_format
 
 def from_batch(layer: _BatchNorm, x: Tensor) -> None:
     """The batch's own statistics, unless it has one value per channel and so no variance."""
-    layer.training = x.numel() > x.shape[1]
+    vars(layer)["training"] = x.numel() > x.shape[1]  # a module's own setattr is slow
 
 
 def stored(layer: _BatchNorm, x: Tensor) -> None:
@@ -54,26 +56,41 @@ def _safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
     return x.contiguous() if meets_that_kernel and not x.requires_grad else x
 
 
+def _modules_of(model: nn.Module) -> list[nn.Module]:
+    """As `model.modules()`, which spends most of its time on names that nobody reads."""
+    found, seen = [model], {None, model}
+    for module in found:
+        for child in module._modules.values():
+            if child not in seen:
+                seen.add(child)
+                found.append(child)  # type: ignore[arg-type]
+    return found
+
+
 @contextmanager
 def evaluating(model: nn.Module, statistics: Statistics) -> Iterator[None]:
     """Run the model without dropout and on these statistics, then leave it as it was."""
-    training = [module for module in model.modules() if module.training]
-    with ExitStack() as undo:
+    modules = _modules_of(model)
+    training = [module for module in modules if module.training]
+    layers = [module for module in modules if isinstance(module, _BatchNorm)]
+    before = [(layer, dict(layer._buffers), layer.track_running_stats) for layer in layers]
+
+    def prepare(layer: Any, args: tuple[Tensor, ...]) -> Tensor | None:
+        return statistics(layer, args[0])
+
+    hooks = [layer.register_forward_pre_hook(prepare) for layer in layers]
+    if _GROUP_NORM_CRASHES:
+        group_norms = (module for module in modules if isinstance(module, nn.GroupNorm))
+        hooks += [layer.register_forward_pre_hook(_safe_layout) for layer in group_norms]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for layer, buffers, tracks in before:
+            layer._buffers.update(buffers)
+            vars(layer).update(training=False, track_running_stats=tracks)
         for module in training:
-            module.training = False
-        for layer in batch_norms(model):
-            hook = layer.register_forward_pre_hook(lambda layer, args: statistics(layer, args[0]))
-            undo.callback(hook.remove)
-            undo.callback(layer._buffers.update, dict(layer._buffers))
-            undo.callback(setattr, layer, "track_running_stats", layer.track_running_stats)
-        if torch.__version__ < "2.14":
-            for module in model.modules():
-                if isinstance(module, nn.GroupNorm):
-                    undo.enter_context(module.register_forward_pre_hook(_safe_layout))
-        try:
-            yield
-        finally:
-            for layer in batch_norms(model):
-                layer.training = False
-            for module in training:
-                module.training = True
+            module.training = True

@@ -20,7 +20,7 @@ from torch._inductor import metrics
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from retta.score import compiler, fusion
+from retta.score import compiler, fusion, variants
 
 _FREE = ("empty", "new_empty", "_unsafe_view", "_local_scalar_dense")
 _ARITHMETIC = ("convolution", "mm", "bmm", "addmm", "baddbmm", "_scaled_dot_product")
@@ -47,7 +47,7 @@ class Counter(TorchDispatchMode):
         return result
 
     def run_compiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        variant, plain = compiler.describe(arguments)
+        variant, plain = variants.describe(arguments)
         with _disable_current_modes():
             result = function(*plain)
 
@@ -75,12 +75,13 @@ def count(step: Callable[[], object]) -> dict[str, int]:
 
 
 @cache
-def _as_compiled(function: Callable[..., Any], variant: Any) -> tuple[int, float]:
+def _as_compiled(function: Callable[..., Any], variant: variants.Variant) -> tuple[int, float]:
     """Its kernels, and the bytes that they move for each byte of its arguments and results."""
-    arguments = compiler.example(variant, "cpu")
+    arguments = variants.example(variant, "cpu")
+    compiled = compiler.compile_anew(function, variant, fx_graph_cache=False)
     metrics.reset()
     with _bytes_counted():  # the cache of compiled graphs would skip the counting
-        result = compiler.compile_anew(function, arguments, fx_graph_cache=False)(*arguments)
+        result = compiler.compiling(compiled, arguments)
     sizes = tree_map_only(Tensor, lambda x: x.to("meta"), (arguments, result))
     return metrics.generated_kernel_count, metrics.num_bytes_accessed / _bytes(sizes)
 

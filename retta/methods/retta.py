@@ -162,7 +162,7 @@ class ReTTA(Method):
         """The gradients from the estimator's passes, over chunks of these sizes."""
         learner, entropy_of = self.learner, selection.entropy_of
         generator = learner.generator("directions")
-        sums = torch.zeros_like(learner.drift()).repeat(3, 1)
+        sums = torch.zeros_like(learner.weights()).repeat(3, 1)
         chunks = (whole.split(sizes) for whole in (selection.inputs, v, selection.weights))
         for x, direction, beta in zip(*chunks, strict=True):
             terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)

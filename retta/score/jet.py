@@ -4,13 +4,13 @@ A `Jet` looks like its value to the model. Each torch operation on it is looked 
 what the table lacks goes to the slow route in `rules/fallback.py`, or is refused by name.
 """
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from retta.errors import InputError
 from retta.score.overrides import body_of
@@ -22,6 +22,7 @@ Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
 ANY_OTHER = "*"
 
+_SEQUENCES = (tuple, list)
 _OPERATORS = {"__iadd__": "add_", "__isub__": "sub_", "__imul__": "mul_", "__idiv__": "div_"}
 
 
@@ -72,7 +73,7 @@ class Jet(Tensor):
         kwargs = dict(kwargs or {})
         if func is Tensor.unflatten:  # a Python wrapper whose inner call would land here again
             func = torch.unflatten
-        if inspect.isfunction(func):  # written in Python: meet the operations it is made of
+        if isinstance(func, FunctionType):  # written in Python: meet the operations it is made of
             return body_of(func)(*args, **kwargs)
         name = _OPERATORS.get(func.__name__, func.__name__)
         if name == "__get__":
@@ -104,21 +105,29 @@ def values(tree: Any) -> Any:
     return tree_map_only(Jet, lambda jet: jet.streams[0], tree)
 
 
-def jets_in(tree: Any) -> list[Jet]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Jet)]
+def jets_in(arguments: Iterable[Any]) -> list[Jet]:
+    """The jets among an operation's arguments, which hold tensors singly or in sequences."""
+    found = []
+    for argument in arguments:
+        if type(argument) is Jet:
+            found.append(argument)
+        elif isinstance(argument, _SEQUENCES):
+            found += jets_in(argument)
+    return found
 
 
 def _apply(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    inputs = jets_in((args, kwargs))
-    if any(jet.writes_seen != len(jet.views) for jet in inputs):
-        raise UnsupportedOperation(name, "its input was changed in place through another view")
+    inputs = jets_in((*args, *kwargs.values()))
+    for jet in inputs:
+        if jet.writes_seen != len(jet.views):
+            raise UnsupportedOperation(name, "its input was changed in place through another view")
     result = RULES[name](func, *args, **kwargs) if name in RULES else NotImplemented
     if result is NotImplemented:
         result = RULES[ANY_OTHER](func, *args, **kwargs)
-    for output in jets_in(result):
-        if any(jet.recorded for jet in inputs) and not torch.is_grad_enabled():
-            raise UnsupportedOperation(name, "it runs under no_grad or in an autograd.Function")
+    for output in jets_in((result,)):
         for jet in inputs:
+            if jet.recorded and not torch.is_grad_enabled():
+                raise UnsupportedOperation(name, "it runs under no_grad or in an autograd.Function")
             if output.streams[0].untyped_storage() is jet.streams[0].untyped_storage():
                 output.views, output.writes_seen = jet.views, jet.writes_seen
     return result

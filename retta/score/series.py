@@ -9,7 +9,6 @@ of the three input streams, again reversed.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import torch
@@ -17,18 +16,29 @@ from torch import Tensor
 
 Series = Sequence[Any]  # three of Tensor | None
 ZERO: Series = (None, None, None)
+_ORDERS = ((0, 0), (0, 1), (1, 0), (0, 2), (1, 1), (2, 0))
 
 
 def each(linear: Callable[[Tensor], Any], x: Series) -> Series:
-    return tuple(None if stream is None else linear(stream) for stream in x)
+    return tuple([None if stream is None else linear(stream) for stream in x])
 
 
 def add(x: Series, y: Series) -> Series:
-    return tuple(b if a is None else a if b is None else a + b for a, b in zip(x, y, strict=True))
+    pairs = zip(x, y, strict=True)
+    return tuple([b if a is None else a if b is None else a + b for a, b in pairs])
 
 
 def subtract(x: Series, y: Series) -> Series:
-    return tuple(a if b is None else -b if a is None else a - b for a, b in zip(x, y, strict=True))
+    pairs = zip(x, y, strict=True)
+    return tuple([a if b is None else -b if a is None else a - b for a, b in pairs])
+
+
+def times(x: Series, constant: Tensor | float) -> Series:
+    return each(lambda stream: stream * constant, x)
+
+
+def mean(x: Series, axis: int) -> Series:
+    return each(lambda stream: stream.mean(axis, keepdim=True), x)
 
 
 def whole(x: Series) -> Series:
@@ -38,52 +48,59 @@ def whole(x: Series) -> Series:
 
 def product(bilinear: Callable[[Tensor, Tensor], Tensor], x: Series, y: Series) -> Series:
     """The Cauchy product under any bilinear map. Autograd can follow it."""
-    orders = ([bilinear(a, b) for a, b in _pairs(x, y, order)] for order in range(3))
-    return tuple(reduce(torch.add, terms) if terms else None for terms in orders)
+    sums = list(ZERO)
+    for order, a, b in _terms(x, y):
+        sums[order] = bilinear(a, b) if sums[order] is None else sums[order] + bilinear(a, b)
+    return tuple(sums)
 
 
 def multiply(x: Series, y: Series, into: Series = ZERO) -> Series:
     """`into` + x·y, elementwise and without temporaries. Overwrites `into`; not for autograd."""
     sums = list(into)
-    for order in range(3):
-        for a, b in _pairs(x, y, order):
-            sums[order] = a * b if sums[order] is None else sums[order].addcmul_(a, b)
+    for order, a, b in _terms(x, y):
+        sums[order] = a * b if sums[order] is None else sums[order].addcmul_(a, b)
     return tuple(sums)
 
 
 def matrix_multiply(x: Series, y: Series, scale: float) -> Series:
     """scale·x·y for stacks of matrices, likewise without temporaries. Not for autograd."""
-    sums: list[Any] = list(ZERO)
-    for order in range(3):
-        for a, b in _pairs(x, y, order):
-            if is_first := sums[order] is None:
-                sums[order] = a.new_empty(*a.shape[:2], b.shape[2])
-            sums[order].baddbmm_(a, b, beta=0 if is_first else 1, alpha=scale)
+    sums = list(ZERO)
+    for order, a, b in _terms(x, y):
+        if is_first := sums[order] is None:
+            sums[order] = a.new_empty(*a.shape[:2], b.shape[2])
+        sums[order].baddbmm_(a, b, beta=0 if is_first else 1, alpha=scale)
     return tuple(sums)
 
 
 def affine(x: Series, scale: Series, offset: Series) -> Series:
     """x·scale + offset, for an offset that is smaller than x. Not for autograd."""
-    sums = []
-    for order, total in enumerate(offset):
-        for number, (a, b) in enumerate(_pairs(x, scale, order)):
-            total = total.addcmul_(a, b) if number else total.addcmul(a, b)
-        sums.append(total)
+    sums = list(offset)
+    for order, a, b in _terms(x, scale):
+        total = sums[order]
+        sums[order] = total.addcmul(a, b) if total is offset[order] else total.addcmul_(a, b)
     return tuple(sums)
 
 
 def square(x: Series) -> Series:
     """`multiply(x, x)` with the equal terms taken once."""
-    return x[0].square(), (x[0] * x[1]).mul_(2), x[1].square().addcmul_(x[0], x[2], value=2)
+    cross = x[0] * x[1]
+    return x[0] * x[0], cross.add_(cross), (x[1] * x[1]).addcmul_(x[0], x[2], value=2)
+
+
+def inverse_root(x: Series) -> Series:
+    """x^(−½) = x₀^(−½)·(1 + u)^(−½), where 1 + u is the series over its value."""
+    root, u1, u2 = x[0].rsqrt(), x[1] / x[0], x[2] / x[0]
+    slope = root * -0.5
+    return root, slope * u1, slope * u2.addcmul_(u1, u1, value=-0.75)
 
 
 def widened(x: Series) -> Series:
     """In at least single precision."""
-    return each(lambda stream: stream.to(torch.promote_types(stream.dtype, torch.float32)), x)
+    return each(lambda stream: stream if stream.itemsize >= 4 else stream.float(), x)
 
 
 def as_type(x: Series, dtype: torch.dtype) -> Series:
-    return each(lambda stream: stream.to(dtype), x)
+    return each(lambda stream: stream if stream.dtype is dtype else stream.to(dtype), x)
 
 
 def is_value_only(grads: Series) -> bool:
@@ -93,16 +110,17 @@ def is_value_only(grads: Series) -> bool:
 
 def compose(value: Tensor, slope: Tensor, curvature: Tensor, x: Series) -> Series:
     """The series of f(x), given f, f′ and f″ at x₀. Not for autograd."""
-    second = (curvature * x[1]).mul_(x[1]).mul_(0.5)
-    return value, slope * x[1], second.addcmul_(slope, x[2])
+    second = (slope * x[2]).addcmul_(curvature * x[1], x[1], value=0.5)
+    return value, slope * x[1], second
 
 
 def gradients(ctx: Any, reversed_gradients: Series) -> Series:
-    """What a backward pass returns for the series that was its function's last three arguments."""
-    pairs = zip(reversed_gradients[::-1], ctx.needs_input_grad[-3:], strict=True)
-    return tuple(gradient if needed else None for gradient, needed in pairs)
+    """What a backward pass returns for the streams that were its function's last arguments."""
+    needs = ctx.needs_input_grad[-len(reversed_gradients) :]
+    pairs = zip(reversed_gradients[::-1], needs, strict=True)
+    return tuple([gradient if needed else None for gradient, needed in pairs])
 
 
-def _pairs(x: Series, y: Series, order: int) -> list[tuple[Tensor, Tensor]]:
-    pairs = ((x[i], y[order - i]) for i in range(order + 1))
-    return [(a, b) for a, b in pairs if a is not None and b is not None]
+def _terms(x: Series, y: Series) -> list[tuple[int, Tensor, Tensor]]:
+    """The order and the two factors of each term of x·y that is not zero."""
+    return [(i + j, x[i], y[j]) for i, j in _ORDERS if x[i] is not None and y[j] is not None]

@@ -4,20 +4,22 @@ import os
 import subprocess
 import sys
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import retta
 from retta.errors import InputError
-from retta.score import compiler, fusion
+from retta.score import compiler, fusion, variants
 from tests.score.test_models import assert_fused_chunks_match, assert_matches_reference, perturbed
 from tests.support import record_in, records_in
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+real_compile = torch.compile
 
 
 def small_resnet(width, groups=2):
@@ -51,11 +53,57 @@ def test_a_last_chunk_of_one_input():
 
 def test_views_of_any_strides_share_a_variant():
     x = torch.randn(6, 8)
-    described = [compiler.describe(view) for view in (x, x[1:, ::2], x.requires_grad_()[:3])]
-    assert len({layout for layout, _ in described}) == 1
-    assert all(plain.is_contiguous() and not plain.requires_grad for _, plain in described)
-    assert described[1][1].equal(x[1:, ::2])
-    assert compiler.describe(x.T)[0] != described[0][0]
+    described = [variants.describe((view,)) for view in (x, x[1:, ::2], x.requires_grad_()[:3])]
+    assert len({variant for variant, _ in described}) == 1
+    assert all(plain.is_contiguous() and not plain.requires_grad for _, (plain,) in described)
+    assert described[1][1][0].equal(x[1:, ::2])
+    assert variants.describe((x.T,))[0] != described[0][0]
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(variants, "is_gpu", lambda device: True)
+    monkeypatch.setattr(compiler, "checked", cache(compiler.checked.__wrapped__))
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "is_aligned"),
+    [
+        ((2, 3, 5, 1, 64), (0, 1, 2, 3, 4), True),  # BatchNorm with channels last
+        ((2, 3, 16, 1, 24), (0, 1, 2, 3, 4), False),
+        ((2, 1, 3136, 32, 2), (0, 3, 4, 2, 1), True),  # GroupNorm's planes
+        ((1, 1, 49, 32, 16), (0, 3, 4, 2, 1), False),
+        ((5, 768), (0, 1), True),
+        ((4096,), (0,), True),
+    ],
+)
+def test_a_gpu_is_tuned_on_an_example_as_large_as_a_layer(as_on_a_gpu, shape, order, is_aligned):
+    variant, _ = variants.describe(((None, torch.empty_permuted(shape, order)), 0.5))
+    example = variants.example(variant)
+    (_, x), _ = example
+    long = [size for size in x.shape if size > 1]
+    assert variant.is_aligned == is_aligned
+    assert variants.describe(example)[0] == variant
+    assert 5e6 < x.numel() < 1e7 and len(set(long)) == len(long)
+
+
+def test_only_aligned_rows_meet_the_code_that_counts_on_them(as_on_a_gpu, compile_with):
+    facts = []
+
+    def backend(graph, inputs):
+        x = next(
+            n.meta["example_value"]
+            for n in graph.graph.nodes
+            if n.op == "call_function" and n.target is torch.neg
+        )
+        facts.append(statically_known_true(x.shape[1] % 16 == 0))
+        return graph
+
+    compile_with(partial(real_compile, backend=backend, dynamic=True))
+    for width in (32, 768, 20, 197, 16):
+        x = torch.randn(3, width)
+        assert compiler.run_compiled(torch.neg, x).equal(-x)
+    assert facts == [True, False]
 
 
 def test_auto_fuses_on_cuda_and_in_long_runs():
@@ -135,17 +183,17 @@ def test_without_a_compiler(tmp_path):
     assert "C++ compiler" in ended.stderr and "Traceback" not in ended.stderr
 
 
-def test_what_dynamo_compiles_again_is_checked_again(compile_with):
-    def wrong_under_autocast(traced):
-        def compiled(*arguments):
-            is_on = torch.is_autocast_enabled("cpu")
-            counters["stats"]["unique_graphs"] += is_on
-            return (slightly_wrong if is_on else faithful)(traced)(*arguments)
+def test_what_dynamo_compiles_again_meets_the_example_first_and_is_checked(compile_with):
+    lengths = []
 
-        return compiled
+    def wrong_under_autocast(graph, inputs):
+        lengths.append(next(len(x) for x in inputs if isinstance(x, torch.Tensor)))
+        factor = 1.001 if torch.is_autocast_enabled("cpu") else 1
+        return lambda *arguments: [factor * y for y in graph(*arguments)]
 
-    compile_with(wrong_under_autocast)
-    x = torch.randn(2, 3)
-    retta.score_matching(torch.relu, x, x, fuse=True)
-    with torch.autocast("cpu"), pytest.raises(InputError, match="differs"):
-        retta.score_matching(torch.relu, x, x, fuse=True)
+    compile_with(partial(real_compile, backend=wrong_under_autocast, dynamic=True))
+    x = torch.randn(5)
+    assert compiler.run_compiled(torch.neg, x).equal(-x)
+    with torch.autocast("cpu"), pytest.raises(compiler.FusionError, match="differs"):
+        compiler.run_compiled(torch.neg, x)
+    assert lengths[0] == lengths[1] > 1000

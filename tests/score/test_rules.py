@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import retta
+import retta.score.rules  # files the rules
 from retta.score.jet import Jet, UnsupportedOperation
 
 MASK = torch.tensor([True, True, False, True])
@@ -52,6 +53,8 @@ OPERATIONS = {
     "attention": attend,
     "masked_attention": lambda x: attend(x, attn_mask=MASK[None]),
     "biased_attention": lambda x: attend(x, attn_mask=x.tanh(), scale=0.3),
+    "shared_keys": lambda x: F.scaled_dot_product_attention(x, x[:, :1], x[:, :1] * 2),
+    "one_head": lambda x: attend(x[0], attn_mask=CONSTANT[None]),
     "causal_attention": lambda x: attend(x, is_causal=True),
     "batch_norm": lambda x: F.batch_norm(x, None, None, CONSTANT, CONSTANT, training=True),
     "batch_norm_1d": lambda x: F.batch_norm(x.flatten(1), None, None, training=True),
@@ -152,20 +155,43 @@ def test_a_linear_model_in_closed_form():
     torch.testing.assert_close(retta.score_matching(model, x, v), expected)
 
 
-@pytest.mark.parametrize("name", ["batch_norm", "group_norm", "layer_norm"])
-def test_a_mean_far_from_zero_costs_single_precision_no_more_than_its_rounding(name):
-    """Variance taken as a difference of large squares would lose every digit here."""
-    x, weights = torch.randn(2, 3, 3, 4, 4, 4)
-    x[0] += 1000
-    norm = {
-        "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
-        "group_norm": lambda x: F.group_norm(x, 2),
-        "layer_norm": lambda x: F.layer_norm(x, (4, 4)),
-    }[name]
+NORMS = {
+    "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
+    "group_norm": lambda x: F.group_norm(x, 2),
+    "layer_norm": lambda x: F.layer_norm(x, (4, 4)),
+}
 
+
+def assert_single_precision_holds(norm, x, weights):
     def results(x):
         y = torch.stack(norm(Jet(x.requires_grad_().unbind())).streams)
         return y, *torch.autograd.grad((weights * y).sum(), x)
 
     for got, exact in zip(results(x.clone()), results(x.double()), strict=True):
         assert (got - exact).norm() < 1e-3 * exact.norm()
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_mean_far_from_zero_costs_single_precision_no_more_than_its_rounding(name):
+    """Variance taken as a difference of large squares would lose every digit here."""
+    x, weights = torch.randn(2, 3, 3, 4, 4, 4)
+    x[0] += 1000
+    assert_single_precision_holds(NORMS[name], x, weights)
+
+
+@pytest.mark.parametrize("name", ["batch_norm", "group_norm"])
+def test_a_whole_plane_that_starts_with_an_outlier_keeps_single_precision(name):
+    """A contiguous plane is summed as one row, from its corner, where padding has its say."""
+    x, weights = torch.randn(2, 3, 2, 4, 112, 112)
+    x[..., 0, 0] += 30
+    assert_single_precision_holds(NORMS[name], x, weights)
+
+
+@pytest.mark.parametrize("name", [*NORMS, "instance_norm", "attention", "gelu", "relu"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_loss_on_the_value_alone_has_the_plain_gradient(name, layout):
+    x, v, weights = torch.randn(3, 3, 4, 4, 4, dtype=torch.float64)
+    x = x.contiguous(memory_format=layout).requires_grad_()
+    value = OPERATIONS[name](Jet((x, v, None))).streams[0]
+    got, exact = (torch.autograd.grad(y, x, weights) for y in (value, OPERATIONS[name](x)))
+    torch.testing.assert_close(got, exact)

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from retta.score import series
-from retta.score.fusion import Runner, current_runner
+from retta.score.fusion import Runner, current_runner, eagerly
 from retta.score.jet import Jet, rule
 from retta.score.series import Series, as_type, each, whole, widened
+from retta.score.variants import as_vector, packed_strides
 
 
 @rule("relu")
@@ -33,10 +34,7 @@ def silu(func: Any, x: Jet) -> Jet:
 
 @rule("rsqrt")
 def rsqrt(func: Any, x: Jet) -> Jet:
-    """x₀^(−½)·(1 + u)^(−½), where 1 + u is the series over its value."""
-    value, first, second = x.streams
-    root, u1, u2 = value.rsqrt(), first / value, 0 if second is None else second / value
-    return Jet((root, -0.5 * u1 * root, (0.375 * u1.square() - 0.5 * u2) * root))
+    return Jet(series.inverse_root(whole(x.streams)))
 
 
 @dataclass(frozen=True)
@@ -134,16 +132,19 @@ def _rectified(x: Series) -> Series:
 
 
 def _gated(gate: Series, x: Series) -> Series:
-    return each(lambda s: torch.ops.aten.threshold_backward(s, gate[0].to(s.dtype), 0), x)
+    dtype = next((stream.dtype for stream in x if stream is not None), gate[0].dtype)
+    (signs,) = as_type(gate, dtype)
+    return each(lambda stream: torch.ops.aten.threshold_backward.default(stream, signs, 0), x)
 
 
 def _elementwise(
     run: Runner, function: Callable[..., Series], *operands: Series, **constants: Any
 ) -> Series:
-    """Run on vectors in the order of memory, so that one kernel serves every shape and layout."""
+    """A compiled function gets vectors, so that one kernel serves every shape and layout."""
+    if run is eagerly:
+        return function(*constants.values(), *operands)
     like = operands[0][0]
-    order = sorted(range(like.ndim), key=like.stride, reverse=True)
-    flat = (each(lambda stream: stream.permute(order).reshape(-1), x) for x in operands)
+    shape, strides = like.shape, packed_strides(like)
+    flat = [each(lambda stream: as_vector(stream, strides), x) for x in operands]
     result = run(function, *constants.values(), *flat)
-    shape, back = [like.shape[axis] for axis in order], [order.index(a) for a in range(like.ndim)]
-    return each(lambda stream: stream.view(shape).permute(back), result)
+    return each(lambda stream: stream.as_strided(shape, strides), result)

@@ -1,5 +1,6 @@
 """Softmax, logsumexp and attention."""
 
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -8,16 +9,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from retta.score import series
-from retta.score.fusion import current_runner
-from retta.score.jet import Jet, rule
-from retta.score.series import Series, as_type, each, multiply, whole, widened
+from retta.score.fusion import Runner, current_runner, eagerly
+from retta.score.jet import Jet, jets_in, rule
+from retta.score.series import Series, as_type, each, matrix_multiply, multiply, whole, widened
 
 
 @rule("softmax")
 def softmax(func: Any, x: Jet, dim: int, dtype: torch.dtype | None = None) -> Jet:
     last = each(lambda s: s.to(dtype or x.dtype).movedim(dim, -1), x.streams)
-    p = _Softmax.apply(*each(lambda s: s.reshape(-1, s.shape[-1]), last))
-    return Jet(each(lambda s: s.view(last[0].shape).movedim(-1, dim), p))
+    return Jet(each(lambda s: s.movedim(-1, dim), _Softmax.apply(*last)))
 
 
 @rule("logsumexp")
@@ -54,46 +54,83 @@ def attention(
     if dropout_p > 0 or enable_gqa:
         return NotImplemented
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    scores = _matrix_product(query, key.contiguous().mT, scale)
     if is_causal:
-        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+        lengths = query.shape[-2], key.shape[-2]
+        attn_mask = torch.ones(lengths, dtype=torch.bool, device=query.device).tril()
     if attn_mask is not None and attn_mask.dtype == torch.bool:
-        attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(scores.dtype)
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    return _matrix_product(scores.softmax(-1), value)
+        attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(query.dtype)
+    jets = jets_in((query, key, value))
+    are_alike = len(jets) == 3 and len({jet.streams[0].shape[:-2] for jet in jets}) == 1
+    is_constant = attn_mask is None or not (isinstance(attn_mask, Jet) or attn_mask.requires_grad)
+    if are_alike and is_constant:
+        return Jet(_Attention.apply(scale, attn_mask, *chain(*(jet.streams for jet in jets))))
+    scores = (query @ key.mT) * scale
+    return (scores if attn_mask is None else scores + attn_mask).softmax(-1) @ value
 
 
-def _matrix_product(x: Tensor, y: Tensor, scale: float = 1.0) -> Tensor:
-    if not (isinstance(x, Jet) and isinstance(y, Jet)) or x.shape[:-2] != y.shape[:-2]:
-        return (x @ y) * scale
-    device = x.device.type
-    halved = device != "meta" and torch.is_autocast_enabled(device) and x.dtype != torch.float64
-    dtype = torch.get_autocast_dtype(device) if halved else x.dtype
-    # Copied at most once here, or each of the six products would make and keep its own copies.
-    stacks = (each(lambda s: s.to(dtype).reshape(-1, *s.shape[-2:]), z.streams) for z in (x, y))
-    product = _MatrixProduct.apply(scale, *chain(*stacks))
-    return Jet(each(lambda s: s.view(*x.shape[:-1], -1), product))
-
-
-class _MatrixProduct(torch.autograd.Function):
-    """scale·x·y for stacks of matrices. The products add themselves up as they are made."""
+class _Attention(torch.autograd.Function):
+    """y = p·v with p = softmax(scale·q·kᵀ + mask). The products add themselves up as they go."""
 
     @staticmethod
-    def forward(ctx: Any, scale: float, *xy: Any) -> Series:
+    def forward(ctx: Any, scale: float, mask: Tensor | None, *qkv: Any) -> Series:
+        ctx.run, ctx.scale, ctx.stack = current_runner(), scale, qkv[0].shape[:-2]
+        # Copied at most once here, or each of the six products would make and keep its own copies.
+        qkv = _stacked(as_type(qkv, _dtype_of_products(qkv[0])))
+        q, k, v = qkv[:3], qkv[3:6], qkv[6:]
+        scores = matrix_multiply(q, _transposed(k), scale)
+        if mask is not None:
+            scores[0].unflatten(0, ctx.stack or (1,)).add_(mask)
+        p = _by_rows(ctx.run, _softmax, scores)
+        del scores
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*xy)
-        ctx.scale = scale
-        return series.matrix_multiply(xy[:3], xy[3:], scale)
+        ctx.save_for_backward(*qkv, *p)
+        return _unstacked(matrix_multiply(p, v, 1), ctx.stack)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Any) -> Series:
-        xy, g = each(lambda s: s.mT, ctx.saved_tensors), grads[::-1]
-        dx = series.matrix_multiply(g, xy[3:], ctx.scale)
-        dy = series.matrix_multiply(xy[:3], g, ctx.scale)
-        pairs = zip((*dx[::-1], *dy[::-1]), ctx.needs_input_grad[1:], strict=True)
-        return None, *(gradient if needed else None for gradient, needed in pairs)
+        if all(grad is None for grad in grads):
+            return (None,) * 11
+        saved, g = ctx.saved_tensors, _stacked(grads[::-1])
+        q, k, v, p = saved[:3], saved[3:6], saved[6:9], saved[9:]
+        dp = matrix_multiply(g, _transposed(v), 1)
+        if series.is_value_only(grads):
+            ds: Series = None, None, _jacobian_times(dp[2], p[0])
+        else:
+            ds = _by_rows(ctx.run, _softmax_backward, p, dp)
+        del dp
+        dq = matrix_multiply(ds, k, ctx.scale)
+        dk = matrix_multiply(_transposed(ds), q, ctx.scale)
+        dv = matrix_multiply(_transposed(p), g, 1)
+        return None, None, *series.gradients(ctx, _unstacked((*dv, *dk, *dq), ctx.stack))
+
+
+def _dtype_of_products(x: Tensor) -> torch.dtype:
+    """Autocast does not reach products that are made in place."""
+    device = x.device.type
+    halved = device != "meta" and torch.is_autocast_enabled(device) and x.dtype != torch.float64
+    return torch.get_autocast_dtype(device) if halved else x.dtype
+
+
+def _stacked(x: Series) -> Any:
+    return each(lambda stream: stream.reshape(-1, *stream.shape[-2:]), x)
+
+
+def _unstacked(x: Series, stack: torch.Size) -> Series:
+    return each(lambda stream: stream.view(*stack, *stream.shape[1:]), x)
+
+
+def _transposed(x: Series) -> Series:
+    return each(lambda stream: stream.mT, x)
+
+
+def _by_rows(run: Runner, function: Callable[..., Series], *operands: Series) -> Series:
+    """A compiled function gets matrices, so that one kernel serves every shape."""
+    if run is eagerly:
+        return function(*operands)
+    shape = operands[0][0].shape
+    rows = [each(lambda stream: stream.reshape(-1, shape[-1]), x) for x in operands]
+    return each(lambda stream: stream.view(shape), run(function, *rows))
 
 
 class _Softmax(torch.autograd.Function):
@@ -102,7 +139,7 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *x: Any) -> Series:
         ctx.run = current_runner()
-        p = ctx.run(_softmax, whole(x))
+        p = _by_rows(ctx.run, _softmax, whole(x))
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*p)
         return p
@@ -113,13 +150,13 @@ class _Softmax(torch.autograd.Function):
         p = ctx.saved_tensors
         if series.is_value_only(grads):
             return each(lambda grad: _jacobian_times(grad, p[0]), grads)
-        return series.gradients(ctx, ctx.run(_softmax_backward, p, grads[::-1]))
+        return series.gradients(ctx, _by_rows(ctx.run, _softmax_backward, p, grads[::-1]))
 
 
 def _softmax(x: Series) -> Series:
     x0, x1, x2 = widened(x)
-    p = x0.softmax(1)
-    centred = x1 - (p * x1).sum(1, keepdim=True)
+    p = x0.softmax(-1)
+    centred = x1 - (p * x1).sum(-1, keepdim=True)
     first = p * centred
     second = _jacobian_times(centred.square_().mul_(0.5).add_(x2), p)
     return as_type((p, first, second), x[0].dtype)
@@ -128,10 +165,10 @@ def _softmax(x: Series) -> Series:
 def _softmax_backward(p: Series, g: Series) -> Series:
     """∂x = p·g − p·Σ(p·g)."""
     pg = multiply(widened(p), g)
-    minus_sum = each(lambda stream: -stream.sum(1, keepdim=True), pg)
+    minus_sum = each(lambda stream: -stream.sum(-1, keepdim=True), pg)
     return as_type(multiply(p, minus_sum, into=pg), p[0].dtype)
 
 
 def _jacobian_times(a: Tensor, p: Tensor) -> Tensor:
     """p·(a − ⟨a⟩), where ⟨·⟩ is the mean under p."""
-    return torch._softmax_backward_data(a, p, 1, p.dtype)
+    return torch._softmax_backward_data(a, p, -1, p.dtype)

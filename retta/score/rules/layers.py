@@ -7,6 +7,7 @@ from torch import Tensor
 
 from retta.score import series
 from retta.score.jet import Jet, jets_in, rule
+from retta.score.series import Series
 
 
 @rule("linear", "conv1d", "conv2d", "conv3d")
@@ -17,34 +18,49 @@ def affine_layer(
         return NotImplemented
     frozen = not weight.requires_grad and (bias is None or not bias.requires_grad)
     if func is torch.conv2d and frozen and len(args) == 4 and not isinstance(args[1], str):
-        func = _FrozenConvolution.apply
-    rest = series.each(lambda stream: func(stream, weight, None, *args, **kwargs), x.streams[1:])
-    return Jet((func(x.streams[0], weight, bias, *args, **kwargs), *rest))
+        geometry = [(n, n) if isinstance(n, int) else n for n in args[:3]]
+        return Jet(_FrozenConvolution.apply(weight, bias, geometry, args[3], *x.streams))
+    return Jet(_affine(func, x.streams, weight, bias, *args, **kwargs))
+
+
+def _affine(
+    func: Any, x: Series, weight: Tensor, bias: Tensor | None, *args: Any, **kwargs: Any
+) -> Series:
+    """Only the value takes the bias."""
+    rest = series.each(lambda stream: func(stream, weight, None, *args, **kwargs), x[1:])
+    return func(x[0], weight, bias, *args, **kwargs), *rest
 
 
 class _FrozenConvolution(torch.autograd.Function):
     """Torch keeps a convolution's input even when no weight gradient will need it."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    def forward(
+        ctx: Any, weight: Tensor, bias: Tensor | None, geometry: Any, groups: int, *x: Any
+    ) -> Series:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(weight)
-        ctx.shape, ctx.geometry = x.shape, [(n, n) if isinstance(n, int) else n for n in geometry]
-        ctx.groups = geometry[-1]
-        return torch.conv2d(x, weight, bias, *geometry)
+        ctx.shape, ctx.options = x[0].shape, (*geometry, False, (0, 0), groups)
+        y = _affine(torch.conv2d, x, weight, bias, *geometry, groups)
+        pairs = zip(y, ctx.needs_input_grad[-3:], strict=True)
+        ctx.mark_non_differentiable(*[s for s, needed in pairs if s is not None and not needed])
+        return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
-        if grad is not None:
-            weight = ctx.saved_tensors[0].to(grad.dtype)
-            unread = torch.empty(
-                ctx.shape, dtype=grad.dtype, device=grad.device, memory_format=_layout(grad)
-            )
-            grad, _, _ = torch.ops.aten.convolution_backward(
-                *(grad, unread, weight, None, *ctx.geometry[:3]),
-                *(False, (0, 0), ctx.groups, (True, False, False)),
-            )
-        return grad, *[None] * 6
+    def backward(ctx: Any, *grads: Any) -> Series:
+        like = next((grad for grad in grads if grad is not None), None)
+        if like is None:
+            return (None,) * 7
+        (weight,) = series.as_type(ctx.saved_tensors, like.dtype)
+        unread = torch.empty(
+            ctx.shape, dtype=like.dtype, device=like.device, memory_format=layout_of(like)
+        )
+
+        def of_input(grad: Tensor) -> Tensor:
+            backward, wanted = torch.ops.aten.convolution_backward.default, (True, False, False)
+            return backward(grad, unread, weight, None, *ctx.options, wanted)[0]
+
+        return None, None, None, None, *series.each(of_input, grads)
 
 
 @rule("max_pool2d")
@@ -56,7 +72,7 @@ def max_pool(func: Any, x: Jet, *args: Any, **kwargs: Any) -> Any:
 
     def at_maxima(stream: Tensor) -> Tensor:
         picked = _Gather.apply(stream.flatten(2).mT, where).mT.unflatten(2, value.shape[2:])
-        return picked.contiguous(memory_format=_layout(value))
+        return picked.contiguous(memory_format=layout_of(value))
 
     return Jet(series.each(at_maxima, x.streams))
 
@@ -79,6 +95,6 @@ class _Gather(torch.autograd.Function):
         return grad, None
 
 
-def _layout(images: Tensor) -> torch.memory_format:
+def layout_of(images: Tensor) -> torch.memory_format:
     channels_last = images.ndim == 4 and images.stride(1) == 1
     return torch.channels_last if channels_last else torch.contiguous_format

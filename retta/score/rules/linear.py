@@ -19,7 +19,7 @@ from retta.score.jet import Jet, jets_in, rule, streams
     *("upsample_nearest2d", "upsample_bilinear2d", "upsample_bicubic2d"),
 )
 def linear_map(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    if jets_in((args, kwargs)):
+    if jets_in((*args, *kwargs.values())):
         return NotImplemented
     y = series.each(lambda stream: func(stream, *args, **kwargs), x.streams)
     if isinstance(y[0], Tensor):
@@ -55,8 +55,9 @@ def add(func: Any, x: Any, y: Any = None, **options: Any) -> Any:
         return NotImplemented
     value = func(streams(x)[0], streams(y)[0])
     rest = streams(y)[1:] if func.__name__ != "sub" else series.each(torch.neg, streams(y)[1:])
-    total = series.add(streams(x)[1:], rest)
-    return Jet((value, *series.each(lambda s: s.to(value.dtype).expand_as(value), total)))
+    total = series.as_type(series.add(streams(x)[1:], rest), value.dtype)
+    shape = value.shape
+    return Jet((value, *series.each(lambda s: s if s.shape == shape else s.expand(shape), total)))
 
 
 @rule("mul", "matmul", "__matmul__", "bmm", "mm")

@@ -1,4 +1,4 @@
-"""Normalisation layers, brought into the two shapes that `standardise` knows."""
+"""Normalisation layers, brought into the two forms `ChannelNorm` and `RowNorm`."""
 
 import math
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from retta.score.jet import Jet, jets_in, rule
-from retta.score.rules.standardise import CHANNELS, INPUTS, ChannelNorm, RowNorm
-from retta.score.series import each
+from retta.score.rules.channel_norm import CHANNELS, INPUTS, ChannelNorm
+from retta.score.rules.row_norm import RowNorm
 
 
 @rule("batch_norm")
@@ -46,10 +46,7 @@ def layer_norm(
     if jets_in((weight, bias)):
         y = layer_norm(func, x, shape, eps=eps) if isinstance(x, Jet) else func(x, shape, eps=eps)
         return _affine(y, weight, bias, shape)
-    width = math.prod(shape)
-    rows = each(lambda stream: stream.reshape(-1, width), x.streams)
-    y = RowNorm.apply(eps, *_scale_and_shift(x, weight, bias, (1, width)), *rows)
-    return Jet(each(lambda stream: stream.view(x.shape), y))
+    return Jet(RowNorm.apply(eps, *_scale_and_shift(x, weight, bias, math.prod(shape)), *x.streams))
 
 
 @rule("rms_norm")
@@ -67,16 +64,12 @@ def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Any) -
 def _channel_norm(x: Any, groups: int, over: int, weight: Any, bias: Any, eps: float) -> Any:
     if jets_in((weight, bias)):
         return NotImplemented
-    count, channels, *space = x.shape
-    shape = (count, math.prod(space[:-1]), math.prod(space[-1:]), groups, channels // groups)
-    grouped = each(lambda stream: stream.movedim(1, -1).reshape(shape), x.streams)
-    gamma, beta = _scale_and_shift(x, weight, bias, (1, 1, 1, *shape[3:]))
-    y = ChannelNorm.apply(over, eps, gamma, beta, *grouped)
-    return Jet(each(lambda stream: stream.reshape(count, *space, channels).movedim(-1, 1), y))
+    gamma, beta = _scale_and_shift(x, weight, bias, x.streams[0].shape[1])
+    return Jet(ChannelNorm.apply(groups, over, eps, gamma, beta, *x.streams))
 
 
-def _scale_and_shift(x: Jet, weight: Any, bias: Any, shape: Any) -> tuple[Tensor, Tensor]:
+def _scale_and_shift(x: Jet, weight: Any, bias: Any, length: int) -> tuple[Tensor, Tensor]:
     return (
-        x.new_ones(shape) if weight is None else weight.reshape(shape),
-        x.new_zeros(shape) if bias is None else bias.reshape(shape),
+        x.new_ones(length) if weight is None else weight.flatten(),
+        x.new_zeros(length) if bias is None else bias.flatten(),
     )
