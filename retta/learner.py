@@ -15,6 +15,7 @@ from retta.buffers import Buffers
 from retta.cautions import Cautions
 from retta.errors import InputError, first_line, require, require_choice, require_range
 from retta.hashing import derive_seed
+from retta.heap import Heap
 from retta.norms import NORM_LAYERS, Statistics, batch_norms, evaluating, from_batch, stored
 from retta.outputs import Logits
 from retta.precision import PRECISIONS, tensor_cores
@@ -97,6 +98,7 @@ class Learner:
         self._finite: Tensor | bool = True
         self._buffers: Buffers | None = None  # until the first step
         self._is_paused = False
+        self._heap = Heap()
 
     def add_parameter(self, name: str, initial: Tensor, **options: object) -> None:
         """Adapt a tensor of the method's own too, with these options for the optimizer."""
@@ -141,6 +143,8 @@ class Learner:
             logits.requires_grad or not (torch.is_grad_enabled() and self._in_model),
             "No gradient reaches any adapted layer. Look for detach or no_grad in the model.",
         )
+        if logits.requires_grad and self.device.type == "cpu":
+            self._heap.trim_if_fullest()
         self.counts["forward"] += len(inputs)
         self._finite = logits.detach().isfinite().all() & self._finite
         return logits

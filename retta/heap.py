@@ -1,0 +1,32 @@
+"""Handing back the gaps in glibc's heap, where `hardware.keep_freed_memory` puts a CPU's tensors.
+
+oneDNN leaves a few small blocks there for every new batch size. They cut the free space into
+pieces that fit no large tensor, so a filtering method's heap grows to twice what it uses.
+"""
+
+import ctypes
+from dataclasses import dataclass
+
+_WORTHWHILE_BYTES = 2 * 2**30
+_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in _FIELDS.split()]
+
+
+_libc = ctypes.CDLL(None)
+if _IS_GLIBC := hasattr(_libc, "mallinfo2"):
+    _libc.mallinfo2.restype = _Mallinfo
+
+
+@dataclass
+class Heap:
+    most_used: int = 0
+
+    def trim_if_fullest(self) -> None:
+        """At a step's fullest point, what is free is gaps. Earlier, it is about to be needed."""
+        used = _libc.mallinfo2().uordblks if _IS_GLIBC else 0
+        self.most_used = max(self.most_used, used)
+        if used >= max(_WORTHWHILE_BYTES, 0.9 * self.most_used):
+            _libc.malloc_trim(0)
