@@ -82,3 +82,16 @@ def test_the_hours_of_a_table_by_hand():
     # Three seeds, two models, 15 streams of 100,000; DeYO twice, and each estimator twice.
     assert hours["table3"] == pytest.approx(3 * 2 * 1500 * 2 * (2.5 + 6 + 7) / 3600)
     assert [name for name, own in hours.items() if own is None] == ["appendix7"]
+
+
+def test_fused_rules_are_timed_against_eager_ones(monkeypatch):
+    def time_step(setting, name):
+        fused = name == "retta" and setting.fuse is not False
+        seconds = 2 if fused else 5
+        return {"seconds": seconds, "images_per_second": 1, "peak_bytes": 0, "fused": fused}
+
+    monkeypatch.setattr(speed, "time_step", time_step)
+    line, seconds = speed.methods("resnet50_bn", "cpu", 10, quick=False)
+    assert "2.50 times as fast as eager" in line
+    assert (seconds["retta"], seconds["retta_eager"]) == (0.2, 0.5)
+    assert "(eager;" in speed.methods("resnet50_bn", "cpu", 10, quick=True)[0]

@@ -26,25 +26,28 @@ Seconds = Mapping[str, Mapping[str, Any]]  # per image, by model and then by wha
 
 
 def methods(model: str, device: str, batch_size: int, quick: bool) -> Finding:
-    """Seconds per image of each timed method."""
+    """Seconds per image of each timed method, and of ReTTA with eager rules beside fused ones."""
     setting = _setting(model, device, batch_size, quick)
     timed = {name: time_step(setting, name) for name in _TIMED}
-    rates = (f"{_TIMED[name]} {own['images_per_second']:,.1f}" for name, own in timed.items())
-    retta = timed["retta"]
-    how = f"{'fused' if retta['fused'] else 'eager'}, peak {retta['peak_bytes'] / 2**30:.1f} GiB"
+    rates = [f"{_TIMED[name]} {own['images_per_second']:,.1f}" for name, own in timed.items()]
+    retta, how = timed["retta"], "eager"
+    if retta["fused"]:
+        eager = timed["retta_eager"] = time_step(replace(setting, fuse=False), "retta")
+        how = f"fused, {eager['seconds'] / retta['seconds']:.2f} times as fast as eager"
+    line = f"images/s: {', '.join(rates)} ({how}; peak {retta['peak_bytes'] / 2**30:.1f} GiB)"
     seconds = {name: own["seconds"] / batch_size for name, own in timed.items()}
-    return f"images/s: {', '.join(rates)} ({how})", seconds | {"fused": retta["fused"]}
+    return line, seconds | {"fused": retta["fused"]}
 
 
 def options(model: str, device: str, batch_size: int) -> Finding:
-    """Seconds per image of DeYO in each memory layout, and on a GPU with tf32."""
+    """Seconds per image of DeYO in each memory layout, and on a GPU with less and more TF32."""
     setting = _setting(model, device, batch_size, quick=False)
     changes: dict[str, dict[str, Any]] = {
         "channels_last": {"channels_last": True},
         "contiguous": {"channels_last": False},
     }
     if torch.device(device).type == "cuda":
-        changes["tf32"] = {"precision": "tf32"}
+        changes |= {precision: {"precision": precision} for precision in ("fp32", "tf32")}
     seconds = {
         name: time_step(replace(setting, **change), "deyo")["seconds"] / batch_size
         for name, change in changes.items()
@@ -90,5 +93,6 @@ def _setting(model: str, device: str, batch_size: int, quick: bool) -> Setting:
     hardware.keep_freed_memory()
     node = Composer().compose([f"model={model}"]).model
     architecture, top_layers = node.name.partition(".")[0], list(node.top_layers)
-    setting = Setting(model, architecture, top_layers, batch_size, device, "fp32", 0.5, repeats=3)
+    precision = "tf32_conv"  # that of the paper's sweeps, whose hours are estimated from these
+    setting = Setting(model, architecture, top_layers, batch_size, device, precision, 0.5, 3)
     return replace(setting, repeats=1, fuse=False) if quick else setting
