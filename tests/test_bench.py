@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 
-from retta.bench import compare, counts
+from retta.bench import compare, counts, host
 from retta.bench.contenders import BASELINES, LATER, build_method, fixed_share_learner
 from retta.bench.setting import Setting
 from retta.score.fusion import Fused
@@ -78,3 +79,25 @@ def test_any_method_is_timed_and_counted_the_users_too(cli, monkeypatch):
     assert len(figures["contenders"]["retta"]["all_seconds"]) == 2
     assert 0 < figures["counts"]["confident"]["kernels"] < figures["counts"]["retta"]["kernels"]
     assert "Did you mean 'tent'" in cli(f"{line} --method tnet", status=2).err
+
+
+@pytest.mark.parametrize("architecture", host.THIN)
+def test_a_thin_model_has_the_layers_of_the_real_one(architecture):
+    with torch.device("meta"):
+        real = timm.create_model(architecture)
+        thin = timm.create_model(architecture, **host.THIN[architecture])
+    kinds = [[(name, type(m)) for name, m in each.named_modules()] for each in (real, thin)]
+    assert kinds[0] == kinds[1]
+    assert 30 * sum(p.numel() for p in thin.parameters()) < sum(
+        p.numel() for p in real.parameters()
+    )
+
+
+def test_the_hosts_time_is_reported_for_the_papers_models(cli, monkeypatch):
+    monkeypatch.setattr(compare, "_apart", lambda function, *arguments: function(*arguments))
+    line = "bench --only host --device cpu --fuse false --repeats 0"
+    out = cli(f"{line} --model vit_b_ln --json out.json").out
+    seconds = json.loads(Path("out.json").read_text())["host_seconds"]
+    assert list(seconds) == ["source", *BASELINES, "retta, eager"]
+    assert f"{1000 * seconds['retta, eager']:.1f}" in out
+    assert "no thin form" in cli(f"{line} --model pocket_bn", status=2).err

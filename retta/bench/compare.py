@@ -22,6 +22,7 @@ from retta.bench.contenders import (
     gradient_error,
     time_step,
 )
+from retta.bench.host import THIN, architecture_of, check_thin, time_host
 from retta.bench.setting import Setting
 from retta.bench.whole_run import time_run
 from retta.errors import InputError, first_line, require_choice
@@ -66,18 +67,24 @@ def compare(
     methods = methods or {}
     later = (each for name in LATER for each in (name, f"plain_{name}"))  # none suits every model
     choices = {name: (name,) for name in chain(*GROUPS.values(), later)} | GROUPS
-    asked = only.split(",") if only else ["counts", *([] if methods else _DEFAULT_GROUPS)]
+    usual = [*_DEFAULT_GROUPS, "host"] if architecture_of(setting) in THIN else _DEFAULT_GROUPS
+    asked = only.split(",") if only else ["counts", *([] if methods else usual)]
     for word in asked:
-        require_choice("contender or group", word, [*choices, "counts"])
+        require_choice("contender or group", word, [*choices, "counts", "host"])
+    if "host" in asked:
+        check_thin(setting)
     timed = dict.fromkeys(name for word in asked for name in choices.get(word, ()))
     timed |= {} if only == "counts" else methods
-    results, counts = dict[str, Figures](), {}
+    results, counts, host = dict[str, Figures](), {}, {}
     for name in rounds * list(timed):
         print(f"Measuring {name}", file=sys.stderr)
         results[name] = _pooled(results.get(name, {}), _apart(_measure, setting, name, timed[name]))
     if "counts" in asked:
         print("Counting kernels", file=sys.stderr)
         counts = _count(setting, methods or dict.fromkeys(_COUNTED))
+    if "host" in asked:
+        print("Timing the host", file=sys.stderr)
+        host = _apart(_measure, setting, "host")
     ratios = {
         label: results[top][figure] / results[bottom][figure]
         for label, figure, top, bottom in RATIOS
@@ -91,6 +98,7 @@ def compare(
         "torch": torch.__version__,
         "contenders": results,
         "counts": counts,
+        "host_seconds": host,
         "ratios": ratios,
     }
 
@@ -118,6 +126,8 @@ def _measure(setting: Setting, name: str, make: MethodMaker | None = None) -> Fi
     try:
         if name == "gradient_error":
             return gradient_error(setting)
+        if name == "host":
+            return time_host(setting)
         if name in GROUPS["run"]:
             return time_run(setting, max(1, setting.repeats) * (10 if name == "run_10x" else 1))
         return time_step(setting, name, make)

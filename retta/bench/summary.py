@@ -19,10 +19,12 @@ def summary(figures: Figures) -> str:
     )
     times = [_times(*item) for item in figures["contenders"].items()]
     counts = [_counts(*item) for item in figures["counts"].items()]
+    host = [_host(*item) for item in figures["host_seconds"].items()]
     ratios = [(label, [f"{ratio:.2f}"], "") for label, ratio in figures["ratios"].items()]
     tables = [
         _table(["", "s/step", "images/s", "peak GiB", "step GiB"], times),
         _table(["On a GPU, fp32", "kernels", "elementwise GB", "tensors GiB"], counts),
+        _table(["The host, on a thin model", "ms/step"], host),
         _table(["", ""], ratios),
     ]
     return "\n\n".join([heading, *(drawn([t]).rstrip() for t in tables if t.row_count)])
@@ -42,6 +44,10 @@ def _times(name: str, result: Figures) -> _Row:
     memory = (f"{result[key] / 2**30:.2f}" for key in ("peak_bytes", "step_bytes") if key in result)
     numbers = [f"{result['seconds']:.3f}", f"{result['images_per_second']:.1f}", *memory]
     return name, numbers, "fused" * result.get("fused", False)
+
+
+def _host(name: str, result: float | str) -> _Row:
+    return (name, [], result) if isinstance(result, str) else (name, [f"{1000 * result:.1f}"], "")
 
 
 def _counts(name: str, result: Figures) -> _Row:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from retta.hardware import is_out_of_memory
 from retta.score.variants import ALIGNMENT, Variant, describe, example, first_of
 from retta.wrappers import compiler_stance
 
@@ -77,9 +78,9 @@ def compiling(compiled: Compiled, arguments: tuple[Any, ...]) -> Any:
         # The stance, since the model around it runs uncompiled.
         with compiler_stance("default"), torch._dynamo.config.patch(specialize_float=True):
             result, was_compiled = compiled(*arguments)
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:  # Triton, the C++ compiler and the disk each have their own
+        if is_out_of_memory(error):
+            raise
         raise FusionError("they do not compile") from error
     if not was_compiled:
         raise FusionError("torch.compile is switched off")

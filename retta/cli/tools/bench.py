@@ -35,7 +35,7 @@ def bench(parser: argparse.ArgumentParser) -> Run:
         "--repeats", type=int, default=3, help="timed steps after the warm-up; 0 times that"
     )
     parser.add_argument(
-        "--only", nargs="+", help="score, steps, plain, run, precision, counts, or contenders"
+        "--only", nargs="+", help="score, steps, plain, run, precision, counts, host, or contenders"
     )
     parser.add_argument("--rounds", type=int, default=1, help="turns that each contender takes")
     parser.add_argument("--fuse", choices=list(_FUSE), default="auto", help="as in a long run")
@@ -56,7 +56,11 @@ def bench(parser: argparse.ArgumentParser) -> Run:
         print(summary(figures))
         if arguments.json:
             write_json(arguments.json, figures)
-        results = *figures["contenders"].values(), *figures["counts"].values()
+        results = (
+            *figures["contenders"].values(),
+            *figures["counts"].values(),
+            figures["host_seconds"],
+        )
         return int(any("error" in each for each in results))
 
     return run
