@@ -8,7 +8,6 @@ import sys
 import tarfile
 import zlib
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -180,7 +179,7 @@ def _retrieve(archive: Archive, work: Path, mirror: str | None) -> Path:
 def _is_sound(path: Path, archive: Archive) -> bool:
     algorithm, _, published = archive.checksum.partition(":")
     with path.open("rb") as file:
-        found = hashlib.file_digest(file, partial(hashlib.new, algorithm, usedforsecurity=False))
+        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
     return found.hexdigest() == published
 
 

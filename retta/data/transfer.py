@@ -45,11 +45,9 @@ def _append(path: Path, url: str) -> None:
         if answer.status_code != HTTPStatus.PARTIAL_CONTENT:
             held = 0  # the server sends all of it
         left = int(answer.headers.get("Content-Length", 0))
-        options = {"unit": "B", "unit_scale": True, "initial": held, "disable": None}
-        with (
-            path.open("ab" if held else "wb") as file,
-            tqdm(desc=path.stem, total=held + left if left else None, **options) as bar,
-        ):
+        total = held + left if left else None
+        bar = tqdm(total=total, initial=held, unit="B", unit_scale=True, disable=None)
+        with bar, path.open("ab" if held else "wb") as file:
             for chunk in answer.iter_content(2**16):
                 bar.update(file.write(chunk))
 

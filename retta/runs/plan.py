@@ -79,6 +79,7 @@ class Planner:
 
             def cell(folder: Path, i: int) -> Cell:
                 files = opened[i].fingerprint
+                hashes: dict[str, object]
                 hashes = {"files": files, "contents": opened[i].contents, "source": code}
                 if source:
                     hashes["files"] = digest([files, source.fingerprint])

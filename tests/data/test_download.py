@@ -33,7 +33,8 @@ def server(monkeypatch):
             asked = self.headers["Range"] if state.knows_ranges else None
             state.starts.append(start := int(asked[len("bytes=") : -1]) if asked else 0)
             if isinstance(fault, int) or start >= len(state.content):
-                return self.send_error(fault if isinstance(fault, int) else 416)
+                self.send_error(fault if isinstance(fault, int) else 416)
+                return
             self.send_response(206 if asked else 200)
             self.send_header("Content-Length", str(len(state.content) - start))
             self.end_headers()
