@@ -42,11 +42,11 @@ class ChannelNorm(torch.autograd.Function):
         ctx: Any, groups: int, over: int, eps: float, gamma: Tensor, beta: Tensor, *x: Any
     ) -> Series:
         ctx.run, ctx.over, ctx.shape = current_runner(), over, x[0].shape
-        value, x = x[0], _grouped(x, _axes(x[0], groups))
+        grouped = _grouped(x, _axes(x[0], groups))
         gamma, beta = gamma.view(1, 1, 1, groups, -1), beta.view(1, 1, 1, groups, -1)
-        y, minus_m, r = ctx.run(_normalised, whole(x), gamma, beta, over, eps)
+        y, minus_m, r = ctx.run(_normalised, whole(grouped), gamma, beta, over, eps)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(gamma, value, *x, *minus_m, *r)
+        ctx.save_for_backward(gamma, x[0], *grouped, *minus_m, *r)
         return _ungrouped(y, ctx.shape)
 
     @staticmethod
@@ -85,8 +85,8 @@ def _ungrouped(x: Series, shape: torch.Size) -> Series:
 def _normalised(x: Series, gamma: Tensor, beta: Tensor, over: int, eps: float) -> Any:
     """y as scale·x + offset, and −m and r.
 
-    A row is summed as its distance from its own first value. So x is read only once, and the sums
-    do not cancel.
+    A row is summed as its distance from its own first value. So x is read only once, and a mean
+    far from zero does not make the sums cancel.
     """
 
     def pool(rows: Tensor) -> Tensor:
@@ -135,6 +135,7 @@ def _value_backward(g: Tensor, x: Tensor, m: Tensor, r: Tensor, gamma: Tensor) -
     """∂x, ∂γ and ∂β of a loss on a GroupNorm's value alone, for which torch has a kernel."""
     layout = layout_of(x) if x.is_cpu else torch.contiguous_format
     g, x, gamma = as_type((g, x, gamma), m.dtype)
+    m, r, gamma = m.contiguous(), r.contiguous(), gamma.contiguous()  # it reads their memory
     (count, channels, *space), groups = x.shape, gamma.shape[GROUPS]
     dx, d_gamma, d_beta = torch.ops.aten.native_group_norm_backward.default(
         *(g.contiguous(memory_format=layout), x.contiguous(memory_format=layout)),

@@ -27,10 +27,10 @@ class RowNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, eps: float, gamma: Tensor, beta: Tensor, *x: Any) -> Series:
         ctx.run, ctx.shape = current_runner(), x[0].shape
-        x = _as_rows(x, gamma)
-        y, m, r = ctx.run(_rows, whole(x), gamma[None], beta[None], eps)
+        rows = _as_rows(x, gamma)
+        y, m, r = ctx.run(_rows, whole(rows), gamma[None], beta[None], eps)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(gamma, *x, *m, *r)
+        ctx.save_for_backward(gamma, *rows, *m, *r)
         return each(lambda stream: stream.view(ctx.shape), y)
 
     @staticmethod
