@@ -59,7 +59,7 @@ class LAME(Method):
         count = len(features)
         distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
         if self.affinity == "rbf":
-            sigma = distances.kthvalue(min(self.neighbours, count)).values.mean()
+            sigma = distances.topk(min(self.neighbours, count), largest=False).values[:, -1].mean()
             return (-0.5 * (distances / sigma.clamp(min=1e-12)).square()).exp()
         others = distances.fill_diagonal_(torch.inf)
         nearest = others.topk(min(self.neighbours, count - 1), largest=False).indices
