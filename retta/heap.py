@@ -1,13 +1,13 @@
 """Handing back the gaps in glibc's heap, where `hardware.keep_freed_memory` puts a CPU's tensors.
 
 oneDNN leaves a few small blocks there for every new batch size. They cut the free space into
-pieces that fit no large tensor, so a filtering method's heap grows to twice what it uses.
+pieces that fit no large tensor, so a filtering method's heap grows far past what it uses.
 """
 
 import ctypes
 from dataclasses import dataclass
 
-_WORTHWHILE_BYTES = 2 * 2**30
+_LEAST_USED, _LEAST_FREE = 2**31, 2**29  # bytes; below these the page faults cost more
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 
@@ -26,7 +26,10 @@ class Heap:
 
     def trim_if_fullest(self) -> None:
         """At a step's fullest point, what is free is gaps. Earlier, it is about to be needed."""
-        used = _libc.mallinfo2().uordblks if _IS_GLIBC else 0
+        if not _IS_GLIBC:
+            return
+        info = _libc.mallinfo2()
+        used, free = info.uordblks, info.fordblks
         self.most_used = max(self.most_used, used)
-        if used >= max(_WORTHWHILE_BYTES, 0.9 * self.most_used):
+        if used >= max(_LEAST_USED, 0.9 * self.most_used) and free >= _LEAST_FREE:
             _libc.malloc_trim(0)

@@ -10,19 +10,20 @@ GIB = 2**30
 
 
 @pytest.mark.parametrize(
-    ("used", "trimmed"),
+    ("used", "free", "trimmed"),
     [
-        ([0.1, 0.1], []),  # a small model
-        ([5, 5, 4.9], [5, 5, 4.9]),  # DeYO
-        ([5, 9, 5, 9], [5, 9, 9]),  # ReTTA, whose second pass needs what is free after its first
+        ([0.1, 0.1], 1, []),  # a small model
+        ([5, 5, 4.9], 1, [5, 5, 4.9]),  # DeYO
+        ([6, 6], 0.1, []),  # a small model beside a large bank
+        ([5, 9, 5, 9], 1, [5, 9, 9]),  # ReTTA, whose second pass needs what its first leaves free
     ],
 )
-def test_only_a_large_step_is_trimmed_and_only_at_its_fullest(monkeypatch, used, trimmed):
+def test_only_a_large_step_is_trimmed_and_only_at_its_fullest(monkeypatch, used, free, trimmed):
     own, seen = heap.Heap(), []
     monkeypatch.setattr(heap, "_IS_GLIBC", True)
     for now in used:
         libc = SimpleNamespace(
-            mallinfo2=lambda now=now: SimpleNamespace(uordblks=now * GIB),
+            mallinfo2=lambda now=now: SimpleNamespace(uordblks=now * GIB, fordblks=free * GIB),
             malloc_trim=lambda pad, now=now: seen.append(now),
         )
         monkeypatch.setattr(heap, "_libc", libc)
