@@ -21,7 +21,7 @@ from retta.errors import Complaints, InputError
 from retta.hashing import digest
 from retta.launch.forecast import forecast, in_brief, request
 from retta.launch.launcher import Launcher
-from retta.launch.start import check_launcher, launch, split
+from retta.launch.start import alike_together, check_launcher, launch, split
 from retta.records import Record, uses_rate
 from retta.report.naming import differing
 from retta.report.published_rows import outlook, publisher_of
@@ -81,7 +81,8 @@ class Sweep:
         return outlook(foreseen)
 
     def listing(self) -> str:
-        lines, found = [], estimates(self.jobs, self.resources) if self.estimate else []
+        are_apart = self.launcher.kind != "serial"
+        lines, found = [], estimates(self.jobs, self.resources, are_apart) if self.estimate else []
         for number, ((experiment, episodes), own) in enumerate(zip_longest(self.jobs, found), 1):
             cells = [cell for episode in episodes for cell in episode.cells]
             done, settings = sum(bool(cell.record()) for cell in cells), experiment.settings
@@ -153,6 +154,7 @@ def planned(
                 for line in _request(launcher):
                     print(line, file=sys.stderr)
         jobs = split(jobs) if launcher.splits else jobs
+        jobs = alike_together(jobs) if launcher.pack_size > 1 else jobs
 
         def unread_by(i: int) -> Unread:
             own = composed[i].config, experiments[i], resources, launcher.kind

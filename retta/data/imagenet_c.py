@@ -109,8 +109,8 @@ class ImageNetC(DataSet):
     def _tree(self) -> Path:
         if self.root is None:
             raise InputError(
-                "Give the place of ImageNet-C as data.root=PATH, or set RETTA_DATA to the folder "
-                "that holds it. `retta download imagenet_c DIR` fetches it."
+                "Give the place of ImageNet-C as data.root=PATH, or keep it as "
+                "$RETTA_DATA/ImageNet-C. `retta download imagenet_c` fetches it."
             )
         require(self.root.is_dir(), f"There is no folder {self.root}. Check data.root.")
         return next(filter(Path.is_dir, (self.root / name for name in _NAMES)), self.root)

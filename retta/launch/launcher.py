@@ -32,5 +32,5 @@ class Launcher:
         return self.jobs_per_gpu * max(1, self.gpus) if self.jobs_per_gpu else 1
 
     def packs(self, jobs: Sequence[Item]) -> list[Sequence[Item]]:
-        """Neighbours go together: they tend to share a method, and so to end at the same time."""
+        """Neighbours go together."""
         return [jobs[i : i + self.pack_size] for i in range(0, len(jobs), self.pack_size)]

@@ -4,6 +4,7 @@ import shutil
 import sys
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -46,6 +47,14 @@ def check_launcher(launcher: Launcher, experiments: Sequence[Experiment], dry_ru
 def split(jobs: Sequence[Job]) -> list[Job]:
     """A job for each episode. It keeps the whole experiment, and so gives the same cells."""
     return [Job(experiment, [episode]) for experiment, episodes in jobs for episode in episodes]
+
+
+def alike_together(jobs: Sequence[Job]) -> list[Job]:
+    """Those of one method and model in a row, so that the jobs of a pack end at about one time."""
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[repr(job.experiment.settings["method"]), job.experiment.model].append(job)
+    return [job for group in alike.values() for job in group]
 
 
 def launch(

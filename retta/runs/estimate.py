@@ -37,16 +37,18 @@ class Unknown(NamedTuple):
     is_too_big: bool = False
 
 
-def estimates(jobs: Sequence[Job], resources: Resources) -> list[Estimate | Unknown | None]:
-    """None for a job that is finished."""
+def estimates(
+    jobs: Sequence[Job], resources: Resources, are_apart: bool = False
+) -> list[Estimate | Unknown | None]:
+    """None for a job that is finished. Jobs that `are_apart` each have a process of their own."""
     is_exact = len({_kind(job.experiment, True) for job in jobs}) <= _MOST_TRIALS
-    estimator = _Estimator(resources, is_exact)
+    estimator = _Estimator(resources, is_exact, are_apart)
     return [estimator.of(job) for job in jobs]
 
 
 class _Estimator:
-    def __init__(self, resources: Resources, is_exact: bool) -> None:
-        self.resources, self.is_exact = resources, is_exact
+    def __init__(self, resources: Resources, is_exact: bool, are_apart: bool) -> None:
+        self.resources, self.is_exact, self.are_apart = resources, is_exact, are_apart
         self._costs: dict[Any, Costs | Unknown] = {}
         self._reading: dict[Any, float] = {}
 
@@ -64,7 +66,8 @@ class _Estimator:
         if isinstance(costs := self._costs[kind], Unknown):
             return costs
         workers = hardware.choose_workers(own.workers, device, 1)
-        seconds, disk = costs.once * is_first, float(_STATUS_BYTES * len(episodes))
+        seconds = costs.once * is_first + costs.warm_up * (is_first or self.are_apart)
+        disk = float(_STATUS_BYTES * len(episodes))
         for leg, _ in legs:
             seconds += costs.per_leg + costs.per_input * self._probed(own)
             turns = list(leg.turns or range(len(leg.domains)))

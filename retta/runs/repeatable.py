@@ -10,6 +10,7 @@ from torch.backends import cudnn
 from retta.errors import InputError
 
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"  # read at the process's first product on a GPU
+_WORKSPACE_SIZE = ":4096:8"
 _REFUSAL = " does not have a deterministic implementation"
 
 
@@ -26,7 +27,7 @@ def repeatable_kernels(is_wanted: bool) -> Iterator[None]:
             )
             undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
             if _WORKSPACE not in os.environ:
-                os.environ[_WORKSPACE] = ":4096:8"
+                os.environ[_WORKSPACE] = _WORKSPACE_SIZE
                 undo.callback(os.environ.pop, _WORKSPACE)
             torch.use_deterministic_algorithms(True)
             cudnn.benchmark = False
@@ -38,6 +39,11 @@ def _naming_refusals() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if _WORKSPACE in str(error):
+            raise InputError(
+                "This process used the GPU before deterministic=true took effect. Start Python "
+                f"with {_WORKSPACE}={_WORKSPACE_SIZE} in its environment."
+            ) from error
         operation, is_refusal, _ = str(error).partition(_REFUSAL)
         if not is_refusal:
             raise

@@ -148,8 +148,8 @@ def _require_source(experiment: Experiment, size: int) -> None:
     )
     require(
         size,
-        "EATA needs clean inputs. Give a folder of them as data.clean=DIR, or use ETA, which is "
-        "EATA without its Fisher term: method=eta, or base=eta.",
+        "EATA needs clean inputs. Give a folder of them as data.clean=DIR; ImageNet's are also "
+        "found as $RETTA_DATA/imagenet. ETA (method=eta, or base=eta) is EATA without them.",
     )
     key = "base" if "base" in experiment.settings["method"] else "method"
     require(

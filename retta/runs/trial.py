@@ -32,7 +32,8 @@ _BYTES_A_POINT = 17  # in logits.json
 
 @dataclass
 class Costs:
-    once: float = 0  # seconds to prepare the method and to warm up
+    once: float = 0  # seconds to prepare the method, which the jobs of a sweep share
+    warm_up: float = 0  # seconds by which a process's first step is slower
     per_input: float = 0  # seconds, without reading it
     per_leg: float = 0
     memory: int = 0
@@ -64,7 +65,7 @@ def costs_of(experiment: Experiment, legs: Sequence[LegCells], resources: Resour
         own = replace(experiment, method=replace(recipe, source_samples=few), output=Path(folder))
         loop = Loop(own, resources, Signals(), _Silent())
         costs = _Trial(loop).run([legs[i] for i in spread(len(legs), _MOST_LEGS)])
-    costs.once += loop.preparing_seconds * (clean / few if few else 1)
+    costs.once = loop.preparing_seconds * (clean / few if few else 1)
     return costs
 
 
@@ -86,7 +87,7 @@ class _Trial:
         seconds, inputs = map(sum, zip(*later or self.steps, strict=True))
         costs, state = self.costs, self.loop.learner.live_state()
         costs.per_input, costs.per_leg = seconds / inputs, min(self.overheads)
-        costs.once = max(0, first - size * costs.per_input)
+        costs.warm_up = max(0, first - size * costs.per_input)
         costs.checkpoint_bytes = 2 * sum(tensor.nbytes for tensor in state.values())
         return costs
 

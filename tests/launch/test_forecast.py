@@ -1,5 +1,6 @@
 """What a dry run says of jobs that share a GPU."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -32,3 +33,9 @@ def test_two_jobs_to_a_gpu_of_40_gb(device, gpus, minutes, gigabytes, said, monk
     count, _, *troubles = forecast.forecast([job, None, job, job], launcher, tmp_path)
     assert count == f"3 job(s) will be packed into {1 if gpus == 2 else 2} Slurm job(s)."
     assert [line[: len(said or "")] for line in troubles] == ([said] if said else [])
+
+
+def test_the_jobs_of_a_pack_share_their_method(cli):
+    line = "seed=0,1 method=tent,deyo corruption=fog samples=8 dry_run=true estimate=false"
+    out = cli(f"{line} launcher=slurm launcher.gpus=0 launcher.jobs_per_gpu=2").out
+    assert re.findall(r"method=(\w+)", out) == ["tent", "tent", "deyo", "deyo"]

@@ -8,6 +8,8 @@ import torch
 from torch.backends import cudnn
 
 import retta
+from retta.errors import InputError
+from retta.runs.repeatable import repeatable_kernels
 from tests.runs.test_resume import METHODS, experiment_for, run, stopped
 from tests.support import QUICK, record_in, records_in, slow_but
 
@@ -61,3 +63,9 @@ def test_every_method_runs_under_it_to_the_same_result(tmp_path, method):
         run(job, tmp_path / str(deterministic), deterministic=deterministic)
     ours, usual = (record_in(tmp_path / name) for name in ("True", "False"))
     assert (ours["hashes"], ours["counts"]) == (usual["hashes"], usual["counts"])
+
+
+def test_a_workspace_that_was_set_too_late_is_explained():
+    complaint = "it uses CuBLAS. You must set CUBLAS_WORKSPACE_CONFIG=:4096:8 before running"
+    with pytest.raises(InputError, match="Start Python with"), repeatable_kernels(True):
+        raise RuntimeError(complaint)
