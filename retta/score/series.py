@@ -72,6 +72,21 @@ def matrix_multiply(x: Series, y: Series, scale: float) -> Series:
     return tuple(sums)
 
 
+def row_products(x: Series, y: Series, scale: float) -> Series:
+    """`matrix_multiply` of x and yᵀ for short rows, where writing the result is the larger cost.
+
+    The terms of an order stand side by side in a single product, so it is written only once.
+    """
+    sums, terms = list(ZERO), _terms(x, y)
+    for order in range(3):
+        if pairs := [(a, b) for own, a, b in terms if own == order]:
+            sides = zip(*pairs, strict=True)
+            a, b = pairs[0] if len(pairs) == 1 else (torch.cat(side, 2) for side in sides)
+            sums[order] = a.new_empty(*a.shape[:2], b.shape[1])
+            sums[order].baddbmm_(a, b.mT, beta=0, alpha=scale)
+    return tuple(sums)
+
+
 def affine(x: Series, scale: Series, offset: Series) -> Series:
     """x·scale + offset, for an offset that is smaller than x. Not for autograd."""
     sums = list(offset)

@@ -77,7 +77,7 @@ class _Attention(torch.autograd.Function):
         # Copied at most once here, or each of the six products would make and keep its own copies.
         qkv = _stacked(as_type(qkv, _dtype_of_products(qkv[0])))
         q, k, v = qkv[:3], qkv[3:6], qkv[6:]
-        scores = matrix_multiply(q, _transposed(k), scale)
+        scores = series.row_products(q, k, scale)
         if mask is not None:
             scores[0].unflatten(0, ctx.stack or (1,)).add_(mask)
         p = _by_rows(ctx.run, _softmax, scores)
@@ -93,7 +93,7 @@ class _Attention(torch.autograd.Function):
             return (None,) * 11
         saved, g = ctx.saved_tensors, _stacked(grads[::-1])
         q, k, v, p = saved[:3], saved[3:6], saved[6:9], saved[9:]
-        dp = matrix_multiply(g, _transposed(v), 1)
+        dp = series.row_products(g, v, 1)
         if series.is_value_only(grads):
             ds: Series = None, None, _jacobian_times(dp[2], p[0])
         else:
