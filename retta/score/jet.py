@@ -63,6 +63,10 @@ class Jet(Tensor):
         jet.views, jet.writes_seen = [], 0
         return jet
 
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return self.streams[0].shape  # asked so often that the way through the override would show
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Jet{self.streams}"
 

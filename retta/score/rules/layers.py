@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from retta.score import series
@@ -20,6 +21,8 @@ def affine_layer(
     if func is torch.conv2d and frozen and len(args) == 4 and not isinstance(args[1], str):
         geometry = [(n, n) if isinstance(n, int) else n for n in args[:3]]
         return Jet(_FrozenConvolution.apply(weight, bias, geometry, args[3], *x.streams))
+    if func is F.linear and frozen and weight.ndim == 2:
+        return Jet(_FrozenLinear.apply(weight, bias, *x.streams))
     return Jet(_affine(func, x.streams, weight, bias, *args, **kwargs))
 
 
@@ -29,6 +32,28 @@ def _affine(
     """Only the value takes the bias."""
     rest = series.each(lambda stream: func(stream, weight, None, *args, **kwargs), x[1:])
     return func(x[0], weight, bias, *args, **kwargs), *rest
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """One node of the graph, where torch would make four for each stream."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, *x: Any) -> Series:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(weight)
+        return _constant_as_before(ctx, _affine(F.linear, x, weight, bias))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Series:
+        weight = ctx.saved_tensors
+        return None, None, *series.each(lambda g: g @ series.as_type(weight, g.dtype)[0], grads)
+
+
+def _constant_as_before(ctx: Any, y: Series) -> Series:
+    """A stream that needed no gradient before a frozen layer needs none after it."""
+    pairs = zip(y, ctx.needs_input_grad[-3:], strict=True)
+    ctx.mark_non_differentiable(*[s for s, needed in pairs if s is not None and not needed])
+    return y
 
 
 class _FrozenConvolution(torch.autograd.Function):
@@ -41,10 +66,7 @@ class _FrozenConvolution(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(weight)
         ctx.shape, ctx.options = x[0].shape, (*geometry, False, (0, 0), groups)
-        y = _affine(torch.conv2d, x, weight, bias, *geometry, groups)
-        pairs = zip(y, ctx.needs_input_grad[-3:], strict=True)
-        ctx.mark_non_differentiable(*[s for s, needed in pairs if s is not None and not needed])
-        return y
+        return _constant_as_before(ctx, _affine(torch.conv2d, x, weight, bias, *geometry, groups))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Series:
