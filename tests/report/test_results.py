@@ -8,14 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from retta.catalogue import TEST_CORRUPTIONS
 from retta.config.composer import ROOT, Composer
 from retta.config.trees import omit
 from retta.config.words import parse_axes
 from retta.hashing import without_nulls
 from retta.ledger import Ledger
+from retta.report import paper
 
 REPORTS = re.findall(r"^retta (.*)", (ROOT / "results/build.sh").read_text(), re.MULTILINE)
-SWEEPS = sorted(path.stem for path in ROOT.glob("results/cells/*.csv") if "tuning" not in path.stem)
+LEDGERS = {path.stem for path in ROOT.glob("results/cells/*.csv")}
+SWEEPS = sorted(name for name in LEDGERS - {"table1_generated"} if "tuning" not in name)
 
 
 def output_of(line):
@@ -58,3 +61,20 @@ def test_the_readmes_table_is_the_ranking():
 
     assert len(ranking := means("results/ranking.md")) > 10
     assert means("README.md") == ranking
+
+
+def test_the_manuals_part_of_table_1_is_its_ledgers_and_the_papers():
+    records = list(Ledger(ROOT / "results/cells/table1_generated.csv").records())
+    ours = {(r["settings"]["method"]["name"], r["corruption"]): r["accuracy"] for r in records}
+    theirs = {row["method"]: row for row in paper.matching("imagenet_c", {"table": ["main-1"]})}
+    theirs["retta"] = theirs["retta+deyo"]
+    source = [ours["source", name] for name in TEST_CORRUPTIONS]
+    methods = "source", "tent", "eata", "sar", "deyo", "retta"
+    page = (ROOT / "docs/table1.md").read_text()
+    for row in (
+        [*source, sum(source) / len(source)],
+        [theirs["source"][name] for name in (*TEST_CORRUPTIONS, "printed_average")],
+        [ours[method, "gaussian_noise"] for method in methods],
+        [theirs[method]["gaussian_noise"] for method in methods],
+    ):
+        assert f"| {' | '.join(f'{value:.1f}' for value in row)} |\n" in page
