@@ -132,8 +132,8 @@ def _rectified(x: Series) -> Series:
 
 
 def _gated(gate: Series, x: Series) -> Series:
-    dtype = next((stream.dtype for stream in x if stream is not None), gate[0].dtype)
-    (signs,) = as_type(gate, dtype)
+    present = [stream for stream in (*x, *gate) if stream is not None]
+    (signs,) = as_type(gate, present[0].dtype)
     return each(lambda stream: torch.ops.aten.threshold_backward.default(stream, signs, 0), x)
 
 
