@@ -8,9 +8,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from retta.api import evaluate as evaluate
     from retta.api import make_method as make_method
-    from retta.domain import Domain as Domain
+    from retta.data.domain import Domain as Domain
     from retta.errors import InputError as InputError
-    from retta.learner import Learner as Learner
+    from retta.learner.learner import Learner as Learner
     from retta.methods.aea import AEA as AEA
     from retta.methods.cmf import CMF as CMF
     from retta.methods.cotta import CoTTA as CoTTA
@@ -50,9 +50,9 @@ _HOMES = {
     "make_method": "api",
     "load_results": "report.frame",
     "InputError": "errors",
-    "Domain": "domain",
+    "Domain": "data.domain",
     "Leg": "streams.schedules",
-    "Learner": "learner",
+    "Learner": "learner.learner",
     "Method": "methods.method",
     "Source": "methods.unadapted",
     "Norm": "methods.unadapted",

@@ -17,21 +17,21 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from retta.config import unread
-from retta.config.builder import recipe_of
+from retta.config.builder import method_factory
 from retta.config.command import Command, parse_command
 from retta.config.idle import warn_of_idle
-from retta.config.live import Live
-from retta.config.words import quoted
+from retta.config.objects import UserObjects
+from retta.config.overrides import quoted
 from retta.errors import require
+from retta.learner.outputs import Logits
 from retta.methods.method import Method
-from retta.outputs import Logits
 from retta.report.frame import frame_of
+from retta.runs.method_factory import Supplies
 from retta.runs.metrics import Metric
-from retta.runs.recipe import Supplies
-from retta.signals import Interrupted
 from retta.streams.orders import Order
 from retta.streams.schedules import Schedule
 from retta.sweep import planned
+from retta.system.signals import Interrupted
 
 MakeMethod = Callable[..., Method]
 
@@ -72,7 +72,7 @@ def evaluate(
     >>> frame[["method", "domain", "samples"]].values.tolist()
     [['source', 'fog', 8], ['norm', 'fog', 8]]
     """
-    live, command = Live(model, method, data, order, schedule, metrics), _command(words)
+    live, command = UserObjects(model, method, data, order, schedule, metrics), _command(words)
     require(
         output is None or "output" not in command.axes,
         "The word output= and the keyword output both name the folder. Give one.",
@@ -123,7 +123,7 @@ def make_method(
     require(len(sweep) == 1, "make_method makes one method. Give each setting a single value.")
     config = sweep[0].config
     with composer.importing():
-        recipe = recipe_of(config)
+        recipe = method_factory(config)
     network = Logits(model, config["model"].get("output"))
     learner, given = recipe.learner(network), config["model"].get("input") or {}
     learner.seed = config["seed"]

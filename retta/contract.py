@@ -20,14 +20,14 @@ import torch
 from torch import Tensor, nn
 
 from retta.data.arrays import Pocket
+from retta.data.domain import Domain
 from retta.data.images import Crop
-from retta.data.samples import Needs
-from retta.domain import Domain
-from retta.learner import Learner
+from retta.data.samples import InputSpec
+from retta.learner.learner import Learner
+from retta.learner.norms import batch_norms
 from retta.methods.method import Method
 from retta.models.factories import from_pocket
 from retta.models.inputs import ImageInput, Normalise
-from retta.norms import batch_norms
 
 _FROZEN = {"bn": ["layer4"], "gn": ["layer4"], "ln": ["blocks.3", "norm"]}
 
@@ -49,7 +49,7 @@ def _pickled_network(norm: str) -> bytes:
 
 @cache
 def _images(count: int, corruption: str) -> Tensor:
-    samples = Pocket().open(Needs(10, Crop(32, 32)), Domain(corruption, 3), seed=0)
+    samples = Pocket().open(InputSpec(10, Crop(32, 32)), Domain(corruption, 3), seed=0)
     encoded = ImageInput.encode([samples.read(index) for index in range(count)])
     return Normalise([0.5] * 3, [0.5] * 3)(encoded)
 

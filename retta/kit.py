@@ -28,7 +28,7 @@ A method is a `retta.Method` with a `learner` and a `step`. The kit adds:
 4
 """
 
-from retta.losses import (
+from retta.learner.losses import (
     come,
     divergence,
     energy,
@@ -38,12 +38,12 @@ from retta.losses import (
     symmetric_cross_entropy,
     tcc,
 )
+from retta.learner.norms import Statistics, blended, from_batch, stored
 from retta.methods.eata import fisher_information
 from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
 from retta.methods.parts.augmix import augmix
 from retta.methods.parts.head import add_projector, head_of, predict_with_features, projected_logits
 from retta.methods.parts.views import Augmenting, jitter, shuffle_patches
-from retta.norms import Statistics, blended, from_batch, stored
 
 __all__ = [
     "Augmenting",

@@ -14,11 +14,10 @@ from retta.config.command import Command
 from retta.config.composer import Composed
 from retta.config.idle import Unread, warn_of_idle
 from retta.config.launching import launcher_of
-from retta.config.live import Live
-from retta.config.words import Axes, spelled
+from retta.config.objects import UserObjects
+from retta.config.overrides import Grid, to_overrides
 from retta.data.absent import Absent
 from retta.errors import Complaints, InputError
-from retta.hashing import digest
 from retta.launch.forecast import forecast, in_brief, request
 from retta.launch.launcher import Launcher
 from retta.launch.start import alike_together, check_launcher, launch, split
@@ -31,6 +30,7 @@ from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job, enter_in_ledger
 from retta.runs.preflight import preflight
 from retta.runs.resources import Resources
+from retta.system.hashing import digest
 
 _IN_EVERY_TITLE = ("method", "seed", "corruption", "domain", "severity")
 _OF_DRY_RUN = ("dry_run=", "estimate=")
@@ -112,11 +112,11 @@ class Sweep:
 @contextmanager
 def planned(
     command: Command,
-    live: Live | None = None,
+    live: UserObjects | None = None,
     moot: Unread = (),
     *,
     builder: Builder | None = None,
-    checked: Axes | None = None,
+    checked: Grid | None = None,
     named: Collection[str] = (),
 ) -> Iterator[Sweep]:
     """The sweep, with every job checked. Within the block, the user's modules can be imported.
@@ -127,7 +127,11 @@ def planned(
         checked: the words that should have an effect, if they are not the command's.
         named: keys that progress lines give even if they have a single value.
     """
-    composer, live, builder = command.composer, live or Live(), builder or Builder(Resources())
+    composer, live, builder = (
+        command.composer,
+        live or UserObjects(),
+        builder or Builder(Resources()),
+    )
     resources = builder.resources
     with composer.importing():
         composed = live.sweep(composer, builder, command.axes)
@@ -136,7 +140,7 @@ def planned(
             "sweep": None if composer.name == "config" else composer.name,
             "words": []
             if composer.is_built_in
-            else spelled(composer.file_words(composed[0].choices)),
+            else to_overrides(composer.file_words(composed[0].choices)),
             "config_dir": command.options.config_dir,
             "has_objects": any(own is not None for own in vars(live).values()),
         }
@@ -195,7 +199,7 @@ def _swept(composed: Sequence[Composed], named: Collection[str]) -> Iterator[lis
         by_method[choices.get("method")].append(choices)
     keys = {name: {*differing(own), *named} - {*_IN_EVERY_TITLE} for name, own in by_method.items()}
     for choices, _ in composed:
-        yield spelled({k: v for k, v in choices.items() if k in keys[choices.get("method")]})
+        yield to_overrides({k: v for k, v in choices.items() if k in keys[choices.get("method")]})
 
 
 def _at_one_rate(

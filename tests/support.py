@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from retta.data.arrays import Pocket
+from retta.data.domain import Domain
 from retta.data.images import Crop
-from retta.data.samples import Needs
-from retta.domain import Domain
+from retta.data.samples import InputSpec
 
 WNIDS = {"n01440764": 0, "n02102040": 217, "n03888257": 701}
 # Each applies to the methods that have it, so that the slow ones take moments.
@@ -75,7 +75,7 @@ def write_classes(root, classes=WNIDS, each=2):
 
 def write_garments(root, count=40, names=tuple("0123456789")):
     """Pocket images as PNG files in class folders. Returns each one's path and class."""
-    samples, rows = Pocket().open(Needs(10, Crop(32, 32)), Domain("none"), 0), []
+    samples, rows = Pocket().open(InputSpec(10, Crop(32, 32)), Domain("none"), 0), []
     for index in range(count):
         name = names[samples.labels[index]]
         (root / name).mkdir(parents=True, exist_ok=True)

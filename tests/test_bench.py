@@ -8,9 +8,9 @@ import pytest
 import timm
 import torch
 
-from retta.bench import compare, counts, host
-from retta.bench.contenders import BASELINES, LATER, build_method, fixed_share_learner
-from retta.bench.setting import Setting
+from retta.diagnostics.bench import compare, counts, host
+from retta.diagnostics.bench.cases import BASELINES, LATER, build_method, fixed_share_learner
+from retta.diagnostics.bench.setting import Setting
 from retta.score.fusion import Fused
 from retta.score.rules.activations import _rectified
 from tests.conftest import ROOT

@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import retta
-from retta.bench import counts
-from retta.cli.doctor import checks
 from retta.contract import pocket_batches, pocket_network
+from retta.diagnostics.bench import counts
+from retta.diagnostics.doctor import checks
 from retta.models.inputs import Normalise
 from tests.methods.test_contract import METHODS, learner_for
 from tests.support import outcomes_in, record_in

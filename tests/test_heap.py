@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from retta import heap
+from retta.system import heap
 
 GIB = 2**30
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import backends
 
-from retta.precision import tensor_cores
+from retta.learner.precision import tensor_cores
 
 HAS_SWITCHES = hasattr(backends, "fp32_precision")
 needs_switches = pytest.mark.skipif(not HAS_SWITCHES, reason="this torch has only allow_tf32")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retta
-from retta.losses import balance, energy, entropy
+from retta.learner.losses import balance, energy, entropy
 
 
 def vectors(size, bound=20):

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from retta.cli.tools import TOOLS, run_tool
 from retta.errors import InputError, first_line, unknown
-from retta.signals import Interrupted
+from retta.system.signals import Interrupted
 
 
 def main() -> NoReturn:
@@ -32,8 +32,8 @@ def run(words: Sequence[str]) -> int:
     except OSError as error:
         return _stop(1, f"error: {first_line(error)}. Check the path, its permissions and space.")
     except (RuntimeError, MemoryError) as error:
-        from retta.hardware import OUT_OF_MEMORY_ADVICE, is_out_of_memory
         from retta.runs.devices import GpuLost
+        from retta.system.hardware import OUT_OF_MEMORY_ADVICE, is_out_of_memory
 
         if isinstance(error, GpuLost):
             return _stop(1, f"error: {error}")

@@ -20,8 +20,8 @@ def run_experiments(words: Sequence[str]) -> int:
     with ExitStack() as stack:
         with _collecting_seldom():
             command.composer.sweep(command.axes)  # refuses a mistake before torch's slow import
-            from retta import hardware
             from retta.sweep import planned
+            from retta.system import hardware
 
             sweep = stack.enter_context(planned(command))
         hardware.keep_freed_memory()

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from retta.config.command import Command, parse_command
-from retta.config.words import Axes, value_of
+from retta.config.overrides import Grid, value_of
 from retta.errors import require, require_count, require_range
 
 _MOST_TRIALS = 1000
@@ -54,7 +54,7 @@ def _without(command: Command, keys: Sequence[str]) -> tuple[Command, dict[str, 
     for key, own in values.items():
         require(len(own) < 2, f"Give {key} a single value, which holds for every method.")
 
-    def rest(axes: Axes) -> Axes:
+    def rest(axes: Grid) -> Grid:
         return {key: own for key, own in axes.items() if key not in keys}
 
     composer = command.composer.with_rows(list(map(rest, command.composer.rows())))
@@ -63,11 +63,11 @@ def _without(command: Command, keys: Sequence[str]) -> tuple[Command, dict[str, 
 
 
 def _search(command: Command, trials: object, tuned: object, words: Sequence[str]) -> int:
-    from retta import hardware
     from retta.config.builder import Builder
     from retta.report.render import terminal
-    from retta.runs.claims import sign_of_life
     from retta.runs.resources import Resources
+    from retta.runs.status import launcher_lock
+    from retta.system import hardware
     from retta.tuning import outcome
     from retta.tuning.rounds import Rounds
     from retta.tuning.studies import budget_of, studies_of
@@ -85,7 +85,7 @@ def _search(command: Command, trials: object, tuned: object, words: Sequence[str
         print(outcome.plan_of(rounds.searches, budget), file=sys.stderr)
         hardware.keep_freed_memory()
         # So that `retta status --watch` waits between two rounds.
-        with nullcontext() if first["dry_run"] else sign_of_life(output):
+        with nullcontext() if first["dry_run"] else launcher_lock(output):
             stopped = rounds.run()
         if stopped:
             sweep, failures = stopped

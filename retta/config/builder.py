@@ -7,24 +7,23 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from retta.calls import SUPPLIES, open_parameters
-from retta.catalogue import CLEAN
 from retta.config.composer import Composed
+from retta.config.overrides import to_overrides
 from retta.config.settings import FOR_LOADING, FOR_METHODS, check_top_level, deciding_settings
 from retta.config.targets import as_path, bind, part, require_arguments
 from retta.config.trees import Config, omit
-from retta.config.words import spelled
+from retta.data.domain import CLEAN, Domain
 from retta.data.samples import ALL, DataSet
-from retta.domain import Domain
 from retta.errors import require, require_count
+from retta.learner.wrappers import unwrapped
 from retta.models.classifier import Classifier, load_classifier
 from retta.runs.detection import Detection
 from retta.runs.devices import settle
 from retta.runs.experiment import Experiment
-from retta.runs.recipe import Recipe
+from retta.runs.method_factory import MethodFactory
 from retta.runs.resources import Resources
 from retta.streams.scenario import ORDER_OFFERS, Scenario
-from retta.wrappers import unwrapped
+from retta.system.calls import SUPPLIES, open_parameters
 
 T = TypeVar("T")
 # Keys that the runner reads; the others in a method's node are its target's arguments.
@@ -52,7 +51,7 @@ class Builder:
         detection = {"open_set": Detection} if config["scenario"].get("outliers") else {}
         return Experiment(
             model=self._once(_model, omit(config["model"], FOR_METHODS)),
-            method=self._once(recipe_of, recipe),
+            method=self._once(method_factory, recipe),
             data=data,
             scenario=self._once(_scenario, config["scenario"]),
             domains=_domains(config, self.resources.data(data)),
@@ -62,7 +61,7 @@ class Builder:
             held_out=_held_out(config, self.resources.data(data)),
             ledger=as_path(config["ledger"]) if config["ledger"] else None,
             settings=deciding_settings(config, self.resources.files),
-            overrides=spelled(omit(composed.choices, ["method"] * is_live)),
+            overrides=to_overrides(omit(composed.choices, ["method"] * is_live)),
             default_lr=config["method"].get("default_lr", config["model"].get("lr")),
             output=as_path(config["output"]),
             logger=self._once(_logger, config["logger"]),
@@ -84,7 +83,7 @@ def _key(node: Any) -> Any:
     return repr(node) if node is None or isinstance(node, str | int | float) else id(node)
 
 
-def recipe_of(config: Config) -> Recipe:
+def method_factory(config: Config) -> MethodFactory:
     node, makers, where = config["method"], list[Any](), "method"
     options = node.get("learner") or {}
     require(isinstance(options, dict), "Set method.learner by its keys, such as `adapt`.")
@@ -103,7 +102,7 @@ def recipe_of(config: Config) -> Recipe:
         require(isinstance(node, dict), "A method's base is a node, such as `base: ${base}`.")
     if (samples := node.get("fisher_samples")) is not None:
         require_count("fisher_samples", samples)
-    return Recipe(
+    return MethodFactory(
         makers,
         partial(learner, lr=config["lr"], precision=config["precision"]),
         None if frozen == "auto" else [frozen] if isinstance(frozen, str) else frozen,

@@ -9,14 +9,14 @@ from omegaconf import OmegaConf
 
 from retta.config.composer import Composed, Composer, explained
 from retta.config.hydra_internals import argument_parser
+from retta.config.overrides import Grid, parse_axes
 from retta.config.trees import omit
-from retta.config.words import Axes, parse_axes
 from retta.errors import InputError, require
 
 
 class Command(NamedTuple):
     composer: Composer
-    axes: Axes
+    axes: Grid
     options: argparse.Namespace
 
     @property

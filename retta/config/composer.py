@@ -17,19 +17,19 @@ from omegaconf.errors import OmegaConfBaseException
 from retta.config import own_class, trees
 from retta.config.hydra_internals import Loader, own_resolvers
 from retta.config.mistakes import check_bases, check_domains, check_user_folder, unknown_key
-from retta.config.trees import Config
-from retta.config.tuned import Entry, completed, entries_for, read_tuned
-from retta.config.words import (
-    Axes,
+from retta.config.overrides import (
     Choices,
+    Grid,
     combinations,
     interval_of,
     parse_axes,
     require_few_jobs,
-    spelled,
     spelling_of,
+    to_overrides,
     value_of,
 )
+from retta.config.trees import Config
+from retta.config.tuned import Entry, completed, entries_for, read_tuned
 from retta.errors import InputError, first_line, require, require_choice
 
 # conf/ and sweeps/ lie inside the installed package, and beside it in a checkout.
@@ -63,7 +63,7 @@ class Composed(NamedTuple):
 
 
 class _SweepFile(NamedTuple):
-    rows: list[Axes]  # each with the axes that all rows share
+    rows: list[Grid]  # each with the axes that all rows share
     one_seed: Sequence[str] = ()  # the methods that take only the first of the file's seeds
 
 
@@ -89,7 +89,7 @@ class Composer:
         self._sweeps: dict[str, list[Composed]] = {}
         self._anchors: dict[tuple[Any, ...], dict[str, str]] = {}
 
-    def with_rows(self, rows: list[Axes]) -> "Composer":
+    def with_rows(self, rows: list[Grid]) -> "Composer":
         """For the same files, but with these rows in place of the sweep's."""
         other = copy.copy(self)
         other._file, other._sweeps = cache(lambda: _SweepFile(rows)), {}
@@ -110,7 +110,7 @@ class Composer:
         with explained():
             return self.loader.compose(overrides)
 
-    def sweep(self, typed: Axes) -> list[Composed]:
+    def sweep(self, typed: Grid) -> list[Composed]:
         """The sweep's rows, crossed with its axes; a typed value replaces the sweep's.
 
         A setting such as `method.chunk` goes to the jobs that have it, and must fit at least one.
@@ -119,11 +119,11 @@ class Composer:
             self._sweeps[repr(typed)] = self._sweep(typed)
         return self._sweeps[repr(typed)]
 
-    def require_known(self, typed: Axes) -> None:
+    def require_known(self, typed: Grid) -> None:
         """For words that the rows hold already."""
         self._sweep({}, typed)
 
-    def _sweep(self, added: Axes, typed: Axes | None = None) -> list[Composed]:
+    def _sweep(self, added: Grid, typed: Grid | None = None) -> list[Composed]:
         check_domains(typed := typed or added)
         require_few_jobs(rows := self.rows(added))
         fitting, known = dict[frozenset[Any], Choices](), set[frozenset[str]]()
@@ -148,7 +148,7 @@ class Composer:
         check_bases([each.config for each in composed], [key.lstrip("+") for key in typed])
         return composed
 
-    def _jobs_in(self, row: Axes) -> Iterator[tuple[Choices, Entry]]:
+    def _jobs_in(self, row: Grid) -> Iterator[tuple[Choices, Entry]]:
         """Each with the tuned settings that it has taken."""
         for key, values in row.items():
             require(
@@ -165,7 +165,7 @@ class Composer:
     def is_built_in(self) -> bool:
         return self.name == "config" or (ROOT / f"sweeps/{self.name}.yaml").is_file()
 
-    def rows(self, typed: Axes | None = None) -> list[Axes]:
+    def rows(self, typed: Grid | None = None) -> list[Grid]:
         """The sweep's rows, in which a typed value replaces the file's."""
         (rows, one_seed), typed = self._file(), typed or {}
         few = () if "seed" in typed else one_seed
@@ -230,7 +230,7 @@ class Composer:
 
     def for_hydra(self, choices: Choices) -> list[str]:
         """The words that choose the groups and set up the launcher."""
-        return self._with_lenders(spelled(dict(self._groups(choices, with_launcher=True))))[0]
+        return self._with_lenders(to_overrides(dict(self._groups(choices, with_launcher=True))))[0]
 
     def _with_lenders(self, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         """The words with a built-in option in place of each class, and the classes by group."""
@@ -289,9 +289,9 @@ class Composer:
         apart = {group: option for group, option in groups if self._is_apart(group, option)}
         others = tuple((key, value) for key, value in groups if key not in apart)
         anchor = self._anchors.setdefault((others, *apart), dict(groups))
-        tree = dict(self._from_hydra(tuple(spelled(anchor))))
+        tree = dict(self._from_hydra(tuple(to_overrides(anchor))))
         for group, option in apart.items():
-            tree[group] = self._from_hydra(tuple(spelled(anchor | {group: option})))[group]
+            tree[group] = self._from_hydra(tuple(to_overrides(anchor | {group: option})))[group]
         if isinstance(tree["method"], dict) and "base" in tree["method"]:
             tree["method"] = tree["method"] | trees.omit(_FROM_BASE, tree["method"])
         return tree, trees.references(trees.omit(tree, ["hydra"]))
@@ -345,7 +345,7 @@ def explained() -> Iterator[None]:
         raise InputError(f"{remedy if missing else message[2]}.") from error
 
 
-def _at_one_seed(row: Axes, methods: Sequence[str]) -> list[Axes]:
+def _at_one_seed(row: Grid, methods: Sequence[str]) -> list[Grid]:
     """The row in parts, of which those with these methods keep only the first seed."""
     if not (methods and row.keys() >= {"method", "seed"}):
         return [row]

@@ -10,7 +10,7 @@ from functools import cache
 
 from retta.config import trees
 from retta.config.composer import Composed, Composer
-from retta.config.words import Axes, value_of
+from retta.config.overrides import Grid, value_of
 
 # Keys that a job does not read, and why. For each key, the first entry that covers it holds.
 Unread = Iterable[tuple[Sequence[str], str | None]]
@@ -18,7 +18,7 @@ READ = None  # in place of a reason, it excepts keys from a later entry
 
 
 def warn_of_idle(
-    composer: Composer, typed: Axes, sweep: Sequence[Composed], unread_by: Callable[[int], Unread]
+    composer: Composer, typed: Grid, sweep: Sequence[Composed], unread_by: Callable[[int], Unread]
 ) -> None:
     """`unread_by` takes a job's position in the sweep."""
     unread = cache(lambda i: list(unread_by(i)))
@@ -42,7 +42,7 @@ def warn_of_idle(
                 warnings.warn(f"{leaf} has no effect: {why}", stacklevel=2)
 
 
-def _given(composer: Composer, typed: Axes) -> Axes:
+def _given(composer: Composer, typed: Grid) -> Grid:
     """The words, and those of the user's own sweep file."""
     rows = [] if composer.is_built_in else composer.rows()
     keys = dict.fromkeys(key for row in rows for key in row)

@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 
 from retta.config import sbatch
 from retta.config.composer import Composed, Composer, explained
+from retta.config.overrides import quoted
 from retta.config.trees import is_under
-from retta.config.words import quoted
 from retta.errors import require, require_count
 from retta.launch.launcher import Launcher
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
+from retta.config.overrides import Grid
 from retta.config.trees import Config, dotted_keys
-from retta.config.words import Axes
 from retta.errors import InputError, require, some_of, unknown
 
 
-def check_domains(typed: Axes) -> None:
+def check_domains(typed: Grid) -> None:
     given = {key for key in typed if typed[key] not in (["none"], ["null"])}
     require(
         not {"domain", "corruption"} <= given,

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from retta.calls import SUPPLIES
 from retta.config.targets import locate
 from retta.config.trees import Config
+from retta.system.calls import SUPPLIES
 
 GROUPS = ("method", "base")
 _LENT = ("default_lr", "learner")

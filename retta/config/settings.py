@@ -5,20 +5,20 @@ from dataclasses import fields
 from inspect import isclass, isroutine
 from typing import Any
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.config.targets import as_path, locate
 from retta.config.trees import Config, omit
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN
 from retta.data.listing import FileLists
 from retta.data.spelling import SPLITS
 from retta.errors import require, require_choice, require_count, require_range
-from retta.hashing import digest
+from retta.learner.precision import PRECISIONS
 from retta.models.inputs import ImageInput
-from retta.precision import PRECISIONS
+from retta.runs.code_digest import own_code_digest, qualified_name
 from retta.runs.devices import check_device_name
-from retta.runs.own_code import own_code_digest, qualified_name
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.score.fusion import check_fuse
 from retta.streams.scenario import Scenario
+from retta.system.hashing import digest
 
 # Keys of the model's node that are no arguments of its factory.
 FOR_METHODS = ("lr", "top_layers", "tuned", "pocket")

@@ -12,10 +12,10 @@ from typing import Any, get_args
 from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 
-from retta.calls import open_parameters
 from retta.config.trees import omit
 from retta.errors import InputError, first_line, require, unknown
-from retta.hashing import without_nulls
+from retta.system.calls import open_parameters
+from retta.system.hashing import without_nulls
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
 # Users' YAML files may name a target where an earlier release had it.

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from retta.config.overrides import Choices, parse_axes, to_overrides
 from retta.config.trees import is_under, omit
-from retta.config.words import Choices, parse_axes, spelled
 from retta.errors import InputError, require, some_of
-from retta.files import write_atomically
-from retta.lines import read_lines
+from retta.system.files import write_atomically
+from retta.system.lines import read_lines
 
 _IDENTITY = ("method", "base", "method._target_")
 _WITHOUT_SETTINGS = ("source", "norm")
@@ -30,9 +30,9 @@ def write_tuned(path: Path, about: Mapping[str, Any], entries: Iterable[tuple[En
     """Each entry comes with facts for the reader."""
     listed = [
         {
-            "with": spelled(entry.searched_with),
-            "defaults": spelled(entry.defaults),
-            "chosen": spelled(entry.chosen),
+            "with": to_overrides(entry.searched_with),
+            "defaults": to_overrides(entry.defaults),
+            "chosen": to_overrides(entry.chosen),
             **facts,
         }
         for entry, facts in entries
@@ -106,7 +106,7 @@ def _nearest(choices: Choices, entries: Sequence[Entry], file: str) -> list[Entr
 
     least = min(map(distance, entries))
     nearest = [entry for entry in entries if distance(entry) == least]
-    others = [" ".join(spelled(_conflicts(choices, entry))) for entry in nearest]
+    others = [" ".join(to_overrides(_conflicts(choices, entry))) for entry in nearest]
     if len(set(others)) > 1 and any(entry.chosen != nearest[0].chosen for entry in nearest):
         raise InputError(
             f"{file} has settings of {_named(nearest[0].searched_with)} for {some_of(others)}, and "

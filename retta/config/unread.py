@@ -10,25 +10,25 @@ import torch
 from torch import nn
 
 from retta import records
-from retta.calls import open_parameters
-from retta.catalogue import CLEAN
 from retta.config.idle import READ, Unread
 from retta.config.targets import as_path
 from retta.config.trees import Config, omit
 from retta.data.arrays import Cifar, CifarC, Pocket
+from retta.data.domain import CLEAN
 from retta.data.domains import FOLDERS, Domains
 from retta.data.folder import Folder
 from retta.data.imagenet import ImageNet
 from retta.data.samples import DataSet
+from retta.learner.norms import batch_norms
 from retta.methods.method import Method
-from retta.norms import batch_norms
 from retta.runs.experiment import Experiment
-from retta.runs.recipe import Recipe
+from retta.runs.method_factory import MethodFactory
 from retta.runs.rehearsal import Rehearsal
 from retta.runs.resources import Resources
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.streams.orders import ORDERS
 from retta.streams.scenario import Scenario
+from retta.system.calls import open_parameters
 
 _OF_SCORE_MATCHING = (
     *("estimator", "directions", "balance", "ssm_fraction", "lambda1", "fade_below", "chunk"),
@@ -45,7 +45,7 @@ class Adapting:
     """A job's method. Its network is loaded, and it is built, only if a question needs that."""
 
     config: Config
-    recipe: Recipe
+    recipe: MethodFactory
     network: Callable[[], nn.Module]
     built: Callable[[], Method]
 
@@ -189,7 +189,7 @@ def _by_stream(config: Config, experiment: Experiment, data: DataSet) -> Unread:
         yield ["severity"], "it is the strength of a corruption, and these inputs have none."
 
 
-def _by_data(data: DataSet, recipe: Recipe, node: Config) -> Unread:
+def _by_data(data: DataSet, recipe: MethodFactory, node: Config) -> Unread:
     if type(data) in (Folder, ImageNet, Cifar) and not recipe.needs_source:
         yield ["data.clean"], "this method needs no clean inputs, as EATA does."
     if type(data) is Folder and data.manifest == as_path(node["root"]):

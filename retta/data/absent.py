@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.samples import DataSet
-from retta.domain import Domain
 from retta.errors import InputError
 
 

@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from retta.catalogue import CLEAN
 from retta.data import cifar
 from retta.data.cifar import SIDE
 from retta.data.classes import BUNDLED
+from retta.data.domain import CLEAN, Domain
 from retta.data.folder import Folder, unlabelled
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import UNLABELLED, DataSet, Needs, Samples, corrupted, severity_of
-from retta.domain import Domain
+from retta.data.samples import UNLABELLED, DataSet, InputSpec, Samples, corrupted, severity_of
 from retta.errors import Complaints, InputError, first_line, require
 
 _GARMENTS = (
@@ -35,11 +34,11 @@ class Pocket(DataSet):
     def check(self, domains: Sequence[Domain]) -> None:
         """It comes with the package."""
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         needs.require_classes(10)
         return corrupted(_pocket("test", needs.whole_images()), needs, domain, seed)
 
-    def source(self, needs: Needs) -> Samples:
+    def source(self, needs: InputSpec) -> Samples:
         return _pocket("clean", needs.whole_images())
 
     def class_names(self) -> Sequence[str]:
@@ -72,13 +71,13 @@ class Cifar(DataSet):
         )
         assert self._test
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         needs.require_classes(self.num_classes)
         names = cifar.class_names(self.num_classes)
         clean = array_samples(*self._test, needs.whole_images(), names)
         return corrupted(replace(clean, partial=len(clean) != 10_000), needs, domain, seed)
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         if self.clean is None and (training := cifar.read_training(self._file, self.num_classes)):
             return array_samples(*training, needs.whole_images())
         return unlabelled(self.files, self.clean, needs)
@@ -151,7 +150,7 @@ class CifarC(DataSet):
             f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
         )
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         needs.require_classes(self.num_classes)
         if domain.name == CLEAN:
             clean = self._clean_set.open(replace(needs, crop=needs.whole_images()), domain, seed)
@@ -160,7 +159,7 @@ class CifarC(DataSet):
         names = cifar.class_names(self.num_classes)
         return array_samples(images, labels, needs.whole_images(), names)
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         if self.clean and isinstance(own := self._clean_set, Cifar):
             return own.source(needs) or own.open(needs, Domain(CLEAN), 0)
         return unlabelled(self.files, self.clean, needs)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from retta.data.classes import BUNDLED
 from retta.errors import InputError, first_line, require
-from retta.files import is_file
+from retta.system.files import is_file
 
 SIDE = 32
 _NPZ_KEYS = {

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from retta.catalogue import CLEAN
 from retta.data.class_names import all_classes
 from retta.data.classes import NOT_CLASSES
+from retta.data.domain import CLEAN, Domain
 from retta.data.folder import (
     images_in,
     listed_in,
@@ -21,9 +21,8 @@ from retta.data.images import typical_side
 from retta.data.listing import FileLists, Listing, first_images, subfolders
 from retta.data.manifests import FOLDERS, Labels
 from retta.data.natural import RESERVED, NaturalDataSet
-from retta.data.samples import Needs, Samples
+from retta.data.samples import InputSpec, Samples
 from retta.data.spelling import is_number, plain, whole_number
-from retta.domain import Domain
 from retta.errors import require, require_count, some_of
 
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
@@ -84,7 +83,7 @@ class Domains(NaturalDataSet):
         if self.classes:
             self.files.class_table(self.classes)
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         place = self._place(domain)
         folder, listing, labels = self._contents(place)
         every = self._class_names(needs) if any(labels.found) else []
@@ -97,7 +96,7 @@ class Domains(NaturalDataSet):
             assumptions=[*self._choice_of_lists(), *samples.assumptions],
         )
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         place = self._place(Domain(CLEAN))
         if isinstance(place, Path):
             return unlabelled(self.files, place, needs)
@@ -136,7 +135,7 @@ class Domains(NaturalDataSet):
             labels = Labels(top_folders(listing), folder, True, assumptions=labels.assumptions)
         return folder, listing, labels
 
-    def _class_names(self, needs: Needs) -> list[str]:
+    def _class_names(self, needs: InputSpec) -> list[str]:
         """The same for every domain, whichever classes each has."""
         if self.num_classes:
             needs.require_classes(self.num_classes)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from retta.errors import InputError, first_line, require, require_choice
-from retta.files import size_of
-from retta.locks import claim
-from retta.optional import import_optional
+from retta.system.files import size_of
+from retta.system.locks import claim
+from retta.system.optional import import_optional
 
 
 class Archive(NamedTuple):

@@ -7,13 +7,13 @@ from pathlib import Path, PurePosixPath
 
 from retta.data.class_names import all_classes
 from retta.data.classes import infer_classes
+from retta.data.domain import Domain
 from retta.data.images import Crop, typical_side
 from retta.data.labelling import Labelled, labelled, no_labels
 from retta.data.listing import FileLists, Listing, some_images
 from retta.data.manifests import FOLDERS, WITHOUT_LABELS, Labels
-from retta.data.samples import DataSet, Needs, Samples, corrupted
+from retta.data.samples import DataSet, InputSpec, Samples, corrupted
 from retta.data.spelling import composed
-from retta.domain import Domain
 from retta.errors import InputError, require
 
 
@@ -57,13 +57,13 @@ class Folder(DataSet):
         if self.classes:
             self.files.class_table(self.classes)
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         listing, labels = self._contents
         own = to_outputs(self.files, labels, self.classes, needs.classes)
         clean = self.files.samples(self.root, listing, own, needs.images())
         return corrupted(clean, needs, domain, seed)
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         return unlabelled(self.files, self.clean, needs)
 
     def source_size(self) -> int:
@@ -136,7 +136,7 @@ def require_all_or_none(listing: Listing, labels: Labels) -> None:
         )
 
 
-def unlabelled(files: FileLists, folder: Path | None, needs: Needs) -> Samples | None:
+def unlabelled(files: FileLists, folder: Path | None, needs: InputSpec) -> Samples | None:
     return None if folder is None else unlabelled_in(files, folder, needs.images())
 
 

@@ -17,8 +17,8 @@ from retta.data.images import IMAGENET_C_QUALITY, Crop, DamagedImage, jpeg_bytes
 from retta.data.listing import FileLists
 from retta.data.samples import corrupt_named
 from retta.errors import InputError, require
-from retta.files import read_json, write_atomically, write_json
-from retta.hashing import digest
+from retta.system.files import read_json, write_atomically, write_json
+from retta.system.hashing import digest
 
 
 def write_corrupted_tree(

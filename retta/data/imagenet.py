@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from retta.data.classes import imagenet_classes, imagenet_subset, wordnet_ids
+from retta.data.domain import Domain
 from retta.data.folder import images_in, unlabelled
 from retta.data.images import typical_side
 from retta.data.labelling import Labelled, labelled
 from retta.data.listing import FileLists, Listing, some_images
 from retta.data.manifests import Labels, read_manifest
-from retta.data.samples import DataSet, Needs, Samples, corrupted
-from retta.domain import Domain
+from retta.data.samples import DataSet, InputSpec, Samples, corrupted
 from retta.errors import InputError, first_line, some_of
 
 _VALIDATION = ("val", "ILSVRC/Data/CLS-LOC/val", "ILSVRC2012_img_val")
@@ -61,14 +61,14 @@ class ImageNet(DataSet):
         if not (self.partial or self.list):
             require_whole({self.folder: len(listing)}, self.images)
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         needs.require_classes(1000)
         listing, own = self._contents
         samples = self.files.samples(self.folder, listing, own, needs.images())
         samples = replace(samples, partial=len(samples) != self.images)
         return corrupted(samples, needs, domain, seed)
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         return unlabelled(self.files, self._clean_folder, needs)
 
     def source_size(self) -> int:

@@ -7,17 +7,16 @@ from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.data.class_names import all_classes
 from retta.data.classes import wordnet_ids
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN, Domain
 from retta.data.folder import Folder, images_in, to_outputs
 from retta.data.imagenet import ImageNet, imagenet_labelled, require_whole
 from retta.data.images import typical_side
 from retta.data.listing import FileLists, first_images, subfolders
-from retta.data.samples import DataSet, Needs, Samples
-from retta.domain import Domain
+from retta.data.samples import DataSet, InputSpec, Samples
 from retta.errors import Complaints, InputError, require, some_of
-from retta.files import read_json
+from retta.system.files import read_json
 
 MARKER = "generated.json"  # in the root of a tree that is not the released one
 IMAGES = 50_000
@@ -52,7 +51,7 @@ class ImageNetC(DataSet):
             if any(domain.name == CLEAN for domain in domains):
                 complaints.passes(lambda: self._clean_set.check([Domain(CLEAN)]))
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         if domain.name == CLEAN:
             samples = self._clean_set.open(needs, domain, seed)
             return replace(samples, partial=len(samples) != self._size)
@@ -70,7 +69,7 @@ class ImageNetC(DataSet):
         samples = self.files.samples(folder, listing, own, needs.whole_images())
         return replace(samples, generated=bool(self._marker), partial=len(samples) != self._size)
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         return ImageNet(self.files, None, clean=self.clean).source(needs)
 
     def source_size(self) -> int:

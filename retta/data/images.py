@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from retta.errors import InputError, first_line, require, require_choice, require_count
-from retta.files import is_file
+from retta.system.files import is_file
 
 MAX_PIXELS = 64_000_000
 MAX_ASPECT_RATIO = 200

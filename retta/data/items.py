@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from retta.errors import InputError, require
-from retta.hashing import derive_seed
+from retta.system.hashing import derive_seed
 
 
 class Item(NamedTuple):

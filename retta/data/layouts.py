@@ -10,7 +10,7 @@ from retta.data.images import SUFFIXES, has_image_suffix, starts_like_an_image
 from retta.data.spelling import is_id, plain
 from retta.data.tables import DELIMITERS, Row, Table
 from retta.errors import InputError
-from retta.files import is_file
+from retta.system.files import is_file
 
 # Each in its plain spelling, best first.
 PATH_HEADS = (

@@ -22,8 +22,8 @@ from retta.data.manifests import Labels, Manifest, parse, read_table
 from retta.data.samples import Samples, spread
 from retta.data.tables import Table
 from retta.errors import InputError, first_line, require
-from retta.files import is_file, read_json, write_json
-from retta.hashing import digest
+from retta.system.files import is_file, read_json, write_json
+from retta.system.hashing import digest
 
 T = TypeVar("T")
 Listing = Mapping[str, int]  # the size of each file, by its path under the folder

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from retta.data.manifests import Manifest
 from retta.data.spelling import SPLITS, composed, plain
 from retta.errors import InputError, require, some_of
-from retta.files import is_file
+from retta.system.files import is_file
 
 Finder = Callable[[str], Sequence[Path]]  # the files that a written path may stand for
 

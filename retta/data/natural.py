@@ -3,10 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.samples import ALL, DataSet
 from retta.data.spelling import plain
-from retta.domain import Domain
 from retta.errors import unknown
 
 RESERVED = (ALL, CLEAN)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN
 from retta.data import cifar
 from retta.data.arrays import array_samples, of_severity
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN, Domain
 from retta.data.folder import unlabelled_in
 from retta.data.listing import FileLists
-from retta.data.samples import OUTLIER, Needs, Samples, corrupted
-from retta.domain import Domain
+from retta.data.samples import OUTLIER, InputSpec, Samples, corrupted
 from retta.errors import require
-from retta.hashing import digest
+from retta.system.hashing import digest
 
 FORMS = (
     "a folder of images, an .npy or .npz file of them, SVHN's test_32x32.mat, torchvision's CIFAR "
@@ -42,7 +41,7 @@ class Outliers:
         if not self._is_corrupted and self._array is None:
             self.files.images(self.root)
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         if not self._is_corrupted:
             clean = (
                 unlabelled_in(self.files, self.root, needs.images())

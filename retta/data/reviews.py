@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retta.catalogue import CLEAN
-from retta.data.samples import DataSet, Needs, Samples
-from retta.domain import Domain
+from retta.data.domain import CLEAN, Domain
+from retta.data.samples import DataSet, InputSpec, Samples
 from retta.errors import InputError, require, require_choice, require_count
-from retta.hashing import digest
-from retta.lines import read_lines
+from retta.system.hashing import digest
+from retta.system.lines import read_lines
 
 MAX_LINE_CHARACTERS = 1_000_000
 _KEPT_CHARACTERS = 4_000  # far more than 128 tokens can cover
@@ -50,7 +49,7 @@ class Reviews(DataSet):
         )
         _ = self._samples
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         require(needs.crop is None, "Reviews need a text model, such as model=distilbert.")
         needs.require_classes(2)
         return self._samples

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
 from retta.data.corruptions import corrupt, revision_of, strength_for
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS, Domain
 from retta.data.images import IMAGENET_C_QUALITY, Crop, through_jpeg
-from retta.domain import Domain
 from retta.errors import InputError, require, require_choice
-from retta.hashing import derive_seed
+from retta.system.hashing import derive_seed
 
 if TYPE_CHECKING:  # `retta corrupt` starts sooner without torch
     from torch import Tensor
@@ -58,7 +57,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Needs:
+class InputSpec:
     """What the model asks of its data."""
 
     classes: int
@@ -101,9 +100,9 @@ class DataSet(ABC):
         """Raise unless all of it is there. This runs before any model is loaded."""
 
     @abstractmethod
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples: ...
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples: ...
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         """Clean inputs like the model's training data, for EATA."""
         return None
 
@@ -132,7 +131,7 @@ def severity_of(domain: Domain) -> int:
     return domain.severity
 
 
-def corrupted(clean: Samples, needs: Needs, domain: Domain, seed: int) -> Samples:
+def corrupted(clean: Samples, needs: InputSpec, domain: Domain, seed: int) -> Samples:
     if domain.name == CLEAN:
         return clean
     read = _Corrupting(clean, domain.name, severity_of(domain), seed)

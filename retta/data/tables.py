@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from retta.data import documents
 from retta.errors import InputError
-from retta.lines import MAX_LINE, read_lines
+from retta.system.lines import MAX_LINE, read_lines
 
 DELIMITERS = (",", ";", "\t", "|")
 _MAX_DOCUMENT_LINE = 2**28  # a whole JSON file is often one line

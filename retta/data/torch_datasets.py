@@ -18,15 +18,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.images import Crop, to_rgb
 from retta.data.items import Item, read_item, stated_labels
 from retta.data.labelling import in_short
 from retta.data.natural import RESERVED, NaturalDataSet
-from retta.data.samples import UNLABELLED, Needs, Samples, spread
-from retta.domain import Domain
+from retta.data.samples import UNLABELLED, InputSpec, Samples, spread
 from retta.errors import InputError, require, some_of
-from retta.hashing import digest
+from retta.system.hashing import digest
 
 
 class TorchDatasets(NaturalDataSet):
@@ -68,7 +67,7 @@ class TorchDatasets(NaturalDataSet):
         for domain in domains:
             _ = self._reader(domain).survey
 
-    def open(self, needs: Needs, domain: Domain, seed: int) -> Samples:
+    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
         reader = self._reader(domain)
         labels, contents = reader.survey
         require(
@@ -98,7 +97,7 @@ class TorchDatasets(NaturalDataSet):
     def class_names(self) -> Sequence[str]:
         return max((_numbering(reader.dataset) for reader in self._readers.values()), key=len)
 
-    def source(self, needs: Needs) -> Samples | None:
+    def source(self, needs: InputSpec) -> Samples | None:
         return self.open(needs, Domain(CLEAN), seed=0)
 
     def image_side(self) -> int | None:

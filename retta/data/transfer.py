@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from retta import __version__
 from retta.errors import first_line
-from retta.files import size_of
+from retta.system.files import size_of
 
 _PAUSES = (1, 2, 4, 8, 16, 30)  # seconds, before each further try that follows one without progress
 _PASSING = {408, 429, 500, 502, 503, 504}  # answers that another try may not get

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import torch
 
-from retta import hardware
 from retta.errors import some_of
 from retta.launch.launcher import Launcher
 from retta.runs.devices import describe
 from retta.runs.estimate import Estimate, Unknown
-from retta.units import duration, size
+from retta.system import hardware
+from retta.system.units import duration, size
 
 Estimates = Sequence[Estimate | Unknown | None]
 

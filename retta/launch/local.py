@@ -10,12 +10,12 @@ from typing import Any
 import submitit
 import torch
 
-from retta import hardware
 from retta.errors import first_line
 from retta.launch.launcher import Launcher
 from retta.launch.task import Task, settled, threads_for
-from retta.locks import claim
 from retta.runs.job import Failures
+from retta.system import hardware
+from retta.system.locks import claim
 
 
 def run_locally(launcher: Launcher, tasks: Sequence[Task], devices: set[str]) -> Failures:

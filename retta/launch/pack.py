@@ -14,9 +14,9 @@ from typing import Any
 
 import submitit
 
-from retta import hardware
 from retta.launch.task import Task, settled, threads_for
-from retta.signals import STOP_SIGNALS
+from retta.system import hardware
+from retta.system.signals import STOP_SIGNALS
 
 _SHARE_FOR_SAVING = 0.75  # of the warning; the rest is kept for joining the queue again
 

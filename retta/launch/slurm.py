@@ -15,8 +15,9 @@ from retta.launch.launcher import Launcher
 from retta.launch.pack import Pack
 from retta.launch.squeue import arrays_of, largest_array, states_of
 from retta.launch.task import Task
-from retta.locks import claim
-from retta.runs.claims import (
+from retta.runs.job import Failures, Job
+from retta.runs.preflight import announced
+from retta.runs.status import (
     GONE,
     Submission,
     note_failure,
@@ -24,8 +25,7 @@ from retta.runs.claims import (
     read_status,
     submission_of,
 )
-from retta.runs.job import Failures, Job
-from retta.runs.preflight import announced
+from retta.system.locks import claim
 
 Queued = dict[Path, str]  # the Slurm job's id, by the episode's folder
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Collection, Iterable
 
-from retta.runs.claims import GONE
+from retta.runs.status import GONE
 
 _USUAL_ARRAY_SIZE = 1001
 

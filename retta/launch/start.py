@@ -13,13 +13,13 @@ import torch
 from retta.errors import require
 from retta.launch.launcher import Launcher
 from retta.launch.task import Task, settled, task_of
-from retta.optional import import_optional
 from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job, joined, run_job
 from retta.runs.preflight import announced
 from retta.runs.resources import Resources
 from retta.score.estimators import score_matching
+from retta.system.optional import import_optional
 
 
 def check_launcher(launcher: Launcher, experiments: Sequence[Experiment], dry_run: bool) -> None:

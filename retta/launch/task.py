@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from retta import hardware
 from retta.data.listing import FileLists
 from retta.errors import InputError, first_line, require
-from retta.locks import claim
-from retta.optional import import_optional
-from retta.runs.claims import Status, note_failure, read_status
 from retta.runs.job import Failures, Job, run_job
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
-from retta.signals import Interrupted, Signals
+from retta.runs.status import Status, note_failure, read_status
+from retta.system import hardware
+from retta.system.locks import claim
+from retta.system.optional import import_optional
+from retta.system.signals import Interrupted, Signals
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from retta.errors import require_range
-from retta.learner import Learner
-from retta.losses import energy, entropy
+from retta.learner.learner import Learner
+from retta.learner.losses import energy, entropy
 from retta.methods.method import Method
 from retta.methods.parts.head import class_weights, head_of, predict_with_features
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from retta.errors import require_count, require_range
-from retta.losses import symmetric_cross_entropy
+from retta.learner.losses import symmetric_cross_entropy
 from retta.methods.parts.views import Augmenting, strong_jitter, uniform
 
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from retta.errors import require, require_range
-from retta.learner import Learner
-from retta.losses import max_entropy, tcc
+from retta.learner.learner import Learner
+from retta.learner.losses import max_entropy, tcc
 from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
 
 

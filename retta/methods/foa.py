@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from retta.errors import require, require_count, require_range
-from retta.learner import Learner
-from retta.losses import entropy
+from retta.learner.learner import Learner
+from retta.learner.losses import entropy
 from retta.methods.method import Method
 from retta.methods.parts.head import head_of
 from retta.methods.parts.prompts import Transformer, predict_with_prompt, transformer_of

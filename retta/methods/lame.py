@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta import norms
 from retta.errors import require_choice, require_count
-from retta.learner import Learner
+from retta.learner import norms
+from retta.learner.learner import Learner
 from retta.methods.method import Method
 from retta.methods.parts.head import head_of, predict_with_features
 

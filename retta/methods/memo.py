@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from retta import norms
 from retta.errors import require_count, require_range
-from retta.losses import marginal_entropy
+from retta.learner import norms
+from retta.learner.losses import marginal_entropy
 from retta.methods.parts.augmix import augmix
 from retta.methods.parts.views import Augmenting
 

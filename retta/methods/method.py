@@ -4,26 +4,58 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from retta.errors import require, require_choice
-from retta.learner import Learner
-from retta.losses import ENTROPIES, entropy
+from retta.learner.learner import Learner
+from retta.learner.losses import ENTROPIES, entropy
 
 
 class Method(ABC):
-    """Calling a method on a batch returns its logits and adapts the model."""
+    """Calling a method on a batch returns its logits and adapts the model.
+
+    A method declares its traits, which are all that the runner knows of it. The defaults are safe.
+
+    Attributes:
+        version: how often a built-in method's results have changed. Cells of another version are
+            not reused.
+        uses_lr: false if no learning rate changes its results, so that a sweep runs it once. A
+            subclass may take steps of its own, so it does not inherit a false.
+        defaults_from: the option of `method=` that gives a subclass its rate and its learner.
+    """
 
     learner: Learner
-    # A built-in method whose results were wrong once has `corrections`: how often they have been
-    # mended. That number counts as a setting, so the cells of earlier code are not reused.
+    version: ClassVar[int] = 0
+    uses_lr: ClassVar[bool] = True
+    defaults_from: ClassVar[str] = "tent"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.uses_lr = vars(cls).get("uses_lr", True)
 
     @property
     def needs_images(self) -> bool:
         """Whether it moves or perturbs pixels, which embeddings of padded text cannot bear."""
         return False
+
+    @property
+    def needs_originals(self) -> bool:
+        """Whether `step` takes the uncut images too, as its second argument."""
+        return False
+
+    def update_period(self, batch_size: int) -> int:
+        """Return how many inputs lie between two updates."""
+        return batch_size
+
+    def needs_diverse_batches(self, batch_size: int) -> bool:
+        """Return whether BatchNorm gets its statistics from each batch of the stream alone."""
+        return True
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        """Return the arguments that have no effect as it is set up, each with the reason."""
+        return {}
 
     def __call__(self, inputs: Tensor, *more: Any, **named: Any) -> Tensor:
         """Any further arguments go to `step`."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from retta.errors import require, require_count, require_range
-from retta.learner import Learner
+from retta.learner.learner import Learner
 from retta.methods.method import Method
 from retta.methods.parts.bank import Bank, Item, uncertainty
 from retta.methods.parts.moments import Moments, mean_and_variance, recalled, remember, standardised

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from retta.errors import require, require_count
-from retta.learner import Learner
+from retta.learner.learner import Learner
 from retta.methods.method import Method
 
 

@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from retta import losses
 from retta.errors import require, require_choice, require_count, require_range
-from retta.learner import Learner
+from retta.learner import losses
+from retta.learner.learner import Learner
 from retta.methods.method import Method, Selection
 from retta.methods.parts.chunks import Chunks, fixed_size
 from retta.score.directions import DIRECTIONS, Directions, gaussian

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from retta.errors import require_count, require_range
+from retta.learner.norms import Statistics
 from retta.methods.parts.bank import Bank, Item
 from retta.methods.parts.moments import Moments, mean_and_variance, recalled, remember, standardised
 from retta.methods.parts.views import Augmenting, strong_jitter
-from retta.norms import Statistics
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from retta.errors import require_range
-from retta.losses import max_entropy
+from retta.learner.losses import max_entropy
 from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
 
 

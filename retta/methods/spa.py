@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from retta.errors import require_count, require_range
-from retta.learner import Learner
-from retta.losses import divergence
+from retta.learner.learner import Learner
+from retta.learner.losses import divergence
 from retta.methods.method import Method
 from retta.methods.parts.head import add_projector, predict_with_features, projected_logits
 from retta.methods.parts.views import uniform

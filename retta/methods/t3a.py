@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta import norms
 from retta.errors import require_count
-from retta.learner import Learner
-from retta.losses import entropy
+from retta.learner import norms
+from retta.learner.learner import Learner
+from retta.learner.losses import entropy
 from retta.methods.method import Method
 from retta.methods.parts.head import class_weights, head_of, predict_with_features
 

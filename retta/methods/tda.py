@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta import norms
 from retta.errors import require_count, require_range
-from retta.losses import entropy, marginal_entropy
+from retta.learner import norms
+from retta.learner.losses import entropy, marginal_entropy
 from retta.methods.parts.crops import Cropping, surest_first
 from retta.methods.parts.head import head_of, predict_with_features
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from retta.errors import require_count, require_range
-from retta.learner import Learner
-from retta.losses import energy
+from retta.learner.learner import Learner
+from retta.learner.losses import energy
 from retta.methods.method import Method
 from retta.score.directions import Directions, gaussian
 from retta.score.estimators import langevin

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retta import norms
 from retta.errors import require, require_count
-from retta.losses import marginal_entropy
+from retta.learner import norms
+from retta.learner.losses import marginal_entropy
 from retta.methods.parts.crops import Cropping, surest_first
 from retta.methods.parts.head import predict_with_features
 

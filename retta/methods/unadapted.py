@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from retta import norms
-from retta.learner import Learner
+from retta.learner import norms
+from retta.learner.learner import Learner
 from retta.methods.method import Method
 
 

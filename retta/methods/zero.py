@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from retta import norms
+from retta.learner import norms
 from retta.methods.parts.crops import Cropping, surest_first
 
 _LOG_TRACE = -25  # of the weight that the views' probabilities have beside a vote

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from retta.errors import require_range
-from retta.learner import Learner
-from retta.losses import divergence, entropy
+from retta.learner.learner import Learner
+from retta.learner.losses import divergence, entropy
 from retta.methods.method import Method
 from retta.methods.parts.head import add_projector, predict_with_features, projected_logits
 

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from retta.errors import InputError, first_line, require, require_choice
-from retta.losses import logits_of
+from retta.learner.losses import logits_of
+from retta.learner.norms import NORM_LAYERS, suited_layout
+from retta.learner.outputs import Logits
+from retta.learner.wrappers import drop_compiled_forwards, unwrapped
 from retta.models.factories import Trained
 from retta.models.guessing import input_assumptions, inputs_to_try, stated
 from retta.models.inputs import ImageInput, Normalise, TensorInput
 from retta.models.text import Embed, FromEmbeddings, TextInput
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.models.zero_shot import ZeroShot
-from retta.norms import NORM_LAYERS, suited_layout
-from retta.outputs import Logits
-from retta.wrappers import drop_compiled_forwards, unwrapped
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ import torch
 from safetensors import SafetensorError
 
 from retta.errors import InputError, require, require_choice, some_of
-from retta.files import write_atomically
-from retta.hashing import digest
 from retta.models.factories import Trained
 from retta.models.templates import PLACE, import_open_clip, templates_from
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.models.zero_shot import ZeroShot, activation_of, design_of
+from retta.system.files import write_atomically
+from retta.system.hashing import digest
 
 _QUICK, _FOLDER = "-quickgelu", "local-dir:"
 _MANY_PROMPTS = 500  # from here on, their features are worth keeping on disk

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from retta.errors import require
-from retta.files import is_file
-from retta.hashing import digest
-from retta.lines import read_lines
-from retta.optional import import_optional
+from retta.system.files import is_file
+from retta.system.hashing import digest
+from retta.system.lines import read_lines
+from retta.system.optional import import_optional
 
 PLACE = "{}"
 SINGLE = "a photo of a {}."

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from retta.errors import InputError, first_line, require, some_of
-from retta.models.fitting import fitted, tensors_by_path
+from retta.models.checkpoint_keys import fitted, tensors_by_path
 
 _PICKLED = "it holds a pickled {}, and loading that could run code"
 # Inert values that training scripts keep beside the weights.

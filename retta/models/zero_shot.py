@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from retta.errors import require
-from retta.hashing import digest
 from retta.models.inputs import FittedInput, ImageInput
 from retta.models.templates import PLACE, import_open_clip, templates_from, templates_label
+from retta.system.hashing import digest
 
 _PROMPTS_PER_PASS = 256
 

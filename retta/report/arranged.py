@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN
 from retta.errors import InputError, require, some_of
 from retta.records import Record
 from retta.report.accuracy import CLEAN_AFTER, accuracy_by_domain

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from retta.hashing import without_nulls
 from retta.records import Record, share_updated
 from retta.report.caveats import Run, caveats_of, version_of
 from retta.report.layout import in_words
@@ -15,6 +14,7 @@ from retta.report.naming import differing, flat, variant_of
 from retta.report.places import Place, position
 from retta.report.reading import collector_paused, find_records
 from retta.report.sheet import MARKS, OF_ONE_CELL, once_each, sheet_of
+from retta.system.hashing import without_nulls
 
 _CELL = [
     "method",

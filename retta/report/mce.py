@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from retta.catalogue import TEST_CORRUPTIONS
+from retta.data.domain import TEST_CORRUPTIONS
 from retta.report import notes
 from retta.report.caveats import row_of
 from retta.report.layout import Column, Section, Table

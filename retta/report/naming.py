@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from retta.hashing import without_nulls
 from retta.records import uses_rate
+from retta.system.hashing import without_nulls
 
 ORACLE = " (oracle)"  # after the title of a method whose settings were chosen on the test domains
 _ORDER = (

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from retta.catalogue import CLEAN, TEST_CORRUPTIONS
-from retta.hashing import without_nulls
+from retta.data.domain import CLEAN, TEST_CORRUPTIONS
 from retta.records import Record
 from retta.report.departures import of_any_run, of_values
 from retta.report.naming import base_of, flat
+from retta.system.hashing import without_nulls
 
 AVERAGE = "average"
 _DATA = ("imagenet_c", "imagenet_r", "imagenet_v2", "imagenet_sketch")

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import pandas as pd
 
-from retta.catalogue import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS
 from retta.records import Record
 from retta.report.layout import Column
 

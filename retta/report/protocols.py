@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from retta.hashing import without_nulls
 from retta.report.naming import differing, flat
+from retta.system.hashing import without_nulls
 
 _FLAGS = {
     "generated": "generated corruptions",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-from retta.catalogue import TEST_CORRUPTIONS
+from retta.data.domain import TEST_CORRUPTIONS
 from retta.records import Record, uses_rate
 from retta.report.departures import of_any_run, of_values
 from retta.report.naming import flat

@@ -7,10 +7,10 @@ from zhangce01/DPE-CLIP at f57a92b.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from retta.catalogue import CLEAN
-from retta.hashing import without_nulls
+from retta.data.domain import CLEAN
 from retta.records import Record
 from retta.report.departures import of_any_run, of_values
+from retta.system.hashing import without_nulls
 
 DATA = ("imagenet", "imagenet_a", "imagenet_v2", "imagenet_r", "imagenet_sketch")
 _ROWS = {  # by method and templates

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from retta.catalogue import TEST_CORRUPTIONS
+from retta.data.domain import TEST_CORRUPTIONS
 from retta.errors import some_of
 from retta.records import Record
 from retta.report import paper, published_cifar, published_clip

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from retta.errors import InputError, require
-from retta.files import held_by
-from retta.ledger import Ledger
 from retta.records import RESULT, Record, read_record
+from retta.records.ledger import Ledger
+from retta.system.files import held_by
 
 
 @contextmanager

@@ -8,10 +8,10 @@ import pandas as pd
 from rich.console import RenderableType
 from rich.text import Text
 
-from retta.files import spreadsheet_text
 from retta.report import tex
 from retta.report.console import drawn, grid, widths_of
 from retta.report.layout import Cell, Row, Table, in_words
+from retta.system.files import spreadsheet_text
 
 
 def document(tables: Sequence[Table], form: str, bold: bool = False) -> str:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from retta.errors import InputError, require, require_choice, require_count, require_range
-from retta.lines import read_lines
 from retta.report.metric import HIGHER, LOWER
 from retta.report.selection import Where
+from retta.system.lines import read_lines
 
 KINDS = ("accuracy", "summary", "rounds", "paired")
 _TEXTS = ("caption", "label", "table", "against", "quoted", "better", "decimals", "deviations")

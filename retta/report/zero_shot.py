@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN
 from retta.report import notes, published_clip
 from retta.report.accuracy import beside_published
 from retta.report.caveats import Run, row_of

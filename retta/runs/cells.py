@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from retta import records
 from retta.errors import require
-from retta.files import read_json, size_of, write_json
-from retta.hashing import digest, without_nulls
-from retta.ledger import Ledger
+from retta.records.ledger import Ledger
 from retta.runs import checkpoints
-from retta.runs.claims import note_unless_held
 from retta.runs.experiment import Settings, untitled
+from retta.runs.status import note_unless_held
 from retta.streams.scenario import Visit
 from retta.streams.schedules import Leg
+from retta.system.files import read_json, size_of, write_json
+from retta.system.hashing import digest, without_nulls
 
 
 def settings_digest(settings: Mapping[str, Any]) -> str:
@@ -143,9 +143,9 @@ class Episode:
             "Run the command again, and it will choose another folder.",
         )
 
-    def announce(self, sign_of_life: Path | None) -> None:
+    def announce(self, launcher_lock: Path | None) -> None:
         """Make the folder, so that `retta status` can show it as waiting, and for what."""
         results = [str((c.folder / records.RESULT).relative_to(self.folder)) for c in self.cells]
-        command = sign_of_life and os.path.relpath(sign_of_life, self.folder)
+        command = launcher_lock and os.path.relpath(launcher_lock, self.folder)
         waiting = {"state": "waiting", "detail": "", "command": command}
         note_unless_held(self.folder, title=self.title, results=results, **waiting)

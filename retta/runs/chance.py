@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.images import DamagedImage
 from retta.data.samples import UNLABELLED, Samples
-from retta.domain import Domain
 from retta.errors import InputError
 from retta.models.classifier import Classifier
 from retta.runs.experiment import Experiment

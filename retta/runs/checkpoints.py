@@ -13,8 +13,8 @@ import torch
 from safetensors import SafetensorError, deserialize, safe_open
 from torch import Tensor
 
-from retta.files import replacing
 from retta.records import FORMAT, require_known_format
+from retta.system.files import replacing
 
 _LATEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 

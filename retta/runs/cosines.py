@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta import losses
-from retta.learner import Learner
+from retta.learner import losses
+from retta.learner.learner import Learner
 from retta.methods.parts.chunks import fixed_size
 from retta.score.directions import gaussian
 from retta.score.estimators import ssm

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from retta.data.samples import OUTLIER
-from retta.losses import energy, entropy
+from retta.learner.losses import energy, entropy
 from retta.runs.metrics import top1
 
 _FIGURES = ("auroc", "fpr95", "oscr")

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from retta.errors import require, unknown
-from retta.hardware import is_out_of_memory
+from retta.system.hardware import is_out_of_memory
 
 
 class GpuLost(RuntimeError):

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from retta import hardware
+from retta.data.domain import Domain
 from retta.data.images import DamagedImage
 from retta.data.samples import spread
-from retta.domain import Domain
 from retta.errors import InputError, first_line
 from retta.runs.cells import LegCells
 from retta.runs.devices import resolve_device
@@ -19,6 +18,7 @@ from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.resources import Resources
 from retta.runs.trial import Costs, costs_of
+from retta.system import hardware
 
 _MOST_TRIALS = 40  # past so many variants, those that differ only in fractions share a trial
 _READ = 16  # inputs of each domain, to time the reading

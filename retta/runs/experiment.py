@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.samples import DataSet
-from retta.domain import Domain
 from retta.models.classifier import Classifier
 from retta.runs.loggers import Logger
+from retta.runs.method_factory import MethodFactory
 from retta.runs.metrics import Metric
-from retta.runs.recipe import Recipe
 from retta.streams.scenario import Scenario, Visit
 
 Settings = dict[str, Any]
@@ -25,7 +24,7 @@ class Experiment:
     """
 
     model: Callable[..., Classifier]  # may declare the data's `example`
-    method: Recipe
+    method: MethodFactory
     data: Callable[..., DataSet]  # may declare `files`
     scenario: Scenario
     domains: Sequence[Domain]

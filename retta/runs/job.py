@@ -8,20 +8,20 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from retta import hardware
-from retta.calls import call_offering
 from retta.errors import InputError, first_line
-from retta.hashing import digest
-from retta.locks import claim
 from retta.runs import devices
 from retta.runs.cells import Episode
-from retta.runs.claims import lock_of, note_running, note_status
 from retta.runs.experiment import Experiment
 from retta.runs.loop import Loop
 from retta.runs.repeatable import repeatable_kernels
 from retta.runs.resources import Resources
-from retta.signals import Signals
+from retta.runs.status import lock_of, note_running, note_status
 from retta.streams.decoding import KILLED_WORKER_ADVICE, is_killed_worker
+from retta.system import hardware
+from retta.system.calls import call_offering
+from retta.system.hashing import digest
+from retta.system.locks import claim
+from retta.system.signals import Signals
 
 Failures = dict[Path, str]  # the cause, by the episode's folder
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from retta.errors import first_line, require_choice
-from retta.files import read_json, write_json
-from retta.optional import import_optional
 from retta.records import Record
 from retta.streams.scenario import Visit
+from retta.system.files import read_json, write_json
+from retta.system.optional import import_optional
 
 
 class Logger:

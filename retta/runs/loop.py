@@ -12,34 +12,33 @@ from torch import Tensor
 from tqdm import tqdm
 
 from retta import records
-from retta.catalogue import CLEAN
-from retta.data.samples import Needs, Samples
-from retta.domain import Domain
+from retta.data.domain import CLEAN, Domain
+from retta.data.samples import InputSpec, Samples
 from retta.errors import first_line
-from retta.files import size_of, write_atomically
-from retta.hashing import derive_seed
 from retta.methods.parts.crops import Cropping
 from retta.models.weight_files import weights_file
 from retta.runs import checkpoints, devices
-from retta.runs.behind import Behind, Notes
+from retta.runs.async_scorer import AsyncScorer, Notes
 from retta.runs.budget import SaveBudget
 from retta.runs.cells import Episode, LegCells
 from retta.runs.checkpoints import section
-from retta.runs.claims import note_status
 from retta.runs.cosines import gradient_cosines, mean_cosines
 from retta.runs.experiment import Experiment
+from retta.runs.leg_scorer import LegScorer, Progress
 from retta.runs.loggers import Logger
-from retta.runs.pace import Pace
+from retta.runs.method_inputs import supplies
 from retta.runs.probe import clean_accuracy, probed_indices
-from retta.runs.resources import Resources, needs_of
+from retta.runs.resources import Resources, input_spec_of
 from retta.runs.results import write_result
-from retta.runs.supplies import supplies
-from retta.runs.tally import LegTally, Progress
-from retta.signals import Signals
+from retta.runs.status import note_status
+from retta.runs.time_left import TimeLeft
 from retta.streams.batches import Batch, Stream
 from retta.streams.orders import Indices
 from retta.streams.originals import uncut, unpacked
 from retta.streams.scenario import Visited
+from retta.system.files import size_of, write_atomically
+from retta.system.hashing import derive_seed
+from retta.system.signals import Signals
 
 _STATUS_SECONDS = 2  # between two notes of progress
 
@@ -69,7 +68,7 @@ class Loop:
         self.preparing_seconds = time.perf_counter() - start  # mostly for clean inputs
         self._save_at = self._note_at = math.inf
         self._budget = SaveBudget(time.monotonic())
-        self._pace = Pace(resources.opener(experiment), experiment.samples)
+        self._pace = TimeLeft(resources.opener(experiment), experiment.samples)
 
     def run(self, episode: Episode, later: Sequence[Episode] = ()) -> None:
         """`later` are those that the job has yet to run, for the time left."""
@@ -96,15 +95,15 @@ class Loop:
             )
         checkpoints.discard(episode.folder)
 
-    def tally(self, own: LegCells, progress: Progress) -> LegTally:
+    def tally(self, own: LegCells, progress: Progress) -> LegScorer:
         """With the leg's stream."""
         stream = self._open((own.leg, [cell.visit for cell in own.cells]))
         read = partial(self.resources.streamed, self.experiment)
         stream = self._with_originals(stream, read, own.leg.domains)
         classes = len(self.data.outputs or range(self.classifier.classes))
-        return LegTally(self.experiment, own.cells, stream, self.learner, classes, progress)
+        return LegScorer(self.experiment, own.cells, stream, self.learner, classes, progress)
 
-    def step(self, tally: LegTally, batch: Batch, scoring: Behind, number: int) -> None:
+    def step(self, tally: LegScorer, batch: Batch, scoring: AsyncScorer, number: int) -> None:
         """`number` counts from 0 within the leg."""
         every, seen = self.experiment.cosines, {}
         if every and number % every == 0 and batch.inputs is not None:
@@ -116,7 +115,7 @@ class Loop:
         scoring.add(batch, logits, self.learner.notes | seen)
 
     def _open(self, visited: Visited) -> Stream:
-        own, needs = self.experiment, needs_of(self.classifier)
+        own, needs = self.experiment, input_spec_of(self.classifier)
         sources = [self.resources.streamed(own, needs, domain) for domain in visited[0].domains]
         return self._stream(sources, own.scenario.places(visited, sources, own.seed, own.samples))
 
@@ -125,13 +124,16 @@ class Loop:
         return Stream(sources, places, own.batch_size, encode, own.skip_damaged)
 
     def _with_originals(
-        self, stream: Stream, read: Callable[[Needs, Domain], Samples], domains: Sequence[Domain]
+        self,
+        stream: Stream,
+        read: Callable[[InputSpec, Domain], Samples],
+        domains: Sequence[Domain],
     ) -> Stream:
         """Corruptions are generated after the cut, and a Dataset's tensors are never cut."""
         is_cut = self.data.example is None and not any(own.generated for own in stream.sources)
         if not (isinstance(self.method, Cropping) and self.method.views > 1 and is_cut):
             return stream
-        needs = uncut(needs_of(self.classifier))
+        needs = uncut(input_spec_of(self.classifier))
         return replace(stream, originals=[read(needs, domain) for domain in domains])
 
     def _predict(self, batch: Batch) -> Tensor | None:
@@ -145,7 +147,7 @@ class Loop:
             return self.method(inputs, (prepare(whole)[0] for whole in wholes))
         return self.method(inputs)
 
-    def _adapt(self, episode: Episode, tally: LegTally) -> None:
+    def _adapt(self, episode: Episode, tally: LegScorer) -> None:
         device, stream, start = self.learner.device, tally.stream, tally.progress.step
         names = {own.cell.visit.domain.name for own in tally.cells}
         title = f"{episode.title.partition(' ')[0]} {'mixed' if len(names) > 1 else min(names)}"
@@ -169,15 +171,15 @@ class Loop:
                 note_status(episode.folder, progress=_place(episode, tally) + so_far, **facts)
                 self._note_at = time.monotonic() + _STATUS_SECONDS * (left is not None)
 
-        with bar, Behind(score, device) as scoring:
+        with bar, AsyncScorer(score, device) as scoring:
             batches = stream.batches(start, device, self.experiment.workers)
             for number, batch in enumerate(batches, start):
                 self.step(tally, batch, scoring, number)
                 self._save_if_due(episode, tally, scoring.catch_up)
 
-    def _probe(self, episode: Episode, tally: LegTally) -> None:
+    def _probe(self, episode: Episode, tally: LegScorer) -> None:
         own = self.experiment
-        clean = self.data.open(needs_of(self.classifier), Domain(CLEAN), own.seed)
+        clean = self.data.open(input_spec_of(self.classifier), Domain(CLEAN), own.seed)
         chosen = probed_indices(own, clean)
         stream = self._stream([clean], np.stack([np.zeros_like(chosen), chosen], 1))
         stream = self._with_originals(stream, partial(self.data.open, seed=0), [Domain(CLEAN)])
@@ -188,7 +190,7 @@ class Loop:
             cell.probed = {records.CLEAN_ACCURACY: found}
 
     def _save_if_due(
-        self, episode: Episode, tally: LegTally, catch_up: Callable[[], None] = lambda: None
+        self, episode: Episode, tally: LegScorer, catch_up: Callable[[], None] = lambda: None
     ) -> None:
         stopping, interval = bool(self.signals.pending), self.experiment.checkpoint_seconds
         if not (stopping or time.monotonic() >= self._save_at):
@@ -205,7 +207,7 @@ class Loop:
                 self.signals.deliver()
             self._save_at = time.monotonic() + interval
 
-    def _finish(self, episode: Episode, tally: LegTally) -> None:
+    def _finish(self, episode: Episode, tally: LegScorer) -> None:
         accuracy = tally.accuracy()
         outcome = "has no labels to score" if accuracy is None else f"scored {accuracy:.2f}%"
         try:
@@ -222,7 +224,7 @@ class Loop:
         part = f" ({tally.cells[0].cell.visit.title})" * (len(episode.legs) > 1)
         self.logger.say(f"{episode.title}{part} {outcome} in {tally.progress.seconds:.1f} s")
 
-    def _save(self, episode: Episode, tally: LegTally) -> None:
+    def _save(self, episode: Episode, tally: LegScorer) -> None:
         tally.flush()
         parts = {"scores": tally.state(), "learner": self.learner.live_state()}
         state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
@@ -248,6 +250,6 @@ class Loop:
         return Progress(deterministic=True), {}
 
 
-def _place(episode: Episode, tally: LegTally) -> str:
+def _place(episode: Episode, tally: LegScorer) -> str:
     part = f" of part {tally.progress.leg + 1}/{len(episode.legs)}" * (len(episode.legs) > 1)
     return f"step {tally.progress.step}/{len(tally.stream)}{part}"

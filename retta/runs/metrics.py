@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from retta.data.samples import OUTLIER
-from retta.losses import energy, entropy
+from retta.learner.losses import energy, entropy
 
 CALIBRATION_BINS = 15
 PLANE_POINTS = 500

@@ -7,14 +7,13 @@ from functools import cache
 from pathlib import Path
 
 from retta import records
-from retta.catalogue import CLEAN
-from retta.domain import Domain
-from retta.hashing import digest, without_nulls
+from retta.data.domain import CLEAN, Domain
 from retta.runs import checkpoints
 from retta.runs.cells import Cell, Episode, LegCells, settings_digest
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
 from retta.streams.scenario import Visited
+from retta.system.hashing import digest, without_nulls
 
 
 class Planner:

@@ -12,12 +12,12 @@ from pathlib import Path
 from retta.data.samples import DataSet
 from retta.errors import Complaints, InputError, require
 from retta.runs.cells import Episode
-from retta.runs.claims import sign_of_life
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.plan import Planner
 from retta.runs.rehearsal import Rehearsal, domains_met
 from retta.runs.resources import Resources
+from retta.runs.status import launcher_lock
 
 _LEAST_FREE_BYTES = 2**20
 
@@ -64,7 +64,7 @@ def preflight(
 @contextmanager
 def announced(jobs: Sequence[Job], is_queued: bool) -> Iterator[None]:
     """Surrounds the launch. Unless the jobs are queued elsewhere, they start only within it."""
-    with sign_of_life(jobs[0].experiment.output) as lock:
+    with launcher_lock(jobs[0].experiment.output) as lock:
         for episode in (episode for job in jobs for episode in job.episodes):
             if not episode.is_finished():
                 episode.announce(None if is_queued else lock)

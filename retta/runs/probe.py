@@ -8,12 +8,12 @@ from torch import Tensor
 
 from retta.data.samples import UNLABELLED, Samples
 from retta.errors import require
-from retta.hashing import derive_seed
-from retta.learner import Learner
+from retta.learner.learner import Learner
 from retta.runs.experiment import Experiment
 from retta.runs.metrics import Accuracy
 from retta.streams.batches import Batch, Stream
 from retta.streams.orders import Indices, shuffled
+from retta.system.hashing import derive_seed
 
 
 def probed_indices(experiment: Experiment, clean: Samples) -> Indices:

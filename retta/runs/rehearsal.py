@@ -10,22 +10,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from retta.calls import call_offering
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.samples import UNLABELLED, Samples
-from retta.domain import Domain
 from retta.errors import Complaints, require
-from retta.learner import Learner
+from retta.learner.learner import Learner
 from retta.methods.method import Method
 from retta.models.classifier import Classifier
 from retta.models.text import TextInput
 from retta.runs.chance import check_chance
 from retta.runs.class_words import require_same_order
 from retta.runs.experiment import Experiment
+from retta.runs.method_inputs import supplies
 from retta.runs.probe import probed_indices
 from retta.runs.resources import Resources
 from retta.runs.scores import Scores
-from retta.runs.supplies import supplies
+from retta.system.calls import call_offering
 
 
 class Rehearsal:

@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from retta.calls import call_offering, open_parameters
-from retta.catalogue import CLEAN
+from retta.data.domain import CLEAN, Domain
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.outliers import Outliers, joined
-from retta.data.samples import DataSet, Needs, Samples
-from retta.domain import Domain
+from retta.data.samples import DataSet, InputSpec, Samples
 from retta.errors import Complaints, require
-from retta.ledger import Ledger
 from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
+from retta.records.ledger import Ledger
 from retta.runs.class_words import in_words
+from retta.runs.code_digest import own_code_digest
 from retta.runs.experiment import Experiment
-from retta.runs.own_code import own_code_digest
+from retta.system.calls import call_offering, open_parameters
 
 
 class Resources:
@@ -73,7 +72,7 @@ class Resources:
         root = experiment.scenario.outliers if outliers else None
         return partial(self._open, experiment.data, root, self.needs(experiment), seed=0)
 
-    def streamed(self, experiment: Experiment, needs: Needs, domain: Domain) -> Samples:
+    def streamed(self, experiment: Experiment, needs: InputSpec, domain: Domain) -> Samples:
         """With the noise of the experiment's seed."""
         root = experiment.scenario.outliers
         return self._samples(experiment.data, root, needs, domain, experiment.seed)
@@ -94,8 +93,8 @@ class Resources:
             self._lengths[key] = len(own.scenario.indices(samples, rng, own.samples))
         return self._lengths[key]
 
-    def needs(self, experiment: Experiment) -> Needs:
-        return needs_of(self.classifier(experiment))
+    def needs(self, experiment: Experiment) -> InputSpec:
+        return input_spec_of(self.classifier(experiment))
 
     def own_code(self, experiment: Experiment) -> dict[str, str]:
         """A digest for each of its parts that holds code of the user's."""
@@ -112,7 +111,7 @@ class Resources:
         self,
         data: Callable[..., DataSet],
         outliers: Path | None,
-        needs: Needs,
+        needs: InputSpec,
         domain: Domain,
         seed: int,
     ) -> Samples:
@@ -136,9 +135,9 @@ class Resources:
         return call_offering(load, example=example, image_side=side, class_names=names)
 
 
-def needs_of(classifier: Classifier) -> Needs:
+def input_spec_of(classifier: Classifier) -> InputSpec:
     own = classifier.input
-    return Needs(classifier.classes, Crop(*own.cut()) if isinstance(own, ImageInput) else None)
+    return InputSpec(classifier.classes, Crop(*own.cut()) if isinstance(own, ImageInput) else None)
 
 
 def _require_source(experiment: Experiment, size: int) -> None:

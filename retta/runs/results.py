@@ -10,18 +10,18 @@ from pathlib import Path
 
 import retta
 from retta import records
-from retta.files import size_of, write_json
 from retta.models.classifier import Classifier
 from retta.runs import devices
+from retta.runs.collapse import unadapted_predictions
 from retta.runs.experiment import Experiment
-from retta.runs.narrowing import unadapted_predictions
-from retta.runs.tally import CellTally, LegTally
+from retta.runs.leg_scorer import CellScorer, LegScorer
+from retta.system.files import size_of, write_json
 
 _ALWAYS_COUNTED = ("steps", "updates", "forward", "backward", "skipped_empty", "skipped_non_finite")
 
 
 def write_result(
-    experiment: Experiment, classifier: Classifier, leg: LegTally, own: CellTally
+    experiment: Experiment, classifier: Classifier, leg: LegScorer, own: CellScorer
 ) -> None:
     """The record goes last: a cell that has one is complete."""
     for_figures = own.scores.logits.result() | own.scores.calibration.bins()
@@ -53,7 +53,7 @@ def _doubt(record: records.Record) -> str:
 
 
 def _record(
-    experiment: Experiment, classifier: Classifier, leg: LegTally, own: CellTally
+    experiment: Experiment, classifier: Classifier, leg: LegScorer, own: CellScorer
 ) -> records.Record:
     cell, settings, learner = own.cell, own.cell.settings, leg.learner
     counts = learner.counts - Counter(leg.progress.counts_at_start)

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retta.calls import call_offering
 from retta.errors import InputError, require
 from retta.runs.metrics import (
     Accuracy,
@@ -19,6 +18,7 @@ from retta.runs.metrics import (
     PredictionsHash,
     Unadapted,
 )
+from retta.system.calls import call_offering
 
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, dict, Counter)}
 

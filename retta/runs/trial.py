@@ -10,20 +10,20 @@ from tempfile import TemporaryDirectory
 
 from retta import records
 from retta.data.samples import spread
-from retta.files import size_of
 from retta.runs import devices
-from retta.runs.behind import Behind
+from retta.runs.async_scorer import AsyncScorer
 from retta.runs.cells import LegCells
 from retta.runs.experiment import Experiment
+from retta.runs.leg_scorer import LegScorer, Progress
 from retta.runs.loggers import Logger
 from retta.runs.loop import Loop
+from retta.runs.method_inputs import source_count
 from retta.runs.metrics import PLANE_POINTS
 from retta.runs.repeatable import repeatable_kernels
 from retta.runs.resources import Resources
 from retta.runs.results import write_result
-from retta.runs.supplies import source_count
-from retta.runs.tally import LegTally, Progress
-from retta.signals import Signals
+from retta.system.files import size_of
+from retta.system.signals import Signals
 
 _MOST_LEGS = 5  # a filter keeps more inputs in some domains than in others
 _SECONDS_A_LEG, _ENOUGH_SECONDS = 0.2, 10
@@ -108,13 +108,13 @@ class _Trial:
             self._note_sizes(own.cell.folder, heads, seen, tally.progress.step)
         self.costs.memory = max(self.costs.memory, tally.progress.peak_memory)
 
-    def _adapt(self, tally: LegTally) -> None:
+    def _adapt(self, tally: LegScorer) -> None:
         device, warm_up = self.loop.learner.device, int(not self.steps)
         spent, seen = 0.0, 0
         for number in itertools.islice(range(len(tally.stream)), 10 * self.cycle + 100):
             batch = next(tally.stream.batches(number, device, 0))
             start = time.perf_counter()
-            with Behind(tally.add, device) as scoring:  # type: ignore[arg-type]
+            with AsyncScorer(tally.add, device) as scoring:  # type: ignore[arg-type]
                 self.loop.step(tally, batch, scoring, number)
             devices.synchronize(device)
             self.steps.append((time.perf_counter() - start, max(len(batch.indices), 1)))

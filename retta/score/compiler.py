@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from retta.hardware import is_out_of_memory
+from retta.learner.wrappers import compiler_stance
 from retta.score.variants import ALIGNMENT, Variant, describe, example, first_of
-from retta.wrappers import compiler_stance
+from retta.system.hardware import is_out_of_memory
 
 _OPTIONS: dict[str, Any] = {
     "aggressive_fusion": True,  # the streams share a kernel even where they share no input

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 import retta.score.rules  # noqa: F401  (files the rules)
-from retta.losses import energy, logits_of
-from retta.outputs import Logits
+from retta.learner.losses import energy, logits_of
+from retta.learner.outputs import Logits
 from retta.score.directions import Directions, gaussian, rademacher
 from retta.score.fusion import Fuse, choose_runner, running
 from retta.score.jet import Jet, UnsupportedOperation

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from retta.losses import logits_of
+from retta.learner.losses import logits_of
 from retta.score.overrides import body_of
 
 

@@ -13,9 +13,9 @@ from torch.utils.data import Dataset
 
 from retta.data.images import DamagedImage
 from retta.data.samples import Samples
-from retta.hardware import choose_workers
 from retta.streams.decoding import decoded
 from retta.streams.originals import packed
+from retta.system.hardware import choose_workers
 
 _BYTES_PER_INPUT = 3 * 224 * 224
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from retta.signals import STOP_SIGNALS
+from retta.system.signals import STOP_SIGNALS
 
 KILLED_WORKER_ADVICE = (
     "A process that decodes its inputs was killed, most often for lack of memory or of room in "

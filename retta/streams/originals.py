@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from retta.data.images import Crop
-from retta.data.samples import Needs
+from retta.data.samples import InputSpec
 
 # In sides of the model's input. A crop of 8% of an image this large still has pixels to spare.
 _LONGEST_SHORT_SIDE = 4
@@ -23,7 +23,7 @@ class _Uncut(Crop):
         return image if scale >= 1 else image.resize(size, Image.Resampling.BILINEAR)
 
 
-def uncut(needs: Needs) -> Needs:
+def uncut(needs: InputSpec) -> InputSpec:
     return replace(needs, crop=_Uncut(**vars(needs.images())))
 
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from retta.calls import call_offering
 from retta.data import outliers
+from retta.data.domain import Domain
 from retta.data.samples import OUTLIER, Samples
-from retta.domain import Domain
 from retta.errors import require, require_choice, require_count, require_range
-from retta.hashing import derive_seed
 from retta.streams.orders import ORDERS, Indices, Order, with_outliers
 from retta.streams.schedules import SCHEDULES, Leg, Schedule
+from retta.system.calls import call_offering
+from retta.system.hashing import derive_seed
 
 ORDER_OFFERS = ("names", "length", "imbalance")
 _MOST_ROUNDS = 1000  # each cell is planned before the run starts

@@ -7,8 +7,7 @@ and the learner is reset before each episode.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from retta.catalogue import CLEAN
-from retta.domain import Domain
+from retta.data.domain import CLEAN, Domain
 from retta.errors import require
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from retta.errors import InputError, first_line
-from retta.files import write_atomically
 from retta.models.pocket import ARCHITECTURES
+from retta.system.files import write_atomically
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 BATCH_SIZE = 128

@@ -13,19 +13,18 @@ from torch import Tensor, nn
 from torchvision import transforms
 from tqdm import tqdm
 
-from retta.catalogue import CLEAN
 from retta.data import cifar
 from retta.data.arrays import Cifar, array_samples
+from retta.data.domain import CLEAN, Domain
 from retta.data.folder import Folder
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import UNLABELLED, Needs, Samples
-from retta.domain import Domain
+from retta.data.samples import UNLABELLED, InputSpec, Samples
 from retta.errors import InputError, require
-from retta.files import write_atomically
 from retta.models.cifar import ARCHITECTURES, from_cifar
 from retta.models.factories import from_timm
 from retta.models.inputs import ImageInput, Normalise
+from retta.system.files import write_atomically
 
 GROUP_NORM = "cifar_resnet20_gn"
 BATCH_SIZE = 64
@@ -40,7 +39,7 @@ def train_group_norm(
 ) -> float:
     """The published CIFAR-10 ResNet-20, retrained with GroupNorm. Returns its test accuracy."""
     crop = Crop(cifar.SIDE, cifar.SIDE)
-    test = Cifar(FileLists(), data, 10).open(Needs(10, crop), Domain(CLEAN), 0)
+    test = Cifar(FileLists(), data, 10).open(InputSpec(10, crop), Domain(CLEAN), 0)
     file = cifar.find_test_file(data, 10)
     if not (file and (training := cifar.read_training(file, 10))):
         raise InputError(f"{data} has no training images. Give CIFAR-10's whole folder as --data.")
@@ -81,7 +80,7 @@ def fine_tune(
         resize = round(size * images.resize / images.size)
         images = replace(images, size=size, resize=resize)
         words += [f"model.input.size={size}", f"model.input.resize={resize}"]
-    samples = folder.open(Needs(classes, Crop(*images.cut())), Domain(CLEAN), 0)
+    samples = folder.open(InputSpec(classes, Crop(*images.cut())), Domain(CLEAN), 0)
     require(UNLABELLED not in samples.labels, f"Every image in {data} must lie in a class folder.")
     order = np.random.default_rng(seed).permutation(len(samples)).tolist()
     count = max(1, round(HELD_OUT_SHARE * len(order)))

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from retta.config.overrides import Choices, quoted, to_overrides
 from retta.config.trees import omit
 from retta.config.tuned import Entry, read_tuned, write_tuned
-from retta.config.words import Choices, quoted, spelled
 from retta.errors import InputError, require, some_of
 from retta.report.layout import Cell, Column, Row, Section, Table
 from retta.report.naming import differing
@@ -96,4 +96,4 @@ def _domains(searches: Searches) -> list[str]:
 
 
 def _words(choices: Choices) -> str:
-    return " ".join(spelled(choices))
+    return " ".join(to_overrides(choices))

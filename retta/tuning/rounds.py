@@ -8,7 +8,7 @@ from statistics import fmean
 from retta.config.builder import Builder
 from retta.config.command import Command
 from retta.config.launching import launcher_of
-from retta.config.words import Axes, Choices
+from retta.config.overrides import Choices, Grid
 from retta.runs.job import Failures
 from retta.runs.plan import Planner
 from retta.sweep import Sweep, planned
@@ -50,7 +50,7 @@ class Rounds:
         )
 
     def _planned(
-        self, rows: list[Axes], typed: Axes | None = None
+        self, rows: list[Grid], typed: Grid | None = None
     ) -> AbstractContextManager[Sweep]:
         """The rows hold all the words. Those `typed` are only checked for having an effect."""
         command = self.command._replace(composer=self.command.composer.with_rows(rows), axes={})

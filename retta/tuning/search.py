@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from retta.config.words import Choices
-from retta.optional import import_optional
+from retta.config.overrides import Choices
+from retta.system.optional import import_optional
 from retta.tuning.space import Space, Values, size_of
 
 ROUND = 4  # candidates that run side by side; the same on any launcher, so that the result is

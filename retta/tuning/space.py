@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from retta.config.words import interval_of, value_of
+from retta.config.overrides import interval_of, value_of
 from retta.errors import require
 
 _WIDE = 10  # an interval whose ends are this many times apart is searched on a log scale

@@ -4,15 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from retta.catalogue import CLEAN, FAMILIES
 from retta.config import unread
 from retta.config.builder import Builder
 from retta.config.command import Command
 from retta.config.composer import Composer
+from retta.config.overrides import (
+    Choices,
+    Grid,
+    combinations,
+    interval_of,
+    require_few_jobs,
+    to_overrides,
+)
 from retta.config.trees import is_under, omit
-from retta.config.words import Axes, Choices, combinations, interval_of, require_few_jobs, spelled
+from retta.data.domain import CLEAN, FAMILIES, Domain
 from retta.data.samples import ALL, UNLABELLED
-from retta.domain import Domain
 from retta.errors import require, some_of
 from retta.runs.experiment import Experiment
 from retta.tuning.space import Space, range_of, size_of
@@ -30,7 +36,7 @@ _OF_THE_SEARCH = (
 class Study:
     fixed: Choices
     space: Space
-    averaged: Axes  # a candidate's score is its mean over these
+    averaged: Grid  # a candidate's score is its mean over these
     domains: Sequence[Domain] = ()
     is_oracle: bool = False
     of_file: Choices = field(default_factory=dict)  # what a sweep's file sets outside its rows
@@ -43,7 +49,7 @@ class Study:
             k: own for k, own in words.items() if not is_under(k, (*_OF_THE_SEARCH, *_AVERAGED))
         }
 
-    def row(self, candidate: Choices) -> Axes:
+    def row(self, candidate: Choices) -> Grid:
         choices = {**self.fixed, **candidate, **({"oracle": "true"} if self.is_oracle else {})}
         return {key: [value] for key, value in choices.items()} | self.averaged
 
@@ -69,8 +75,8 @@ def studies_of(command: Command, builder: Builder) -> list[Study]:
     for study in studies:
         require(
             sum(other.handed_on == study.handed_on for other in studies) == 1,
-            f"{' '.join(spelled(study.handed_on))} is searched more than once. Give each method "
-            "one row, and a single value of samples.",
+            f"{' '.join(to_overrides(study.handed_on))} is searched more than once. Give each "
+            "method one row, and a single value of samples.",
         )
     require(
         any(study.space for study in studies),
@@ -99,7 +105,7 @@ def _is_searchable(key: str) -> bool:
     return key == "lr" or ("." in key and is_under(key, ("method", "base")))
 
 
-def _in_row(row: Axes) -> Iterator[Study]:
+def _in_row(row: Grid) -> Iterator[Study]:
     ranges = {key: range_of(key, values) for key, values in row.items() if _is_searchable(key)}
     space = {key: own for key, own in ranges.items() if own}
     for key, values in omit(row, space).items():

@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retta.cli.doctor import checks, speed
-from retta.cli.doctor.apart import Failed, Task, run_apart
+from retta.diagnostics.doctor import checks, speed
+from retta.diagnostics.subprocesses import Failed, Task, run_apart
 from retta.runs import checkpoints
 from retta.score.rules import activations
 from tests.conftest import ROOT
@@ -42,7 +42,7 @@ def test_a_crash_a_hang_or_an_error_hides_no_other_check():
 def test_the_command_reports_a_failure_and_all_the_rest(tmp_path):
     """With the pocket models in place of the paper's, and compilation switched off."""
     program = (
-        "from retta.cli.doctor import visit; visit._PAPER = ('pocket_gn',); "
+        "from retta.diagnostics.doctor import visit; visit._PAPER = ('pocket_gn',); "
         "from retta.cli import main; main()"
     )
     ended = subprocess.run(

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from retta.cli.doctor import checks
-from retta.optional import MissingPackage
+from retta.diagnostics.doctor import checks
+from retta.system.optional import MissingPackage
 
 LINE = "method=source corruption=fog samples=2 device=cpu"
 SCRIPT = f"""

@@ -6,7 +6,7 @@ from omegaconf import OmegaConf
 
 from retta.config.composer import ROOT, Composer
 from retta.config.hydra_internals import own_resolvers
-from retta.config.words import parse_axes, spelled
+from retta.config.overrides import parse_axes, to_overrides
 
 FILES = {
     "method/mine.yaml": "name: mine\n_target_: x.Y\nfrom_seed: ${seed}\ntwice: ${.rate}\nrate: 1",
@@ -48,7 +48,9 @@ def sweep(folder):
 def test_each_job_is_as_hydra_composes_it(sweep, folder, line):
     for choices, config in sweep(line):
         with own_resolvers(), initialize_config_dir(str(ROOT / "conf"), version_base=None):
-            whole = compose("config", [*spelled(choices), f"hydra.searchpath=[file://{folder}]"])
+            whole = compose(
+                "config", [*to_overrides(choices), f"hydra.searchpath=[file://{folder}]"]
+            )
             assert config == OmegaConf.to_container(whole, resolve=True)
 
 

@@ -7,9 +7,9 @@ from functools import cache
 import pytest
 import yaml
 
-from retta.catalogue import FAMILIES, TEST_CORRUPTIONS
 from retta.config.composer import ROOT, Composer
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
+from retta.data.domain import FAMILIES, TEST_CORRUPTIONS
 
 composer = cache(Composer)
 

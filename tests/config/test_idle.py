@@ -16,7 +16,7 @@ from torch.utils.data import TensorDataset
 import retta
 from retta.config import command
 from retta.config.composer import Composer
-from retta.config.words import MOST_JOBS
+from retta.config.overrides import MOST_JOBS
 from retta.runs import cells
 from retta.runs.resources import Resources
 from retta.sweep import planned

@@ -5,7 +5,7 @@ from submitit.slurm.slurm import _make_sbatch_string
 
 from retta.config.composer import Composer
 from retta.config.launching import launcher_of
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.errors import InputError
 
 EXTRA = "+hydra.launcher.additional_parameters"

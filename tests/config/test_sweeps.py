@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from retta.config.composer import ROOT, Composer
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.report import paper
 from tests.support import records_in
 

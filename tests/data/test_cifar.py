@@ -8,15 +8,14 @@ import pytest
 import torch
 from torch import nn
 
-from retta.catalogue import TEST_CORRUPTIONS
 from retta.config.builder import Builder
 from retta.config.composer import Composer
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.data.arrays import Cifar
+from retta.data.domain import TEST_CORRUPTIONS, Domain
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import Needs
-from retta.domain import Domain
+from retta.data.samples import InputSpec
 from retta.models.cifar import ARCHITECTURES
 from retta.report import published_cifar, render
 from retta.runs.resources import Resources
@@ -49,7 +48,7 @@ def as_two_arrays_with_channels_first(folder):
 )
 def test_each_form_gives_the_same_images(tmp_path, write):
     data = Cifar(FileLists(), write(tmp_path), 10)
-    samples = data.open(Needs(10, Crop(32, 32)), Domain("none"), 0)
+    samples = data.open(InputSpec(10, Crop(32, 32)), Domain("none"), 0)
     assert (np.stack([samples.read(i) for i in range(20)]) == IMAGES).all()
     assert (samples.labels == LABELS).all()
 

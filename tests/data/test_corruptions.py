@@ -9,10 +9,10 @@ from PIL import Image
 from scipy import ndimage
 
 import retta
-from retta.catalogue import ALL_CORRUPTIONS
 from retta.data import samples
 from retta.data.corruptions import corrupt, filters
 from retta.data.corruptions.weather import frost
+from retta.data.domain import ALL_CORRUPTIONS
 from retta.data.images import Crop, read_image, through_jpeg
 
 SEVERITIES = range(1, 6)

@@ -7,17 +7,17 @@ import pytest
 import yaml
 from torchvision.datasets import ImageFolder
 
+from retta.data.domain import Domain
 from retta.data.domains import Domains
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import UNLABELLED, Needs
-from retta.domain import Domain
+from retta.data.samples import UNLABELLED, InputSpec
 from retta.errors import InputError
 from tests.support import write_classes, write_image
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 CLASSES = ["Alarm Clock", "TV", "bike"]
-NEEDS = Needs(3, Crop(32, 32))
+NEEDS = InputSpec(3, Crop(32, 32))
 
 
 @pytest.fixture
@@ -56,9 +56,9 @@ def test_a_missing_class_shifts_no_label(root):
     assert labels(data, "Real World") == ImageFolder(root / "Real World").targets
     assert labels(data, "art") == [0, 2]
     with pytest.raises(InputError, match=r"has 3 classes .* model has 2"):
-        labels(data, "art", Needs(2, Crop(32, 32)))
+        labels(data, "art", InputSpec(2, Crop(32, 32)))
     (names := root / "classes.txt").write_text("bike\nlamp\nTV\nAlarm Clock\n")
-    assert labels(Domains(FileLists(), root, classes=names), "art", Needs(4, Crop())) == [3, 0]
+    assert labels(Domains(FileLists(), root, classes=names), "art", InputSpec(4, Crop())) == [3, 0]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_chosen_split_is_never_replaced_by_another(root, tmp_path):
     data = Domains(FileLists(), root, split="list", lists=tmp_path)
     assert data.domains(["all"], 5) == [Domain("Real World"), Domain("art")]
     with pytest.raises(InputError, match="0 to 2, but the model's are 0 to 999"):
-        labels(data, "art", Needs(1000, Crop()))
+        labels(data, "art", InputSpec(1000, Crop()))
 
 
 @pytest.mark.parametrize("num_classes", [None, 3])
@@ -156,7 +156,7 @@ def test_presets_find_their_folders_and_know_their_sizes(tmp_path, name, place, 
     if name == "domainnet126":
         lines = (f"real/c{n:03d}/{n}_0.JPEG {n}\n" for n in range(classes))
         (folder.parent / "real_list.txt").write_text("".join(lines))
-    needs, domain = Needs(classes, Crop()), Domain(folder.name)
+    needs, domain = InputSpec(classes, Crop()), Domain(folder.name)
     samples = Domains(FileLists(), tmp_path, **options).open(needs, domain, seed=0)
     assert samples.labels.tolist() == list(range(classes))
     assert samples.partial
@@ -164,4 +164,4 @@ def test_presets_find_their_folders_and_know_their_sizes(tmp_path, name, place, 
     data = Domains(FileLists(), tmp_path, **options)
     assert not data.open(needs, domain, seed=0).partial
     with pytest.raises(InputError, match=f"has {classes} classes, but the model has 1000"):
-        data.open(Needs(1000, Crop()), domain, seed=0)
+        data.open(InputSpec(1000, Crop()), domain, seed=0)

@@ -19,7 +19,7 @@ from retta.data.imagenet import ImageNet
 from retta.data.imagenet_c import ImageNetC
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import UNLABELLED, Needs
+from retta.data.samples import UNLABELLED, InputSpec
 from retta.data.torch_datasets import TorchDatasets
 from retta.errors import InputError
 from tests.support import WNIDS, records_in, write_classes, write_garments, write_image
@@ -43,7 +43,7 @@ def root(tmp_path):
 def opened(data, classes=3, domain="none"):
     (domain,) = data.domains([domain], 5)
     data.check([domain])
-    return data.open(Needs(classes, Crop(32, 32)), domain, seed=0)
+    return data.open(InputSpec(classes, Crop(32, 32)), domain, seed=0)
 
 
 def folder(root, count=3, **options):
@@ -404,7 +404,7 @@ def cifar(tmp_path):
 @pytest.mark.parametrize("place", ["folders", "clean.npz", "cifar-10-batches-py", ""])
 def test_cifars_clean_images_in_each_form(tmp_path, cifar, place):
     data = CifarC(FileLists(), tmp_path, 10, clean=tmp_path / place)
-    samples, source = opened(data, 10), data.source(Needs(10, Crop(32, 32)))
+    samples, source = opened(data, 10), data.source(InputSpec(10, Crop(32, 32)))
     assert np.array_equal(samples.labels, cifar[1])
     for own in (samples, source):
         assert np.array_equal([np.array(own.read(i)) for i in range(40)], cifar[0])

@@ -12,13 +12,13 @@ import timm.data
 
 from retta.data.arrays import CifarC, Pocket
 from retta.data.classes import BUNDLED, imagenet_subset
+from retta.data.domain import Domain
 from retta.data.folder import Folder
 from retta.data.imagenet import ImageNet
 from retta.data.imagenet_c import ImageNetC
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import Needs
-from retta.domain import Domain
+from retta.data.samples import InputSpec
 from retta.errors import InputError
 from retta.models.pocket import WEIGHTS
 from tests.support import WNIDS, write_classes, write_image
@@ -28,7 +28,7 @@ LABELS = [0, 0, 217, 217, 701, 701]
 
 def opened(data, classes=1000, corruption="none", severity=5):
     data.check([Domain(corruption, severity)])
-    return data.open(Needs(classes, Crop(32, 32)), Domain(corruption, severity), seed=0)
+    return data.open(InputSpec(classes, Crop(32, 32)), Domain(corruption, severity), seed=0)
 
 
 @pytest.mark.parametrize("place", ["", "weather", "imagenet-c", "ImageNet-C/weather"])
@@ -214,6 +214,6 @@ def test_corruption_names_expand_in_order():
 
 def test_the_pocket_benchmark_fits_in_six_megabytes():
     assert sum(path.stat().st_size for path in (*BUNDLED.iterdir(), *WEIGHTS.iterdir())) < 6e6
-    test, clean = opened(Pocket(), 10), Pocket().source(Needs(10, Crop(32, 32)))
+    test, clean = opened(Pocket(), 10), Pocket().source(InputSpec(10, Crop(32, 32)))
     assert (len(test), len(clean)) == (5000, 2000)
     assert test.labels[:5].tolist() == [9, 2, 1, 1, 6]  # Fashion-MNIST's test set begins so

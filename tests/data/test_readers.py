@@ -15,7 +15,7 @@ from retta.data.class_lists import class_list, read_class_table
 from retta.data.manifests import read_manifest
 from retta.data.reviews import read_reviews, sample_reviews
 from retta.errors import InputError
-from retta.lines import read_lines
+from retta.system.lines import read_lines
 from tests.support import write_image, write_reviews
 
 WORDS = st.text("abcéü 1,;'\"-", min_size=1, max_size=8).map(str.strip).filter(bool)

@@ -11,17 +11,17 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset,
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
+from retta.data.domain import Domain
 from retta.data.folder import Folder
 from retta.data.images import Crop
 from retta.data.listing import FileLists
-from retta.data.samples import UNLABELLED, Needs
+from retta.data.samples import UNLABELLED, InputSpec
 from retta.data.torch_datasets import TorchDatasets
-from retta.domain import Domain
 from retta.errors import InputError
 from tests.support import write_classes
 
 X = torch.arange(8.0).view(4, 2)
-NEEDS = Needs(3, None)
+NEEDS = InputSpec(3, None)
 
 
 class Counted:
@@ -80,7 +80,7 @@ def test_tensors_arrive_as_they_are(dataset, labels):
 
 def test_an_image_folder_reads_like_its_files(tmp_path):
     write_classes(tmp_path, ["a", "b", "c"])
-    needs = Needs(3, Crop(16, 20))
+    needs = InputSpec(3, Crop(16, 20))
     files = Folder(FileLists(), tmp_path).open(needs, Domain("none"), seed=0)
     samples = opened(ImageFolder(tmp_path), needs)
     assert TorchDatasets({"day": ImageFolder(tmp_path)}).example is None

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from retta import hardware
 from retta.launch import local, start
 from retta.launch.launcher import Launcher
 from retta.launch.task import Task
+from retta.system import hardware
 from tests.launch.conftest import SWEEP, logs
 from tests.support import outcomes_in, records_in
 

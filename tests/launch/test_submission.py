@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from retta.launch import slurm
-from retta.runs.claims import note_failure, note_running
+from retta.runs.status import note_failure, note_running
 from tests.launch.conftest import PLUGIN, SWEEP
 from tests.support import record_in, records_in
 

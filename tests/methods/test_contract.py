@@ -9,7 +9,7 @@ import torch
 import retta
 from retta import kit
 from retta.contract import Contract, pocket_batches, pocket_network
-from retta.norms import batch_norms
+from retta.learner.norms import batch_norms
 from tests.support import slow_but
 
 BASES = {

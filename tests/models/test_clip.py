@@ -11,11 +11,11 @@ from safetensors.torch import save_file
 
 import retta
 from retta.config.composer import Composer
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.contract import pocket_batches
 from retta.data.arrays import Pocket
 from retta.data.images import Crop
-from retta.data.samples import Needs
+from retta.data.samples import InputSpec
 from retta.methods.parts import crops
 from retta.models.classifier import top_layers
 from retta.models.inputs import ImageInput, Normalise
@@ -40,7 +40,7 @@ def tiny_clip(tmp_path_factory):
     """Trained on pocket images, and saved as open_clip saves a model for its hub."""
     torch.manual_seed(0)
     clip, folder = open_clip.CLIP(**TEXT, vision_cfg=VIT), tmp_path_factory.mktemp("clip")
-    source = Pocket().source(Needs(10, Crop(32, 32)))
+    source = Pocket().source(InputSpec(10, Crop(32, 32)))
     images = Normalise(**PIXELS)(ImageInput.encode([source.read(i) for i in range(len(source))]))
     tokens = open_clip.tokenize([f"a photo of a {name}." for name in NAMES])
     optimizer, labels = torch.optim.Adam(clip.parameters(), 2e-3), torch.from_numpy(source.labels)

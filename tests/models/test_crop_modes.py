@@ -10,7 +10,7 @@ from PIL import Image
 
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_timm
-from retta.runs.resources import needs_of
+from retta.runs.resources import input_spec_of
 from tests.conftest import ROOT
 
 
@@ -35,7 +35,7 @@ def test_images_are_cut_as_timm_cuts_them(load, mode, crop_pct):
     timms = timm.data.create_transform(**own, normalize=False)
     for shape in [(50, 37), (33, 100), (61, 64), (20, 20), (15, 21)]:
         pixels = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
-        ours = needs_of(classifier).images()(image := Image.fromarray(pixels))
+        ours = input_spec_of(classifier).images()(image := Image.fromarray(pixels))
         assert np.array_equal(ours, timms(image).permute(1, 2, 0))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from retta.catalogue import TEST_CORRUPTIONS
+from retta.data.domain import TEST_CORRUPTIONS
 from retta.records import read_record
 from retta.report import render
 from retta.report.accuracy import accuracy_by_domain

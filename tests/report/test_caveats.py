@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from retta.catalogue import FAMILIES
+from retta.data.domain import FAMILIES
 from retta.report import render
 from retta.report.contents import tables_of
 from retta.report.frame import frame_of, load_results

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from retta.catalogue import TEST_CORRUPTIONS
 from retta.config.composer import ROOT, Composer
+from retta.config.overrides import parse_axes
 from retta.config.trees import omit
-from retta.config.words import parse_axes
-from retta.hashing import without_nulls
-from retta.ledger import Ledger
+from retta.data.domain import TEST_CORRUPTIONS
+from retta.records.ledger import Ledger
 from retta.report import paper
+from retta.system.hashing import without_nulls
 
 REPORTS = re.findall(r"^retta (.*)", (ROOT / "results/build.sh").read_text(), re.MULTILINE)
 LEDGERS = {path.stem for path in ROOT.glob("results/cells/*.csv")}

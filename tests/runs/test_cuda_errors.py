@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import retta
-from retta import hardware
 from retta.runs import devices
 from retta.runs.plan import Planner
+from retta.system import hardware
 from tests.support import records_in
 
 SWEEP = "-m method=source,tent,norm corruption=fog samples=2 output=out"

@@ -99,7 +99,7 @@ def test_status_follows_a_sweep_through_a_kill(cli):
 def test_two_sweeps_racing_on_one_folder_run_each_cell_once(cli, monkeypatch):
     line = "-m method=eata,deyo method.fisher_samples=64 corruption=blur batch_size=8 samples=160"
     cli(f"{line} output=alone")
-    from retta.runs import supplies
+    from retta.runs import method_inputs as supplies
     from retta.runs.loop import Loop
 
     def logged(name, function):

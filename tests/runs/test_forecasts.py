@@ -10,13 +10,14 @@ import pytest
 import torch
 
 import retta
-from retta import hardware
 from retta.config.command import parse_command
-from retta.files import write_json
-from retta.locks import claim
-from retta.runs import estimate, loop, pace, trial
-from retta.runs.claims import lock_of
+from retta.runs import estimate, loop, trial
+from retta.runs import time_left as pace
+from retta.runs.status import lock_of
 from retta.sweep import planned
+from retta.system import hardware
+from retta.system.files import write_json
+from retta.system.locks import claim
 
 
 @pytest.fixture

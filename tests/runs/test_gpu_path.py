@@ -10,16 +10,17 @@ import pytest
 import torch
 from torch import nn
 
-from retta import hardware
 from retta.config.builder import Builder
 from retta.config.command import parse_command
 from retta.config.launching import launcher_of
-from retta.config.live import Live
+from retta.config.objects import UserObjects
 from retta.errors import InputError
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
-from retta.runs import behind, devices
+from retta.runs import async_scorer as behind
+from retta.runs import devices
 from retta.runs.resources import Resources
+from retta.system import hardware
 from tests.runs.test_resume import (
     Stopper,
     assert_same_results,
@@ -60,7 +61,7 @@ def test_the_next_step_does_not_wait_for_the_scoring(as_if_apart):
     def score(batch, logits, notes):
         scored.append((next_step.wait(30), logits.tolist(), notes))
 
-    with behind.Behind(score, torch.device("cpu")) as scoring:
+    with behind.AsyncScorer(score, torch.device("cpu")) as scoring:
         scoring.add(None, logits := torch.zeros(1), notes := {"kept": 1})
         logits += 1
         notes.clear()
@@ -117,7 +118,7 @@ def test_a_cell_of_tf32_conv_can_only_run_on_cuda(monkeypatch, words, has_gpu, e
     command = parse_command(f"method=tent precision=tf32_conv {words}".split())
     builder = Builder(Resources())
     _, (composed,) = launcher_of(
-        command.composer, Live().sweep(command.composer, builder, command.axes)
+        command.composer, UserObjects().sweep(command.composer, builder, command.axes)
     )
     own = builder.experiment(composed)
     assert (own.device, own.settings["precision"]) == expected

@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import retta
-from retta.runs.own_code import own_code_digest
+from retta.runs.code_digest import own_code_digest
 from tests.support import record_in, records_in
 
 LINE = "corruption=fog samples=8 batch_size=4 output=out"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from retta.locks import claim
-from retta.runs.claims import lock_of, note_running, read_status
+from retta.runs.status import lock_of, note_running, read_status
+from retta.system.locks import claim
 
 
 def refuse_locks(monkeypatch, number):

@@ -11,8 +11,8 @@ import pytest
 
 import retta
 from retta.data.images import Crop
-from retta.locks import claim, is_held
 from retta.runs import checkpoints, loop
+from retta.system.locks import claim, is_held
 from tests.runs.test_faults import start, wait_for
 from tests.support import outcomes_in
 

@@ -13,13 +13,13 @@ from safetensors.torch import load_file, save_file
 
 from retta.config.builder import Builder
 from retta.config.composer import Composer
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.errors import InputError
 from retta.runs.job import Job, run_job
 from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
-from retta.signals import Interrupted
+from retta.system.signals import Interrupted
 from tests.support import QUICK, outcomes_in, random_images, records_in, slow_but
 
 METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]

@@ -10,7 +10,7 @@ import transformers as hf
 from torch.distributions import Categorical
 
 import retta
-from retta.norms import NORM_LAYERS
+from retta.learner.norms import NORM_LAYERS
 from retta.score import reference
 from tests.support import slow_but
 

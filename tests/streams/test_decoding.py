@@ -13,8 +13,8 @@ import torch
 
 import retta
 from retta.cli import run
-from retta.signals import STOP_SIGNALS
 from retta.streams.batches import Stream
+from retta.system.signals import STOP_SIGNALS
 
 LINE = "method=source corruption=none batch_size=2 samples=24 workers=2 device=cpu output=out"
 

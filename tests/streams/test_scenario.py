@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from retta.data.domain import Domain
 from retta.data.samples import Samples
-from retta.domain import Domain
 from retta.errors import InputError
 from retta.streams.scenario import Scenario
 from retta.streams.schedules import Leg

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.errors import InputError
 from retta.tuning.search import Search
 from retta.tuning.space import range_of

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from retta.config.composer import Composer
-from retta.config.words import parse_axes
+from retta.config.overrides import parse_axes
 from retta.errors import InputError
 
 FILE = """

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from retta.cli.tools.options import Arguments, Run, path
 from retta.errors import require, require_choice, require_count, require_range
-from retta.files import write_json
+from retta.system.files import write_json
 
 if TYPE_CHECKING:
-    from retta.bench.contenders import MethodMaker
-    from retta.bench.setting import Setting
+    from retta.diagnostics.bench.cases import MethodMaker
+    from retta.diagnostics.bench.setting import Setting
     from retta.methods.method import Method
     from retta.models.classifier import Classifier
     from retta.score.fusion import Fuse
@@ -47,8 +47,8 @@ def bench(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--json", type=path, metavar="FILE", help="write the figures here too")
 
     def run(arguments: Arguments) -> int:
-        from retta.bench.compare import compare
-        from retta.bench.summary import summary
+        from retta.diagnostics.bench.compare import compare
+        from retta.diagnostics.bench.summary import summary
 
         setting = _setting(arguments)
         only, methods = ",".join(arguments.only or []), _methods(arguments, setting)
@@ -69,9 +69,9 @@ def bench(parser: argparse.ArgumentParser) -> Run:
 def _setting(arguments: Arguments) -> "Setting":
     import timm
 
-    from retta.bench.setting import Setting
     from retta.config.composer import Composer
-    from retta.precision import PRECISIONS
+    from retta.diagnostics.bench.setting import Setting
+    from retta.learner.precision import PRECISIONS
     from retta.runs.devices import resolve_device
 
     require_count("--batch-size", arguments.batch_size)
@@ -100,7 +100,7 @@ def _setting(arguments: Arguments) -> "Setting":
 def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker"]:
     """Each method as a run would build it, by the words that tell it from the others."""
     from retta.config.composer import Composer
-    from retta.config.words import parse_axes, spelled
+    from retta.config.overrides import parse_axes, to_overrides
 
     given = [*arguments.settings, *(arguments.method or [])]
     words = [word for word in given if "=" in word]
@@ -123,19 +123,19 @@ def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker
     swept = tuple(f"{key}=" for key, values in typed.items() if len(values) > 1 and key != "method")
     return {
         " ".join(
-            [config["method"]["name"], *(w for w in spelled(choices) if w.startswith(swept))]
+            [config["method"]["name"], *(w for w in to_overrides(choices) if w.startswith(swept))]
         ): (partial(_build, config))
         for choices, config in composer.sweep(typed | parse_axes([*model, *fixed]))
     }
 
 
 def _build(config: dict[str, Any], classifier: "Classifier", fuse: "Fuse") -> "Method":
-    from retta.config.builder import recipe_of
-    from retta.runs.supplies import input_supplies, stand_ins
+    from retta.config.builder import method_factory
+    from retta.runs.method_inputs import input_supplies, stand_ins
 
     node = config["method"]
-    options = (node.get("learner") or {}) | {"_target_": "retta.bench.contenders.FixedShare"}
-    recipe = recipe_of(config | {"method": node | {"learner": options}, "fuse": fuse})
+    options = (node.get("learner") or {}) | {"_target_": "retta.diagnostics.bench.cases.FixedShare"}
+    recipe = method_factory(config | {"method": node | {"learner": options}, "fuse": fuse})
     learner = recipe.learner(classifier.network, classifier.fixed_layers)
     names = {"class_names": lambda: [str(index) for index in range(classifier.classes)]}
     offers = stand_ins(classifier, learner) if recipe.needs_source else {}

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from retta.catalogue import ALL_CORRUPTIONS, FAMILIES, TEST_CORRUPTIONS
 from retta.cli.tools.options import Arguments, Run, choices, path, severities
+from retta.data.domain import ALL_CORRUPTIONS, FAMILIES, TEST_CORRUPTIONS
 from retta.errors import require_range
 
 

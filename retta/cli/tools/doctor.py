@@ -14,7 +14,7 @@ def doctor(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--json", type=path, metavar="FILE", help="write the findings here too")
 
     def run(arguments: Arguments) -> int:
-        from retta.cli.doctor.visit import Visit
+        from retta.diagnostics.doctor.run import Visit
 
         if arguments.device != "auto":  # by default only the examinations import torch
             from retta.runs.devices import check_device_name

@@ -6,8 +6,8 @@ import warnings
 
 from retta.cli.tools.options import RUNS, Arguments, Run, choices, path
 from retta.errors import require
-from retta.files import write_atomically
 from retta.report.reading import collector_paused
+from retta.system.files import write_atomically
 
 _FORMATS = ("terminal", "markdown", "csv", "latex", "html")
 _SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html"}
@@ -62,7 +62,7 @@ def report(parser: argparse.ArgumentParser) -> Run:
 
 def _report(arguments: Arguments, caught: list[warnings.WarningMessage]) -> None:
     from retta.report import render
-    from retta.report.whole import Report
+    from retta.report.report import Report
 
     form, words = arguments.format, (arguments.metric, arguments.setting, arguments.draw)
     metrics, settings, kinds = (str(own).split(",") if own else [] for own in words)

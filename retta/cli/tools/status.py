@@ -17,10 +17,10 @@ from rich.text import Text
 
 from retta.cli.tools.options import RUNS, Arguments, Run, path
 from retta.errors import require, require_range, some_of
-from retta.files import held_by
 from retta.launch.squeue import states_of
-from retta.runs.claims import STATES, STATUS, Status, has_sign_of_life, read_status, submission_of
-from retta.units import duration
+from retta.runs.status import STATES, STATUS, Status, has_sign_of_life, read_status, submission_of
+from retta.system.files import held_by
+from retta.system.units import duration
 
 _MOST_FAILED = 5  # in the live view
 _QUEUE_SECONDS = 20  # between two of the live view's questions to Slurm

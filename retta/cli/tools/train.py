@@ -27,7 +27,7 @@ def train(parser: argparse.ArgumentParser) -> Run:
     text.add_argument("--limit", type=int, default=450_000, help="the most reviews to train on")
 
     def run(arguments: Arguments) -> None:
-        from retta.hardware import keep_freed_memory
+        from retta.system.hardware import keep_freed_memory
         from retta.training.fashion import EPOCHS
 
         name, output = arguments.model, arguments.output

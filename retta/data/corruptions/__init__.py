@@ -6,10 +6,10 @@ Each is a function of a square RGB image in [0, 1], a random generator and its p
 import numpy as np
 from PIL import Image
 
-from retta.catalogue import ALL_CORRUPTIONS
 from retta.data.corruptions import blur, digital, noise, weather
 from retta.data.corruptions.filters import to_bytes
 from retta.data.corruptions.strengths import STRENGTHS
+from retta.data.domain import ALL_CORRUPTIONS
 from retta.errors import require_choice
 
 _FUNCTIONS = vars(noise) | vars(blur) | vars(weather) | vars(digital)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from retta.errors import require
-from retta.learner import Learner
+from retta.learner.learner import Learner
 
 
 class Item(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from retta.hardware import is_out_of_memory
-from retta.learner import Learner
+from retta.learner.learner import Learner
 from retta.score.estimators import score_matching
+from retta.system.hardware import is_out_of_memory
 
 _IMAGE = 3 * 224 * 224
 # The rest is for the backward pass's own tensors and the allocator's gaps.

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from retta.errors import require, require_count, require_range
-from retta.learner import Learner
-from retta.losses import entropy
+from retta.learner.learner import Learner
+from retta.learner.losses import entropy
 from retta.methods.parts.augmix import augmix, random_box
 from retta.methods.parts.views import Augmenting, on_host
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta.losses import entropy, symmetric_cross_entropy
+from retta.learner.losses import entropy, symmetric_cross_entropy
 from retta.methods.method import Objective, Selection, weighted_entropy
 from retta.methods.parts.views import Augmenting
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from retta import norms
 from retta.errors import require
-from retta.learner import Learner
+from retta.learner import norms
+from retta.learner.learner import Learner
 
 _ADVICE = "This method needs a model whose logits come straight from its last torch.nn.Linear."
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from retta.errors import require
-from retta.learner import Learner
-from retta.norms import batch_norms
+from retta.learner.learner import Learner
+from retta.learner.norms import batch_norms
 
 Moments = dict[nn.Module, Tensor]  # for each BatchNorm layer, a row of means and one of variances
 

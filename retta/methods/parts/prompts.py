@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from retta import norms
 from retta.errors import require
-from retta.learner import Learner
+from retta.learner import norms
+from retta.learner.learner import Learner
 from retta.methods.parts.head import predict_with_features
 
 

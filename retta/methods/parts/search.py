@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retta.learner import Learner
-from retta.optional import import_optional
+from retta.learner.learner import Learner
+from retta.system.optional import import_optional
 
 # cma saves itself only as a pickle, and checkpoints hold only tensors. These are all that one
 # generation hands to the next, which a test checks against an unbroken run of the package.

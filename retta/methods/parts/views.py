@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode
 
 from retta.errors import require
-from retta.learner import Learner
+from retta.learner.learner import Learner
 from retta.methods.method import Method
 
 

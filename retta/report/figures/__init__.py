@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib import rc_context
 
-from retta.files import write_atomically
 from retta.report.figures.canvas import STYLE, Sketch
 from retta.report.figures.differences import differences
 from retta.report.figures.logits import energy_entropy, reliability, top_logits
@@ -20,6 +19,7 @@ from retta.report.layout import Table
 from retta.report.metric import Metric
 from retta.report.protocols import describe
 from retta.report.sheet import held_out_apart
+from retta.system.files import write_atomically
 
 _FOR_A_COLUMN = {
     along_stream: "Along the stream, with one deviation over the seeds",

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from retta.files import read_json
 from retta.records import LOGITS, Record
 from retta.report.figures.canvas import column, common, grid, legend, look
+from retta.system.files import read_json
 from retta.theory import entropy_at_energy
 
 _LEAST_IN_BIN = 10

@@ -1,0 +1,49 @@
+"""How to build a method, and its learner, on any model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+from torch import nn
+
+from retta.errors import require
+from retta.learner.learner import Learner
+from retta.methods.method import Method
+from retta.models.classifier import top_layers
+from retta.system.calls import FROM_SOURCE, open_parameters
+
+Supplies = dict[str, Callable[[], Any]]  # each is worked out only if a method declares it
+
+
+@dataclass(frozen=True)
+class MethodFactory:
+    makers: Sequence[Callable[..., Method]]  # the first takes the learner, each next the one before
+    make_learner: Callable[..., Learner] = Learner  # of the network and `frozen`
+    frozen: Sequence[str] | None = ()  # None for the network's top layers
+    source_samples: int | None = None  # how many clean inputs it asks for
+
+    @property
+    def needs_source(self) -> bool:
+        declared = open_parameters(self.makers[0])
+        wanted = (declared[name] for name in FROM_SOURCE if name in declared)
+        return bool(self.source_samples) or any(p.default is Parameter.empty for p in wanted)
+
+    def learner(self, network: nn.Module, fixed_layers: Sequence[str] = ()) -> Learner:
+        frozen = top_layers(network) if self.frozen is None else self.frozen
+        return self.make_learner(network, frozen=[*frozen, *fixed_layers])
+
+    def method(self, learner: Learner, supplies: Supplies) -> Method:
+        made: Any = learner
+        for make in self.makers:
+            declared = open_parameters(make)
+            made = make(made, **{name: supplies[name]() for name in supplies if name in declared})
+            require(
+                isinstance(made, Method),
+                f"The method must be a subclass of retta.Method, not {type(made).__name__}.",
+            )
+        require(
+            getattr(made, "learner", None) is learner,
+            "The method must keep the learner that it is given, as its attribute `learner`.",
+        )
+        return made
