@@ -101,7 +101,7 @@ def fetch_data_set(
     mirror: str | None = None,
     keep_archives: bool = False,
 ) -> Path:
-    """Returns the data set's folder under `root`. What is there already is not fetched again."""
+    """Fetch what `root` lacks of a data set, and return its folder."""
     require_choice("data set to download", name, RELEASES)
     release = RELEASES[name]
     parts = only or [part for part in release.archives if part != "extra"]
@@ -151,7 +151,7 @@ def _require_space(release: Release, missing: dict[str, list[str]], work: Path, 
 
 
 def _retrieve(archive: Archive, work: Path, mirror: str | None) -> Path:
-    """The archive, with its checksum verified. A part of it stays for the next command."""
+    """Return the archive, fetched and verified. A part of it stays for the next command."""
     file, part = work / _file_name(archive), _part_of(archive, work)
     url = f"{mirror.rstrip('/')}/{file.name}" if mirror else archive.url
     if file.exists() and _is_sound(file, archive):
@@ -212,7 +212,7 @@ def _unpack(file: Path, release: Release, levels: Sequence[str], staging: Path, 
 
 
 def _copy_out(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
-    """Only the bytes, so no owner or mode. Tarfile has no `filter` for that before 3.11.4."""
+    """Write the bytes alone, with no owner or mode. Tarfile has no `filter` before 3.11.4."""
     content = archive.extractfile(member)
     assert content is not None
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -44,6 +44,8 @@ class Samples:
     assumptions: Sequence[str] = ()  # a sentence for each thing that had to be guessed
     # The label that each class of the data got, by the data's own name for it.
     label_of: Mapping[str, int] = field(default_factory=dict)
+    # What else a manifest says of each input, by the column's head. No digest covers it.
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "contents", self.contents or self.fingerprint)
@@ -62,6 +64,7 @@ class InputSpec:
 
     classes: int
     crop: Crop | None  # None for text
+    class_names: tuple[str, ...] = ()  # of its outputs, if the model states them
 
     def images(self) -> Crop:
         if self.crop is None:
@@ -106,6 +109,10 @@ class DataSet(ABC):
         """Clean inputs like the model's training data, for EATA."""
         return None
 
+    def labelled_source(self, needs: InputSpec) -> Samples | None:
+        """Return the same clean inputs, labelled as the stream is."""
+        return self.source(needs)
+
     def source_size(self) -> int | None:
         """How many inputs `source` has, or 0 for none. None if it takes a model to tell."""
         return None
@@ -119,10 +126,13 @@ class DataSet(ABC):
         return None
 
 
-def spread(count: int, most: int = _SAMPLED) -> list[int]:
+def evenly_spaced(count: int, most: int = _SAMPLED) -> list[int]:
     """The indices to sample: all of a small set, and a few hundred evenly through a large one."""
     taken = min(count, most)
     return [step * (count - 1) // max(taken - 1, 1) for step in range(taken)]
+
+
+spread = evenly_spaced
 
 
 def severity_of(domain: Domain) -> int:

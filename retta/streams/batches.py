@@ -22,20 +22,30 @@ _BYTES_PER_INPUT = 3 * 224 * 224
 
 class Batch(NamedTuple):
     inputs: Tensor | None  # encoded; None if every input was damaged
-    sources: Tensor  # for each input, which of the stream's sources it is from
+    parts: Tensor  # for each input, which of the stream's parts it is from
     indices: Tensor  # and its place there
-    damaged: list[tuple[int, str]]  # the source and the message of each
+    damaged: list[tuple[int, str]]  # the part and the message of each
     originals: tuple[Tensor, list[tuple[int, int]]] | None = None  # packed
+
+    @property
+    def sources(self) -> Tensor:
+        return self.parts
 
 
 @dataclass(frozen=True, eq=False)
 class Stream(Dataset[Batch]):
-    sources: Sequence[Samples]
-    places: NDArray[np.int64]  # rows of a source and an index into it
+    """The inputs of one leg, in batches. It has a part for each of the leg's domains."""
+
+    parts: Sequence[Samples]
+    places: NDArray[np.int64]  # rows of a part and an index into it
     batch_size: int
     encode: Callable[[Sequence[Any]], Tensor]
     skip_damaged: bool = False
-    originals: Sequence[Samples] = ()  # the sources before their images were cut, if wanted
+    originals: Sequence[Samples] = ()  # the parts before their images were cut, if wanted
+
+    @property
+    def sources(self) -> Sequence[Samples]:
+        return self.parts
 
     def __len__(self) -> int:
         return math.ceil(len(self.places) / self.batch_size)
@@ -43,27 +53,27 @@ class Stream(Dataset[Batch]):
     def __getitem__(self, step: int) -> Batch:
         read, taken, damaged = [], [], []
         start = step * self.batch_size
-        for source, index in self.places[start : start + self.batch_size].tolist():
+        for part, index in self.places[start : start + self.batch_size].tolist():
             try:
-                read.append(self.sources[source].read(index))
-                taken.append((source, index))
+                read.append(self.parts[part].read(index))
+                taken.append((part, index))
             except DamagedImage as error:
-                damaged.append((source, str(error)))
-        sources, indices = torch.tensor(taken).view(-1, 2).unbind(1)
-        batch = Batch(
-            self.encode(read) if read else None, sources.clone(), indices.clone(), damaged
-        )
-        whole = [self.originals[source].read(index) for source, index in taken if self.originals]
+                damaged.append((part, str(error)))
+        parts, indices = torch.tensor(taken).view(-1, 2).unbind(1)
+        batch = Batch(self.encode(read) if read else None, parts.clone(), indices.clone(), damaged)
+        whole = [self.originals[part].read(index) for part, index in taken if self.originals]
         return batch._replace(originals=packed(whole)) if whole else batch
 
-    def count(self, source: int) -> int:
-        return int((self.places[:, 0] == source).sum())
+    def count(self, part: int) -> int:
+        """Return how many of the stream's inputs are from this part."""
+        return int((self.places[:, 0] == part).sum())
 
     def labels(self, batch: Batch) -> Tensor:
-        places = zip(batch.sources.tolist(), batch.indices.tolist(), strict=True)
-        return torch.tensor([int(self.sources[source].labels[index]) for source, index in places])
+        places = zip(batch.parts.tolist(), batch.indices.tolist(), strict=True)
+        return torch.tensor([int(self.parts[part].labels[index]) for part, index in places])
 
     def batches(self, start: int, device: torch.device, workers: int | None) -> Iterator[Batch]:
+        """Yield the batches from step `start` on."""
         workers = choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT)
         for batch in decoded(self, range(start, len(self)), workers, device.type == "cuda"):
             if batch.damaged and not self.skip_damaged:

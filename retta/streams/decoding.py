@@ -27,7 +27,7 @@ Batch = TypeVar("Batch", bound=Iterable[Any])
 
 
 def decoded(batches: Dataset[Batch], steps: range, workers: int, pin: bool) -> Iterator[Batch]:
-    """Raises what a worker raised, as if there were no workers."""
+    """Yield the batches of these steps. A worker's error is raised as if there were no workers."""
     loader = DataLoader(
         _Reporting(batches) if workers else batches,
         batch_size=None,
@@ -53,13 +53,13 @@ def decoded(batches: Dataset[Batch], steps: range, workers: int, pin: bool) -> I
 
 
 def is_killed_worker(error: BaseException) -> bool:
-    """Torch raises this from a signal handler, so in whatever code is running at the time."""
+    """Tell whether torch reports a dead worker, which it does from a signal handler, anywhere."""
     return isinstance(error, RuntimeError) and str(error).startswith("DataLoader worker (pid")
 
 
 @dataclass(frozen=True)
 class _Reporting(Dataset[Any]):
-    """Returns its exceptions. Torch would put a line of its own in place of their message."""
+    """Return a batch's exception in its place, since torch would replace the message."""
 
     batches: Dataset[Any]
 
@@ -75,7 +75,7 @@ class _Reporting(Dataset[Any]):
 
 
 def _portable(error: Exception) -> Exception:
-    """A copy that can cross to another process, with its traceback as a note."""
+    """Return a copy that can cross to another process, with its traceback as a note."""
     copy: Exception = RuntimeError(f"{type(error).__name__}: {error}")
     with suppress(Exception):
         copy = pickle.loads(pickle.dumps(error))
@@ -84,13 +84,13 @@ def _portable(error: Exception) -> Exception:
 
 
 def _ignore_stop_signals(worker: int) -> None:
-    """Slurm and terminals signal every process, and the step in hand has to be finished."""
+    """Keep a worker alive for the step in hand: Slurm and terminals signal every process."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
 def _end_workers(loading: Any) -> None:
-    """Torch asks them to leave. Its last resort, and Python's at exit, is the ignored SIGTERM."""
+    """Ask the workers to leave, and then kill them. They ignore the SIGTERM that torch sends."""
 
     def kill() -> None:
         for worker in loading._workers:

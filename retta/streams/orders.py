@@ -21,7 +21,7 @@ _MOST_SLOTS = 100
 
 
 def listed(labels: Indices, rng: Generator) -> Indices:
-    """As the manifest or the Dataset has them."""
+    """Keep the order of the manifest or the Dataset."""
     return np.arange(len(labels))
 
 
@@ -32,7 +32,7 @@ def shuffled(labels: Indices, rng: Generator, names: Sequence[str]) -> Indices:
 def label_shift(
     labels: Indices, rng: Generator, names: Sequence[str], length: int | None, imbalance: float
 ) -> Indices:
-    """Each class in turn dominates an equal share of the stream. Draws are with replacement."""
+    """Let each class in turn dominate an equal share of the stream, drawing with replacement."""
     require(UNLABELLED not in labels, "Label shift needs labels. Use scenario=mild.")
     by_name, length = _by_name(names), min(length or 2 * len(labels), 2 * len(labels))
     _, sizes = np.unique(labels, return_counts=True)
@@ -48,7 +48,7 @@ def label_shift(
 def class_sorted(
     labels: Indices, rng: Generator, names: Sequence[str], length: int | None
 ) -> Indices:
-    """Class 0, then class 1, and so on. A shorter stream is a random sample, sorted."""
+    """Take class 0, then class 1, and so on. A shorter stream is a random sample, sorted."""
     require(UNLABELLED not in labels, "Sorting by class needs labels. Use scenario=mild.")
     chosen = shuffled(labels, rng, names)[:length]
     return chosen[np.argsort(labels[chosen], kind="stable")]
@@ -61,7 +61,7 @@ def dirichlet(
     length: int | None,
     concentration: float = 0.1,
 ) -> Indices:
-    """Each class is shared out over the slots by a draw from Dirichlet(δ, …, δ), as in RoTTA.
+    """Share each class out over the slots by a draw from Dirichlet(δ, …, δ), as in RoTTA.
 
     The slots come in turn, and within one each class's piece comes whole, in a random order.
     """
@@ -81,7 +81,7 @@ ORDERS: dict[str, Order] = {
 
 
 def with_outliers(known: Indices, labels: Indices, rng: Generator, share: float) -> Indices:
-    """Outliers come at even steps among the known inputs, so each batch has its share of them."""
+    """Insert outliers at even steps among the known inputs, so that each batch has its share."""
     outliers = rng.permutation(np.flatnonzero(labels == OUTLIER))
     count = max(1, round(len(known) * share / (1 - share)))
     require(
@@ -93,5 +93,5 @@ def with_outliers(known: Indices, labels: Indices, rng: Generator, share: float)
 
 
 def _by_name(names: Sequence[str]) -> Indices:
-    """Starting from this, a stream does not depend on how its files were listed."""
+    """Sort the indices by name, so that a stream does not depend on how its files were listed."""
     return np.array(sorted(range(len(names)), key=names.__getitem__))

@@ -24,17 +24,18 @@ class _Uncut(Crop):
 
 
 def uncut(needs: InputSpec) -> InputSpec:
+    """Return the same needs, with images that are shrunk if large but never cut."""
     return replace(needs, crop=_Uncut(**vars(needs.images())))
 
 
 def packed(images: Sequence[Image.Image]) -> tuple[Tensor, list[tuple[int, int]]]:
-    """All their bytes, and their sizes. A tensor for each would use up a worker's open files."""
+    """Return the images' bytes and sizes. A tensor for each would use up a worker's open files."""
     pixels = np.concatenate([np.asarray(image).ravel() for image in images])
     return torch.from_numpy(pixels), [image.size for image in images]
 
 
 def unpacked(pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> Iterator[Tensor]:
-    """Each image as an encoded batch of one."""
+    """Yield each image as an encoded batch of one."""
     parts = pixels.split([3 * width * height for width, height in sizes])
     for part, (width, height) in zip(parts, sizes, strict=True):
         yield part.view(1, height, width, 3)

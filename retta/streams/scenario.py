@@ -31,13 +31,14 @@ class Visit(NamedTuple):
 
     @property
     def key(self) -> tuple[str | int | None, ...]:
-        """What seeds it. Severities share their order, so that only the noise differs."""
-        return self.domain.name, self.after, *[self.number] * (self.number > 1)
+        """Return what seeds its order. Severities share one, so that only the noise differs."""
+        key = self.domain.name, self.after
+        return (*key, self.number) if self.number > 1 else key
 
     @property
     def title(self) -> str:
         name = f"clean_after_{self.after}" if self.after else self.domain.name
-        return name + f"_visit{self.number}" * (self.number > 1)
+        return f"{name}_visit{self.number}" if self.number > 1 else name
 
 
 Visited = tuple[Leg, Sequence[Visit]]  # a leg, and a visit for each of its domains
@@ -45,7 +46,8 @@ Visited = tuple[Leg, Sequence[Visit]]  # a leg, and a visit for each of its doma
 
 @dataclass(frozen=True)
 class Scenario:
-    """
+    """How the inputs of an experiment's domains are made into streams.
+
     Args:
         order: one of `ORDERS` by name, or a function like them.
         imbalance: under label shift, how much likelier the current class is than any other.
@@ -93,24 +95,24 @@ class Scenario:
         ]
 
     def places(
-        self, visited: Visited, sources: Sequence[Samples], seed: int, length: int | None
+        self, visited: Visited, parts: Sequence[Samples], seed: int, length: int | None
     ) -> Indices:
-        """For each place of a leg's stream, which visit and which of its inputs, as two columns.
+        """Return the visit and the input at each place of a leg's stream, as two columns.
 
         `length` is that of each turn, without outliers. The method plays no part.
         """
         leg, visits = visited
         rngs = {v.key: np.random.default_rng(derive_seed(seed, "order", *v.key)) for v in visits}
         turns = leg.turns or range(len(visits))
-        drawn = ((i, self.indices(sources[i], rngs[visits[i].key], length)) for i in turns)
-        places = np.concatenate([np.stack([np.full_like(own, i), own], 1) for i, own in drawn])
+        drawn = ((i, self.indices(parts[i], rngs[visits[i].key], length)) for i in turns)
+        places = np.concatenate([np.stack([np.full_like(turn, i), turn], 1) for i, turn in drawn])
         if leg.mixed:  # each visit keeps its own order
             mixing = np.random.default_rng(derive_seed(seed, "mixing")).permutation(places[:, 0])
             places[np.argsort(mixing, kind="stable")] = places.copy()
         return places
 
     def indices(self, samples: Samples, rng: np.random.Generator, length: int | None) -> Indices:
-        """An order sees only the known inputs."""
+        """Return one turn through these inputs. An order never sees the outliers among them."""
         count = int((samples.labels != OUTLIER).sum())
         known = self._ordered(samples.labels[:count], samples.names[:count], rng, length)
         if count == len(samples):
@@ -142,7 +144,7 @@ class Scenario:
         return indices[:length].astype(np.int64)
 
     def _given(self, key: str) -> dict[str, Any]:
-        """Nothing if it is unset, so that the part's own default holds."""
+        """Return a setting as a keyword, or nothing if it is unset, so that a default holds."""
         return {} if (value := getattr(self, key)) is None else {key: value}
 
 

@@ -48,14 +48,14 @@ def mixed(domains: Sequence[Domain]) -> Episodes:
 
 
 def lifelong(domains: Sequence[Domain]) -> Episodes:
-    """The clean set follows each domain."""
+    """Follow each domain with the clean set."""
     _require_shifted(domains, "lifelong")
     pairs = ((each, Leg([Domain(CLEAN, each.severity)], after=each.name)) for each in domains)
     return [[leg for pair in pairs for leg in pair]]
 
 
 def gradual(domains: Sequence[Domain]) -> Episodes:
-    """Each corruption rises from severity 1 and falls again. A natural domain comes once."""
+    """Let each corruption rise from severity 1 and fall again. A natural domain comes once."""
     _require_shifted(domains, "gradual")
 
     def rise_and_fall(name: str, peak: int) -> Leg:

@@ -37,7 +37,7 @@ Augment = Callable[[Image.Image], Image.Image]
 def train_group_norm(
     data: Path, pretrained: Path | None, output: Path, epochs: int, seed: int, device: torch.device
 ) -> float:
-    """The published CIFAR-10 ResNet-20, retrained with GroupNorm. Returns its test accuracy."""
+    """Retrain the published CIFAR-10 ResNet-20 with GroupNorm, and return its test accuracy."""
     crop = Crop(cifar.SIDE, cifar.SIDE)
     test = Cifar(FileLists(), data, 10).open(InputSpec(10, crop), Domain(CLEAN), 0)
     file = cifar.find_test_file(data, 10)
@@ -65,9 +65,9 @@ def fine_tune(
     seed: int,
     device: torch.device,
 ) -> tuple[float, list[str]]:
-    """A timm model with a new head for class folders. The images held out are listed beside it.
+    """Train a timm model with a new head on class folders, and list the images held out.
 
-    Returns its accuracy on those, and the words that load it.
+    Returns its accuracy on those, and the overrides that load it.
     """
     folder = Folder(FileLists(), data)
     folder.check([])
@@ -75,11 +75,11 @@ def fine_tune(
     require(classes > 1, f"{data} must hold a folder of images for each of at least two classes.")
     network, images, _ = from_timm(name)
     assert isinstance(images, ImageInput)
-    words = ["model=timm", f"model.name={name}", f"model.num_classes={classes}"]
+    overrides = ["model=timm", f"model.name={name}", f"model.num_classes={classes}"]
     if size:
         resize = round(size * images.resize / images.size)
         images = replace(images, size=size, resize=resize)
-        words += [f"model.input.size={size}", f"model.input.resize={resize}"]
+        overrides += [f"model.input.size={size}", f"model.input.resize={resize}"]
     samples = folder.open(InputSpec(classes, Crop(*images.cut())), Domain(CLEAN), 0)
     require(UNLABELLED not in samples.labels, f"Every image in {data} must lie in a class folder.")
     order = np.random.default_rng(seed).permutation(len(samples)).tolist()
@@ -96,7 +96,7 @@ def fine_tune(
     fitting.save(output)
     listed = "".join(f"{samples.names[index]}\n" for index in held_out)
     write_atomically(held_out_list(output), listed.encode(errors="surrogateescape"))
-    return fitting.accuracy(samples, held_out), words
+    return fitting.accuracy(samples, held_out), overrides
 
 
 def held_out_list(weights: Path) -> Path:
@@ -111,7 +111,7 @@ class _Fitting:
     def fit(
         self, samples: Samples, indices: Sequence[int], augment: Augment, epochs: int, rate: float
     ) -> None:
-        """AdamW with one cycle of the rate, on augmented and mirrored images."""
+        """Train by AdamW with one cycle of the rate, on augmented and mirrored images."""
         count, mirror = -(-len(indices) // BATCH_SIZE), transforms.RandomHorizontalFlip()
         orders = (torch.tensor(indices)[torch.randperm(len(indices))] for _ in range(epochs))
         batches = [batch.tolist() for order in orders for batch in order.tensor_split(count)]
@@ -129,7 +129,8 @@ class _Fitting:
     def accuracy(self, samples: Samples, indices: Sequence[int]) -> float:
         self.network.eval()
         batches = (batch.tolist() for batch in torch.tensor(indices).split(BATCH_SIZE))
-        guesses = [self._logits(list(map(samples.read, own))).argmax(1).cpu() for own in batches]
+        images = (list(map(samples.read, batch)) for batch in batches)
+        guesses = [self._logits(batch).argmax(1).cpu() for batch in images]
         return 100 * float((torch.cat(guesses).numpy() == samples.labels[list(indices)]).mean())
 
     @torch.no_grad()
@@ -151,7 +152,7 @@ class _Fitting:
 
 
 def _without_statistics(network: nn.Module) -> dict[str, Tensor]:
-    """Its parameters. GroupNorm scales channels together, so each filter takes its own scale."""
+    """Return the parameters, with each filter scaled, since GroupNorm scales channels together."""
     state = {name: parameter.detach().clone() for name, parameter in network.named_parameters()}
     for name, layer in network.named_modules():
         if isinstance(layer, nn.BatchNorm2d) and layer.running_var is not None:

@@ -53,15 +53,15 @@ def train(parser: argparse.ArgumentParser) -> Run:
         )
         require(is_free, f"{output} exists already. Remove it, or choose another --output.")
         keep_freed_memory()
-        accuracy, words = _trained(arguments, epochs)
-        words = [*(words or [f"model={name}"]), f"model.checkpoint={output}"]
-        print(f"{accuracy:.2f}% on held-out data. Use it as {shlex.join(words)}")
+        accuracy, overrides = _trained(arguments, epochs)
+        overrides = [*(overrides or [f"model={name}"]), f"model.checkpoint={output}"]
+        print(f"{accuracy:.2f}% on held-out data. Use it as {shlex.join(overrides)}")
 
     return run
 
 
 def _trained(arguments: Arguments, epochs: int) -> tuple[float, list[str]]:
-    """Its accuracy, and the words that load it if its name is not enough."""
+    """Train the model. Return its accuracy, and the overrides that load it, if any are needed."""
     from retta.runs.devices import resolve_device
     from retta.training import fashion, images, sentiment
 

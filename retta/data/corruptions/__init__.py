@@ -25,7 +25,7 @@ def corrupt(image: Image.Image, name: str, severity: int, strength: str, seed: i
 
 
 def revision_of(name: str, size: int) -> int | None:
-    """None, unless this corruption's images have changed since the first release."""
+    """Return the corruption's revision, or None if its images are those of the first release."""
     return 2 if name == "frost" and strength_for(size) == "imagenet" else None
 
 

@@ -18,7 +18,7 @@ def defocus_blur(x: Array, rng: Generator, radius: float, softness: float) -> Ar
 
 
 def glass_blur(x: Array, rng: Generator, sigma: float, reach: int, passes: int) -> Array:
-    """Each pixel in turn copies a neighbour. The original means to swap them, but only copies."""
+    """Let each pixel in turn copy a neighbour. The original means to swap, but only copies."""
     size = len(x)
     inner = np.arange(size - reach, reach, -1)
     targets = np.tile((inner[:, None] * size + inner).ravel(), passes)

@@ -35,7 +35,7 @@ def zoom(x: Array, factor: float) -> Array:
 
 
 def streak(x: Array, radius: int, sigma: float, degrees: float) -> Array:
-    """A one-sided motion blur whose weights fall off as a Gaussian."""
+    """Blur to one side, with weights that fall off as a Gaussian."""
     taps = np.arange(2 * radius + 1)
     weights = np.exp(-(taps**2) / (2 * sigma**2))
     rows, columns = (
@@ -48,7 +48,7 @@ def streak(x: Array, radius: int, sigma: float, degrees: float) -> Array:
 
 
 def plasma(rng: Generator, side: int, decay: float) -> Array:
-    """A wrapping diamond-square height map in [0, 1], doubled in resolution level by level."""
+    """Return a wrapping diamond-square height map in [0, 1], refined level by level."""
     heights, wobble = np.zeros((1, 1)), 100.0
     while len(heights) < side:
         noise = rng.uniform(-(wobble**2), wobble**2, (3, *heights.shape))

@@ -23,7 +23,7 @@ _PHOTOGRAPHS = (
 
 @cache
 def fitted_pane(number: int, side: int) -> Array:
-    """Crowded needles of ice, with the colour of a photograph and its contrast in each octave."""
+    """Draw crowded needles of ice, with a photograph's colour and its contrast in each octave."""
     colour, deviations = _PHOTOGRAPHS[number]
     needles = _needles(np.random.default_rng(number), 1500)[64:-64, 64:-64]  # the rim has fewer
     # Needles that stand out singly fool a classifier more often than the photographs do.
@@ -38,7 +38,7 @@ def fitted_pane(number: int, side: int) -> Array:
 
 @cache
 def plain_pane(number: int, side: int) -> Array:
-    """Scattered needles of ice on a cloudy, bluish pane."""
+    """Draw scattered needles of ice on a cloudy, bluish pane."""
     rng = np.random.default_rng(number)
     needles = gaussian(_needles(rng, 500), 0.7)
     pane = 0.33 + 0.45 * plasma(rng, 1024, 1.4)[:_SIDE, :_SIDE] + 0.4 * needles
@@ -46,7 +46,7 @@ def plain_pane(number: int, side: int) -> Array:
 
 
 def _needles(rng: Generator, count: int) -> Array:
-    """Feathered ones, on black."""
+    """Draw feathered needles on black."""
     needles = np.zeros((_SIDE, _SIDE), np.uint8)
     for start, angle, length, shade in zip(
         rng.uniform(0, _SIDE, (count, 2)) @ [1, 1j],

@@ -30,7 +30,7 @@ def snow(
 
 
 def frost(x: Array, rng: Generator, image: float, ice: float, is_small: bool = False) -> Array:
-    """Small images get the plain panes, with which the bundled results were made."""
+    """Overlay a frosted pane. Small images get the plain ones of the bundled results."""
     make, side = (plain_pane, 128) if is_small else (fitted_pane, 512)
     pane = make(int(rng.integers(5)), max(side, 2 * len(x)))
     top, left = rng.integers(len(pane) - len(x), size=2)
