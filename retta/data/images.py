@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,15 +106,21 @@ class Crop:
     interpolation: str = "bilinear"
     mode: str = "center"
     fill: tuple[int, ...] = (0, 0, 0)  # the colour of a border
+    transform: Callable[[Image.Image], Image.Image] | None = None  # a publisher's, in its place
 
     def __post_init__(self) -> None:
         require_count("The input size", self.size, 2)
         require_count("resize", self.resize)
-        require(self.resize >= self.size, f"resize must be at least the input size, {self.size}.")
+        require(
+            self.transform or self.resize >= self.size,
+            f"resize must be at least the input size, {self.size}.",
+        )
         require_choice("interpolation", self.interpolation, map(str.lower, _FILTERS))
         require_choice("crop mode", self.mode, ("center", "squash", "border"))
 
     def __call__(self, image: Image.Image) -> Image.Image:
+        if self.transform:
+            return self.transform(image)
         if image.size == (self.size, self.size):  # ImageNet-C must not be resized a second time
             return image
         width, height = self._resized(*image.size)

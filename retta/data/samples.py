@@ -72,8 +72,9 @@ class InputSpec:
         return self.crop
 
     def whole_images(self) -> Crop:
-        """For images that were cropped already: scale them if need be, but cut nothing off."""
-        return replace(self.images(), resize=self.images().size)
+        """Return the crop for images that were cut already. It scales, but cuts nothing off."""
+        crop = self.images()
+        return crop if crop.resize == crop.size else replace(crop, resize=crop.size, transform=None)
 
     def require_classes(self, classes: int) -> None:
         require(
