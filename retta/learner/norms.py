@@ -1,6 +1,7 @@
 """Finding a model's norm layers and choosing the statistics they use."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 NORM_LAYERS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+# Their own norm layers have no common base, and transformers has a class for each model.
+_LIBRARIES = ("timm", "torchvision", "transformers", "open_clip")
+_NAME_OF_A_NORM = re.compile(r"Norm(?![a-z])|(GRN|FRN)$")
 _GROUP_NORM_CRASHES = torch.__version__ < "2.14"
 
 # Prepares a BatchNorm layer, which is in evaluation mode, for the input it is about to get.
@@ -17,27 +21,95 @@ _GROUP_NORM_CRASHES = torch.__version__ < "2.14"
 Statistics = Callable[[_BatchNorm, Tensor], Tensor | None]
 
 
+def is_norm(layer: nn.Module) -> bool:
+    """Tell whether this is a norm layer of torch, timm, torchvision, transformers or open_clip."""
+    if isinstance(layer, NORM_LAYERS):
+        return True
+    return _has_only_own_weights(layer) and any(map(_NAME_OF_A_NORM.search, _library_names(layer)))
+
+
+def has_library_norms(model: nn.Module) -> bool:
+    """Tell whether any of the model's norm layers is not derived from one of torch's."""
+    return any(is_norm(layer) and not isinstance(layer, NORM_LAYERS) for layer in model.modules())
+
+
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
 
+def norms_left_out(model: nn.Module, acted_on: Iterable[nn.Module | Tensor]) -> list[str]:
+    """Name the norm layers that are not among these layers, and have none of these parameters.
+
+    A class of the user's own counts if it is named like a norm layer, though nothing adapts it.
+    """
+    reached = set(acted_on)
+    return [
+        name
+        for name, layer in model.named_modules()
+        if (is_norm(layer) or _is_named_like_a_norm(layer))
+        and reached.isdisjoint([layer, *layer.parameters(recurse=False)])
+    ]
+
+
+def thaw(model: nn.Module) -> None:
+    """Replace each frozen BatchNorm by a real one with the same weights and statistics."""
+    frozen = (m for m in model.modules() if any("FrozenBatchNorm" in n for n in _library_names(m)))
+    thawed = {layer: _ThawedBatchNorm(layer) for layer in frozen}
+    for path, layer in list(model.named_modules(remove_duplicate=False)):
+        if layer in thawed:
+            parent, _, name = path.rpartition(".")
+            setattr(model.get_submodule(parent), name, thawed[layer])
+
+
+class _ThawedBatchNorm(nn.BatchNorm2d):
+    """Its state has the frozen layer's keys, so that saved weights fit the original model."""
+
+    def __init__(self, frozen: Any) -> None:
+        super().__init__(len(frozen.weight), getattr(frozen, "eps", 1e-5))  # DETR's has no `eps`
+        self.weight, self.bias = nn.Parameter(frozen.weight), nn.Parameter(frozen.bias)
+        self.running_mean, self.running_var = frozen.running_mean, frozen.running_var
+        self.num_batches_tracked = None
+        self.drop = getattr(frozen, "drop", nn.Identity())  # timm's includes these two steps
+        self.act = getattr(frozen, "act", nn.Identity())
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.drop(super().forward(x)))
+
+
+def _library_names(layer: nn.Module) -> list[str]:
+    """List the names of those of its classes that come from one of the libraries."""
+    kinds = type(layer).__mro__
+    return [kind.__name__ for kind in kinds if kind.__module__.partition(".")[0] in _LIBRARIES]
+
+
+def _is_named_like_a_norm(layer: nn.Module) -> bool:
+    return _has_only_own_weights(layer) and bool(_NAME_OF_A_NORM.search(type(layer).__name__))
+
+
+def _has_only_own_weights(layer: nn.Module) -> bool:
+    """Tell a layer from a block, such as timm's `ConvNorm`, whose weights are its children's."""
+    tensors = [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
+    return bool(tensors) and not any(list(child.parameters()) for child in layer.children())
+
+
 def suited_layout(model: nn.Module, device: torch.device) -> torch.memory_format:
-    """Channels last is faster, but CUDA's GroupNorm would copy every input back from it."""
+    """Choose channels last, unless CUDA's GroupNorm would copy every input back from it."""
     copies = device.type == "cuda" and any(isinstance(m, nn.GroupNorm) for m in model.modules())
     return torch.contiguous_format if copies else torch.channels_last
 
 
 def from_batch(layer: _BatchNorm, x: Tensor) -> None:
-    """The batch's own statistics, unless it has one value per channel and so no variance."""
+    """Use the batch's statistics, unless it has one value per channel and so no variance."""
     vars(layer)["training"] = x.numel() > x.shape[1]  # a module's own setattr is slow
 
 
 def stored(layer: _BatchNorm, x: Tensor) -> None:
-    """The statistics from training."""
+    """Use the statistics from training."""
 
 
 def blended(prior_strength: float) -> Statistics:
-    """The stored statistics, counted as that many batches, averaged with this batch's."""
+    """Average the batch's statistics with the stored ones, which count as that many batches."""
 
     def blend(layer: _BatchNorm, x: Tensor) -> None:
         mean, var = layer.running_mean, layer.running_var
@@ -50,14 +122,14 @@ def blended(prior_strength: float) -> Statistics:
 
 
 def _safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
-    """Before torch 2.14, GroupNorm's backward crashes on a constant, channels-last CPU input."""
+    """Copy a constant, channels-last CPU input, which crashes GroupNorm before torch 2.14."""
     (x,) = args
     meets_that_kernel = type(x) is Tensor and x.is_cpu and torch.is_grad_enabled()  # no jet does
     return x.contiguous() if meets_that_kernel and not x.requires_grad else x
 
 
 def _modules_of(model: nn.Module) -> list[nn.Module]:
-    """As `model.modules()`, which spends most of its time on names that nobody reads."""
+    """List the modules. `model.modules()` spends most of its time on names that nobody reads."""
     found, seen = [model], {None, model}
     for module in found:
         for child in module._modules.values():

@@ -22,6 +22,8 @@ Runner = Callable[..., Any]  # of a function and its arguments
 CPU_BREAK_EVEN = 100_000_000
 
 _failures: dict[torch.device, str] = {}  # why the rules cannot be fused there
+# The bench puts a runner here that counts the compiled kernels in place of running them.
+stand_in: ContextVar[Runner | None] = ContextVar("stand_in", default=None)
 
 
 def eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -38,7 +40,7 @@ class Fused:
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.device not in _failures:
             try:
-                return run_compiled(function, *arguments)
+                return (stand_in.get() or run_compiled)(function, *arguments)
             except FusionError as error:
                 _failures[self.device] = _explained(error, self.device)
                 if not self.required:
