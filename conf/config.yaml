@@ -1,7 +1,7 @@
 defaults:
   - _self_
-  - method: retta
   - base: deyo
+  - method: retta  # after base, whose default it may change
   - model: pocket_bn
   - corruption: all
   - data: pocket  # after model and corruption, whose defaults it may change
@@ -22,6 +22,7 @@ probe: false  # true, or a number of inputs, also scores the clean set after eac
 cosines: false  # true, or N for every Nth step, compares two gradients with the supervised one
 metrics: {}  # your own, as metrics.NAME=module.Class
 tuned: null  # a file of settings from `retta tune`
+transfer: false  # true takes tuned settings to another scenario or batch size
 oracle: false  # true marks the settings as chosen on the test domains
 held_out: []  # natural domains on which the settings were chosen
 
@@ -35,6 +36,9 @@ checkpoint_seconds: 120  # or longer, so that saves take at most 5% of the time;
 skip_damaged: false
 save_predictions: false
 save_weights: false
+save_logits: false
+save_features: false
+rerun: false  # true runs the finished cells again
 dry_run: false
 estimate: true  # whether a dry run measures a few steps of each method
 

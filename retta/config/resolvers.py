@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from omegaconf import OmegaConf
@@ -27,6 +28,10 @@ def choose(condition: bool, if_true: object, if_false: object) -> object:
     return if_true if condition else if_false
 
 
+def lookup(key: object, table: Mapping[object, object], default: object) -> object:
+    return table.get(key, default)
+
+
 def by_classes(classes: int, for_ten: float, for_more: float) -> float:
     return for_ten if classes <= 10 else for_more
 
@@ -44,5 +49,5 @@ def in_data_root(*names: str) -> str | None:
 
 def register() -> None:
     rates = linear_rate, capped_rate, doubled_at_batch_1
-    for resolver in (*rates, choose, by_classes, in_max_entropies, in_data_root):
+    for resolver in (*rates, choose, lookup, by_classes, in_max_entropies, in_data_root):
         OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)

@@ -61,7 +61,8 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
         node = node.get("described") or node
         node = node if is_live else corrections_of(locate(node.get("_target_"), "method")) | node
         draws_by_chunk = node.get("estimator") in DRAWS_PER_PASS
-        own = omit(node, ["default_lr"] if draws_by_chunk else ["default_lr", "chunk"])
+        node = omit(node, ("default_lr", "rank", "note", "quick"))
+        own = node if draws_by_chunk else omit(node, ["chunk"])
         return own | {"base": method(own["base"])} if "base" in own else own
 
     return _canonical(
@@ -87,8 +88,7 @@ def _is_generic(path: str) -> bool:
 
 def corrections_of(target: object) -> Config:
     """As a setting, if the target is a built-in method that was mended, or a subclass of one."""
-    ours = (cls for cls in getattr(target, "__mro__", ()) if cls.__module__.startswith("retta."))
-    count = sum(vars(cls).get("corrections", 0) for cls in ours)
+    count = getattr(target, "version", 0) or getattr(target, "corrections", 0)
     return {"corrections": count} if count else {}
 
 
