@@ -28,7 +28,7 @@ from retta.system.calls import SUPPLIES, open_parameters
 T = TypeVar("T")
 # Keys that the runner reads; the others in a method's node are its target's arguments.
 _METHOD_KEYS = ("name", "title", "default_lr", "learner", "base", "fisher_samples", "described")
-_METHOD_KEYS += ("rank", "note", "quick")  # type: ignore[assignment]
+_METHOD_KEYS += ("table_rank", "table_note", "quick_settings")  # type: ignore[assignment]
 _AS_THEY_ARE = (
     *("seed", "samples", "batch_size", "device", "workers", "checkpoint_seconds"),
     *("skip_damaged", "save_predictions", "save_weights", "deterministic"),

@@ -61,7 +61,7 @@ def deciding_settings(config: Config, files: FileLists) -> Config:
         node = node.get("described") or node
         node = node if is_live else corrections_of(locate(node.get("_target_"), "method")) | node
         draws_by_chunk = node.get("estimator") in DRAWS_PER_PASS
-        node = omit(node, ("default_lr", "rank", "note", "quick"))
+        node = omit(node, ("default_lr", "table_rank", "table_note", "quick_settings"))
         own = node if draws_by_chunk else omit(node, ["chunk"])
         return own | {"base": method(own["base"])} if "base" in own else own
 
