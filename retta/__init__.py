@@ -1,10 +1,13 @@
 """Online test-time adaptation: ReTTA and the methods around it."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
+# A line here exports a name. It is imported on first use, so that reports start without torch.
 if TYPE_CHECKING:
     from retta.api import evaluate as evaluate
     from retta.api import make_method as make_method
@@ -44,46 +47,15 @@ if TYPE_CHECKING:
     from retta.streams.schedules import Leg as Leg
     from retta.theory import entropy_at_energy as entropy_at_energy
 
-# Imported on first use, so that reports and `retta --help` start without torch.
-_HOMES = {
-    "evaluate": "api",
-    "make_method": "api",
-    "load_results": "report.frame",
-    "InputError": "errors",
-    "Domain": "data.domain",
-    "Leg": "streams.schedules",
-    "Learner": "learner.learner",
-    "Method": "methods.method",
-    "Source": "methods.unadapted",
-    "Norm": "methods.unadapted",
-    "Tent": "methods.tent",
-    "EntropyFilter": "methods.tent",
-    "ETA": "methods.eata",
-    "EATA": "methods.eata",
-    "SAR": "methods.sar",
-    "DeYO": "methods.deyo",
-    "ReTTA": "methods.retta",
-    "MEMO": "methods.memo",
-    "TEA": "methods.tea",
-    "AEA": "methods.aea",
-    "CoTTA": "methods.cotta",
-    "LAME": "methods.lame",
-    "RDumb": "methods.rdumb",
-    "ROID": "methods.roid",
-    "SPA": "methods.spa",
-    "ZeroSiam": "methods.zerosiam",
-    "RoTTA": "methods.rotta",
-    "NOTE": "methods.note",
-    "CMF": "methods.cmf",
-    "T3A": "methods.t3a",
-    "FOA": "methods.foa",
-    "TPT": "methods.tpt",
-    "TDA": "methods.tda",
-    "ZERO": "methods.zero",
-    "ZeroShot": "models.zero_shot",
-    "score_matching": "score.estimators",
-    "entropy_at_energy": "theory",
-}
+
+def _homes() -> dict[str, str]:
+    """Return the module of each name that is imported above."""
+    tree = ast.parse(Path(__file__).read_text(encoding="utf-8"))
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+    return {name.asname: str(node.module) for node in imports for name in node.names if name.asname}
+
+
+_HOMES = _homes()
 __all__ = list(_HOMES)
 
 
@@ -92,7 +64,7 @@ def __getattr__(name: str) -> Any:
         return import_module("retta.kit")
     if name not in _HOMES:
         raise AttributeError(f"module 'retta' has no attribute '{name}'")
-    return getattr(import_module(f"retta.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

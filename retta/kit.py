@@ -39,9 +39,9 @@ from retta.learner.losses import (
     tcc,
 )
 from retta.learner.norms import Statistics, blended, from_batch, stored
-from retta.methods.eata import fisher_information
 from retta.methods.method import Objective, Selection, SelectiveMethod, weighted_entropy
 from retta.methods.parts.augmix import augmix
+from retta.methods.parts.fisher import fisher_information
 from retta.methods.parts.head import add_projector, head_of, predict_with_features, projected_logits
 from retta.methods.parts.views import Augmenting, jitter, shuffle_patches
 

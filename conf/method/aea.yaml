@@ -1,5 +1,7 @@
 name: aea
 title: AEA
+table_rank: 100
+table_note: TEA and AEA publish no settings for ImageNet; these are ours.
 _target_: retta.AEA
 # Ours: AEA's CIFAR defaults under the shared optimizer and rate; none is published for ImageNet.
 default_lr: ${oc.select:model.tuned.aea.lr,${model.lr}}

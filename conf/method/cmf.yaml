@@ -1,5 +1,7 @@
 name: cmf
 title: CMF
+table_rank: 190
+quick_settings: [method.window=2]
 _target_: retta.CMF
 default_lr: ${oc.select:model.tuned.cmf.lr,2.5e-4}
 learner:

@@ -1,5 +1,7 @@
 name: cotta
 title: CoTTA
+table_rank: 140
+quick_settings: [method.views=2]
 _target_: retta.CoTTA
 default_lr: ${oc.select:model.tuned.cotta.lr,0.01}
 learner:

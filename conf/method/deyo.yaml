@@ -1,5 +1,6 @@
 name: deyo
 title: DeYO
+table_rank: 80
 _target_: retta.DeYO
 default_lr: ${doubled_at_batch_1:${oc.select:model.tuned.deyo.lr,${model.lr}},${batch_size}}
 learner:

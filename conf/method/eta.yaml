@@ -1,5 +1,6 @@
 name: eta
 title: ETA
+table_rank: 50
 _target_: retta.ETA
 default_lr: ${oc.select:model.tuned.${.name}.lr,${model.lr}}
 learner:

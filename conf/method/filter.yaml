@@ -1,5 +1,6 @@
 name: filter
 title: Filter
+table_rank: 40
 _target_: retta.EntropyFilter
 default_lr: ${oc.select:model.tuned.filter.lr,${model.lr}}
 learner:

@@ -1,5 +1,7 @@
 name: foa
 title: FOA
+table_rank: 130
+quick_settings: [model=pocket_ln, method.source_samples=8, method.population=6]
 _target_: retta.FOA
 learner:
   adapt: none

@@ -1,5 +1,6 @@
 name: lame
 title: LAME
+table_rank: 110
 _target_: retta.LAME
 learner:
   adapt: none

@@ -1,5 +1,7 @@
 name: memo
 title: MEMO
+table_rank: 20
+quick_settings: [method.views=2, samples=4]
 _target_: retta.MEMO
 default_lr: ${oc.select:model.tuned.memo.lr,2.5e-4}
 learner:

@@ -1,5 +1,7 @@
 name: note
 title: NOTE
+table_rank: 150
+quick_settings: [method.capacity=6, method.period=5]
 _target_: retta.NOTE
 default_lr: ${oc.select:model.tuned.note.lr,1e-4}
 learner:

@@ -1,5 +1,6 @@
 name: retta
 title: ReTTA
+table_rank: 250
 _target_: retta.ReTTA
 base: ${base}  # which lends it `default_lr` and `learner`
 estimator: ssm  # or eq15, ssm_vr, sm, cd

@@ -1,5 +1,7 @@
 name: roid
 title: ROID
+table_rank: 180
+quick_settings: [method.window=2]
 _target_: retta.ROID
 default_lr: ${oc.select:model.tuned.roid.lr,2.5e-4}  # ResNet-50's; none is published for ViT
 learner:

@@ -1,5 +1,7 @@
 name: rotta
 title: RoTTA
+table_rank: 160
+quick_settings: [method.capacity=6, method.period=5]
 _target_: retta.RoTTA
 default_lr: ${oc.select:model.tuned.rotta.lr,1e-3}  # CIFAR's; the authors give none for ImageNet
 learner:

@@ -1,5 +1,6 @@
 name: sar
 title: SAR
+table_rank: 70
 _target_: retta.SAR
 default_lr: ${doubled_at_batch_1:${oc.select:model.tuned.sar.lr,${model.lr}},${batch_size}}
 learner:

@@ -1,5 +1,6 @@
 name: source
 title: Source
+table_rank: 0
 _target_: retta.Source
 learner:
   adapt: none

@@ -1,5 +1,6 @@
 name: spa
 title: SPA
+table_rank: 200
 _target_: retta.SPA
 # The fallbacks are ResNet-50 GN's; none is published for BatchNorm.
 default_lr: ${oc.select:model.tuned.spa.lr,${capped_rate:2.5e-3,${batch_size},32}}

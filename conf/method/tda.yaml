@@ -1,6 +1,8 @@
 # The settings for ImageNet; conf/model/clip.yaml has those for its variants.
 name: tda
 title: TDA
+table_rank: 230
+quick_settings: [method.views=4]
 _target_: retta.TDA
 learner:
   adapt: none

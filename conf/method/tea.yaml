@@ -1,5 +1,8 @@
 name: tea
 title: TEA
+table_rank: 90
+table_note: TEA and AEA publish no settings for ImageNet; these are ours.
+quick_settings: [method.steps=2, method.buffer_size=20]
 _target_: retta.TEA
 default_lr: ${oc.select:model.tuned.tea.lr,1e-3}  # ours: TEA's CIFAR-10 rate; none is published for ImageNet
 learner:

@@ -1,5 +1,6 @@
 name: tent
 title: Tent
+table_rank: 30
 _target_: retta.Tent
 default_lr: ${oc.select:model.tuned.tent.lr,${model.lr}}
 learner:

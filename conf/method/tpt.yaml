@@ -1,5 +1,7 @@
 name: tpt
 title: TPT
+table_rank: 220
+quick_settings: [model=clip, method.views=4, samples=4]
 _target_: retta.TPT
 default_lr: 5e-3
 learner:

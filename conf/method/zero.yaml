@@ -1,5 +1,7 @@
 name: zero
 title: ZERO
+table_rank: 240
+quick_settings: [method.views=4]
 _target_: retta.ZERO
 learner:
   adapt: none

@@ -11,27 +11,28 @@ from retta.errors import require
 class Buffers:
     """A model's buffers as they were once, and how they have changed since."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
-        self._tensors = _buffers_of(model)
+    def __init__(self, model: nn.Module, added: Mapping[str, nn.Module] | None = None) -> None:
+        """`added` are modules beside the model, by name."""
+        self._roots = {"": model} | {f"added/{name}": each for name, each in (added or {}).items()}
+        self._tensors = self._current()
         self._values = {name: _cloned(tensor) for name, tensor in self._tensors.items()}
 
     def changes(self) -> dict[str, Tensor | None]:
-        """Found by value, as BatchNorm writes without raising a tensor's version."""
-        now = dict.fromkeys(self._values) | _buffers_of(self._model)
+        """Find the changes by value, as BatchNorm writes without raising a tensor's version."""
+        now = dict.fromkeys(self._values) | self._current()
         return {name: new for name, new in now.items() if not _same(new, self._values.get(name))}
 
     @torch.inference_mode(False)
     def load(self, changes: Mapping[str, Tensor | None]) -> None:
         """Return to the first values, apart from these. It never waits for the device."""
-        layers, values = dict(self._model.named_modules()), {**self._values, **changes}
+        layers, values = self._layers(), {**self._values, **changes}
         for name in changes:
             require(
                 name.rpartition(".")[0] in layers,
                 f"This state has a buffer, {name}, of a layer that the model lacks. "
                 "Build the learner and its method with the same model.",
             )
-        for name in _buffers_of(self._model).keys() - values.keys():
+        for name in self._current().keys() - values.keys():
             layer, _, slot = name.rpartition(".")
             del layers[layer]._buffers[slot]
         for name, value in values.items():
@@ -42,14 +43,17 @@ class Buffers:
             layer, _, slot = name.rpartition(".")
             layers[layer]._buffers[slot] = buffer
 
+    def _layers(self) -> dict[str, nn.Module]:
+        named = (root.named_modules(prefix=prefix) for prefix, root in self._roots.items())
+        return {name: layer for layers in named for name, layer in layers}
 
-def _buffers_of(model: nn.Module) -> dict[str, Tensor | None]:
-    return {
-        f"{layer}.{slot}".removeprefix("."): buffer
-        for layer, module in model.named_modules()
-        for slot, buffer in module._buffers.items()
-        if slot not in module._non_persistent_buffers_set
-    }
+    def _current(self) -> dict[str, Tensor | None]:
+        return {
+            f"{name}.{slot}".removeprefix("."): buffer
+            for name, layer in self._layers().items()
+            for slot, buffer in layer._buffers.items()
+            if slot not in layer._non_persistent_buffers_set
+        }
 
 
 def _cloned(buffer: Tensor | None) -> Tensor | None:

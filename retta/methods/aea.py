@@ -13,6 +13,8 @@ from retta.learner.losses import energy, entropy
 from retta.methods.method import Method
 from retta.methods.parts.head import class_weights, head_of, predict_with_features
 
+_MOST_TABULATED = 2048  # classes; a table of their products grows as K²
+
 
 @dataclass(frozen=True)
 class AEA(Method):
@@ -26,6 +28,8 @@ class AEA(Method):
     energy_weight: float = 1.0
     cosine_weight: float = 25.0
     confidence_threshold: float = 0.99
+
+    defaults_from = "aea"
 
     def __post_init__(self) -> None:
         require_range("energy_weight", self.energy_weight, 0)
@@ -52,11 +56,20 @@ class AEA(Method):
         confidence, predicted = logits.detach().softmax(1).max(1)
         confident = confidence >= self.confidence_threshold
         weights = confident * (confidence - self.confidence_threshold).exp()
-        distance = 1 - F.cosine_similarity(logits, self._class_products[predicted])
+        distance = 1 - F.cosine_similarity(logits, self._ideal_logits(predicted))
         return (weights * distance).sum() / confident.sum().clamp(min=1)
+
+    def _ideal_logits(self, classes: Tensor) -> Tensor:
+        """Return these rows of W·Wᵀ."""
+        rows = self._class_weights
+        if len(rows) > _MOST_TABULATED:
+            return rows[classes] @ rows.T
+        return self._class_products[classes]
 
     @cached_property
     def _class_products(self) -> Tensor:
-        """W·Wᵀ."""
-        rows = class_weights(self.learner)
-        return rows @ rows.T
+        return self._class_weights @ self._class_weights.T
+
+    @cached_property
+    def _class_weights(self) -> Tensor:
+        return class_weights(self.learner)

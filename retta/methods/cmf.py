@@ -31,6 +31,8 @@ class CMF(DiversityWeighted):
     filter_pull: float = 0.01
     process_noise: float = 0.005
 
+    defaults_from = "cmf"
+
     def __post_init__(self) -> None:
         require_range("source_pull", self.source_pull, 0, 1)
         require_range("filter_pull", self.filter_pull, 0, 1)

@@ -1,6 +1,7 @@
 """Wang et al., Continual Test-Time Domain Adaptation (CoTTA), CVPR 2022."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from retta.errors import require_count, require_range
 from retta.learner.losses import symmetric_cross_entropy
+from retta.learner.norms import from_batch
+from retta.learner.passes import Predictor
+from retta.methods.parts.teacher import Teacher
 from retta.methods.parts.views import Augmenting, strong_jitter, uniform
 
 
@@ -39,7 +43,8 @@ class CoTTA(Augmenting):
     augment: Callable[..., Tensor] = strong_jitter
     draw: Callable[[Tensor, torch.Generator], Tensor] = uniform
 
-    corrections = 1
+    version = corrections = 1
+    defaults_from = "cotta"
 
     def __post_init__(self) -> None:
         require_count("views", self.views)
@@ -48,9 +53,14 @@ class CoTTA(Augmenting):
         names = self.learner.parameters
         self.learner.freeze(n for n in names if n.rpartition(".")[2] not in ("weight", "bias"))
 
+    @contextmanager
+    def predicting(self, inputs: Tensor) -> Iterator[Predictor]:
+        with Teacher(self.learner).holding():
+            yield self.learner.model, from_batch
+
     def step(self, inputs: Tensor) -> Tensor:
         learner, source = self.learner, self.learner.source_weights()
-        teacher = learner.memory.get("teacher", source)
+        teacher = Teacher(learner, self.teacher_momentum)
         target = self._target(inputs, source, teacher)
         logits = learner.predict(inputs)
         if self.symmetric:
@@ -58,18 +68,18 @@ class CoTTA(Augmenting):
         else:
             loss = F.cross_entropy(logits, target.softmax(1))
         if learner.descend(learner.gradient(loss, len(inputs))):
+            teacher.update()
             student = learner.weights()
-            learner.memory["teacher"] = student.lerp(teacher, self.teacher_momentum)
             chance = self.draw(student, learner.generator("restore"))
             learner.assign(source.where(chance < self.restore_share, student))
         return target
 
     @torch.no_grad()
-    def _target(self, inputs: Tensor, source: Tensor, teacher: Tensor) -> Tensor:
+    def _target(self, inputs: Tensor, source: Tensor, teacher: Teacher) -> Tensor:
         learner = self.learner
         with learner.holding(source):
             confidence = learner.predict(inputs).softmax(1).amax(1).mean()
-        with learner.holding(teacher):
+        with teacher.holding():
             if confidence >= self.confidence_threshold:
                 return learner.predict(inputs)
             views = (self.augmented(inputs, self.augment) for _ in range(self.views))

@@ -31,6 +31,8 @@ class DeYO(SelectiveMethod):
     entropy_threshold: float = 0.5
     entropy_margin: float = 0.4
 
+    defaults_from = "deyo"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("plpd_threshold", self.plpd_threshold, -float("inf"))

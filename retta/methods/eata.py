@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, InitVar, dataclass, field
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from retta.errors import require, require_range
-from retta.learner.learner import Learner
-from retta.learner.losses import max_entropy, tcc
+from retta.errors import require_range
+from retta.learner.losses import max_entropy
 from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
+from retta.methods.parts.fisher import fisher_information
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class ETA(SelectiveMethod):
     _: KW_ONLY
     entropy_threshold: float = 0.4
     max_similarity: float | None = None
+
+    defaults_from = "eta"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,6 +76,9 @@ class EATA(ETA):
     fisher_weight: float = 2000.0
     fisher: Tensor | None = field(default=None, repr=False)
 
+    defaults_from = "eata"
+    without_source = "ETA (method=eta, or base=eta) is EATA without them."
+
     def __post_init__(self, source_batches: Iterable[Tensor] | None) -> None:
         super().__post_init__()
         require_range("fisher_weight", self.fisher_weight, 0)
@@ -84,14 +88,3 @@ class EATA(ETA):
     def regulariser_gradient(self) -> Tensor:
         assert self.fisher is not None
         return 2 * self.fisher_weight * self.fisher * self.learner.drift()
-
-
-def fisher_information(learner: Learner, source_batches: Iterable[Tensor] | None) -> Tensor:
-    """The mean square of each batch's gradient of cross-entropy against its own predictions."""
-    total, batches = torch.zeros_like(learner.drift()), 0
-    for batch in () if source_batches is None else source_batches:
-        with learner.uncounted(), learner.stepping():
-            total = total + learner.gradient(tcc(learner.predict(batch)).mean(), len(batch)) ** 2
-        batches += 1
-    require(batches, "EATA needs clean source_batches for its Fisher term. Without any, use ETA.")
-    return total / batches

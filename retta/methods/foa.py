@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import InitVar, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +13,14 @@ from torch import Tensor, nn
 from retta.errors import require, require_count, require_range
 from retta.learner.learner import Learner
 from retta.learner.losses import entropy
-from retta.methods.method import Method
+from retta.methods.method import OnStoredStatistics
 from retta.methods.parts.head import head_of
 from retta.methods.parts.prompts import Transformer, predict_with_prompt, transformer_of
 from retta.methods.parts.search import CMA, Search
 
 
 @dataclass(frozen=True)
-class FOA(Method):
+class FOA(OnStoredStatistics):
     """Change no weight, but search for a prompt, which is a few extra tokens for a ViT's input.
 
     A good prompt gives low entropy, and features with the statistics of clean images. The last
@@ -44,6 +45,10 @@ class FOA(Method):
     search: Callable[[Learner, int, int], Search] = CMA
     _source: Tensor = field(init=False, repr=False)  # the features' deviations and means
 
+    defaults_from = "foa"
+    uses_lr = False
+    without_source = "Without any, use T3A or LAME."
+
     def __post_init__(self, source_batches: Iterable[Tensor] | None) -> None:
         require_count("source_samples", self.source_samples, 2)
         require_count("tokens", self.tokens)
@@ -51,7 +56,23 @@ class FOA(Method):
         require_count("population", self.population, 6)
         require_range("prompt_range", self.prompt_range or 0, 0)
         self.search(self.learner, len(self._first_prompt()), self.population)  # can it run?
-        object.__setattr__(self, "_source", self._source_statistics(source_batches))
+        measure = partial(self._source_statistics, source_batches)
+        name = f"foa/statistics of {self.source_samples}"
+        object.__setattr__(self, "_source", self.learner.once(name, measure))
+
+    @classmethod
+    def source_count(cls, arguments: Mapping[str, Any]) -> int:
+        return arguments.get("source_samples", cls.source_samples)
+
+    @property
+    def needs_images(self) -> bool:
+        return True
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        if batch_size > 1:
+            return {}
+        reason = "FOA searches only on batches of more than one input."
+        return dict.fromkeys(["population", "discrepancy_weight"], reason)
 
     @cached_property
     def _vit(self) -> Transformer:

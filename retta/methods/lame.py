@@ -9,12 +9,12 @@ from torch import Tensor
 from retta.errors import require_choice, require_count
 from retta.learner import norms
 from retta.learner.learner import Learner
-from retta.methods.method import Method
+from retta.methods.method import OnStoredStatistics
 from retta.methods.parts.head import head_of, predict_with_features
 
 
 @dataclass(frozen=True)
-class LAME(Method):
+class LAME(OnStoredStatistics):
     """Change no weight, but move each prediction toward those of inputs with like features.
 
     It returns the logarithms of the corrected probabilities Y.
@@ -31,12 +31,22 @@ class LAME(Method):
     neighbours: int = 5
     symmetric: bool = False
 
-    corrections = 1
+    version = corrections = 1
+    defaults_from = "lame"
+    uses_lr = False
 
     def __post_init__(self) -> None:
         require_choice("affinity", self.affinity, ("knn", "rbf", "linear"))
         require_count("neighbours", self.neighbours)
         head_of(self.learner)
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        unused = {}
+        if self.affinity == "linear":
+            unused["neighbours"] = "method.affinity=linear joins every pair of inputs."
+        if self.affinity != "knn":
+            unused["symmetric"] = "it goes with method.affinity=knn."
+        return unused
 
     @torch.no_grad()
     def step(self, inputs: Tensor) -> Tensor:

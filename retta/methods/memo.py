@@ -10,12 +10,13 @@ from torch import Tensor
 from retta.errors import require_count, require_range
 from retta.learner import norms
 from retta.learner.losses import marginal_entropy
+from retta.methods.method import OnStoredStatistics
 from retta.methods.parts.augmix import augmix
 from retta.methods.parts.views import Augmenting
 
 
 @dataclass(frozen=True)
-class MEMO(Augmenting):
+class MEMO(Augmenting, OnStoredStatistics):
     """For each image alone: step on the entropy of its views' mean prediction, predict, and undo.
 
     The paper adapts every parameter: `Learner(model, adapt="all", optimizer=torch.optim.SGD)`.
@@ -30,9 +31,23 @@ class MEMO(Augmenting):
     prior_strength: float = 16.0
     augment: Callable[..., Tensor] | None = None
 
+    defaults_from = "memo"
+
     def __post_init__(self) -> None:
         require_count("views", self.views)
         require_range("prior_strength", self.prior_strength, 0)
+
+    @property
+    def is_online(self) -> bool:
+        return False
+
+    def update_period(self, batch_size: int) -> int:
+        return 1
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        if self.learner.couples_inputs:
+            return {}
+        return {"prior_strength": "this model has no BatchNorm layer."}
 
     def step(self, inputs: Tensor) -> Tensor:
         return torch.cat([self._episode(image) for image in inputs.split(1)])

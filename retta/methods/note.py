@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,9 +13,17 @@ from torch import Tensor, nn
 
 from retta.errors import require, require_count, require_range
 from retta.learner.learner import Learner
+from retta.learner.passes import Predictor
 from retta.methods.method import Method
 from retta.methods.parts.bank import Bank, Item, uncertainty
-from retta.methods.parts.moments import Moments, mean_and_variance, recalled, remember, standardised
+from retta.methods.parts.moments import (
+    Moments,
+    following,
+    mean_and_variance,
+    recalled,
+    remember,
+    standardised,
+)
 
 
 def three_uniforms(rng: np.random.Generator) -> Sequence[float]:
@@ -45,6 +54,8 @@ class NOTE(Method):
     statistics_rate: float = 0.01
     draw: Callable[[np.random.Generator], Sequence[float]] = three_uniforms
 
+    defaults_from = "note"
+
     def __post_init__(self) -> None:
         require_count("capacity", self.capacity)
         require_count("period", self.period)
@@ -55,6 +66,17 @@ class NOTE(Method):
             "NOTE changes how BatchNorm works, and this model has no such layer. Use a model with "
             "BatchNorm, or another method, such as LAME or, for images, RoTTA.",
         )
+
+    def update_period(self, batch_size: int) -> int:
+        return self.period
+
+    def needs_diverse_batches(self, batch_size: int) -> bool:
+        return False
+
+    @contextmanager
+    def predicting(self, inputs: Tensor) -> Iterator[Predictor]:
+        """No ordinary layer corrects for each input, so this has the running statistics alone."""
+        yield self.learner.model, following(recalled(self.learner, "moments"), 0)
 
     def step(self, inputs: Tensor) -> Tensor:
         learner, bank, logits = self.learner, Bank(self.learner, self.capacity, self.period), []
@@ -97,20 +119,20 @@ class NOTE(Method):
         """Instance-aware BatchNorm. Its variances are the unbiased ones."""
         mean, variance = moments[layer]
         places, values = x[0, 0].numel(), x[:, 0].numel()
-        own_mean, spread = mean_and_variance(x[..., None], tuple(range(2, x.ndim + 1)))
+        input_mean, spread = mean_and_variance(x[..., None], tuple(range(2, x.ndim + 1)))
         if is_update and values > 1:
-            mean, between = mean_and_variance(own_mean, (0,))
+            mean, between = mean_and_variance(input_mean, (0,))
             variance = (spread.mean(0) + between) * (values / (values - 1))
             batch = torch.stack([mean, variance]).detach()
             moments[layer] = moments[layer].lerp(batch, self.statistics_rate)
         if places > 1:
-            width, own_variance = variance + layer.eps, spread * (places / (places - 1))
-            mean = _shrunk(own_mean, mean, self.tolerance * (width / places).sqrt())
+            width, input_variance = variance + layer.eps, spread * (places / (places - 1))
+            mean = _shrunk(input_mean, mean, self.tolerance * (width / places).sqrt())
             error = width * math.sqrt(2 / (places - 1))
-            variance = _shrunk(own_variance, variance, self.tolerance * error).relu()
+            variance = _shrunk(input_variance, variance, self.tolerance * error).relu()
         return standardised(layer, x, mean, variance)
 
 
-def _shrunk(own: Tensor, reference: Tensor, by: Tensor) -> Tensor:
-    """`own`, moved toward the reference by that much, and no further than to it."""
-    return own - (own - reference).clamp(-by, by)
+def _shrunk(value: Tensor, reference: Tensor, by: Tensor) -> Tensor:
+    """Move a value toward the reference by that much, and no further than to it."""
+    return value - (value - reference).clamp(-by, by)

@@ -1,36 +1,37 @@
 """Press et al., RDumb, NeurIPS 2023: a periodic reset keeps a long stream from collapsing."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
-from retta.errors import require, require_count
-from retta.learner.learner import Learner
-from retta.methods.method import Method
+from retta.errors import require_count
+from retta.methods.method import OnBase
+from retta.methods.state import Origin
 
 
 @dataclass(frozen=True)
-class RDumb(Method):
+class RDumb(OnBase):
     """A base method, in the paper ETA, that starts afresh every `period` batches."""
 
-    base: Method
     period: int = 1000
+    _origin: Origin = field(init=False, repr=False, compare=False)
+
+    defaults_from = "rdumb"
 
     def __post_init__(self) -> None:
-        require(isinstance(self.base, Method), "RDumb wraps a method, as in RDumb(ETA(learner)).")
+        super().__post_init__()
         require_count("period", self.period)
+        object.__setattr__(self, "_origin", Origin(self.base))
 
-    @property
-    def learner(self) -> Learner:  # type: ignore[override]
-        return self.base.learner
+    @classmethod
+    def row_title(cls, title: str, arguments: Mapping[str, Any], base_title: str | None) -> str:
+        return title
 
-    @property
-    def needs_images(self) -> bool:
-        return self.base.needs_images
-
-    def step(self, inputs: Tensor) -> Tensor:
+    def step(self, inputs: Tensor, *more: Any) -> Tensor:
         steps = self.learner.counts["steps"]
-        if steps and steps % self.period == 0:
-            self.learner.forget()
+        if steps and steps % self.period == 0 and self.learner.repetition == 0:
+            self._origin.restore()
             self.learner.counts["recoveries"] += 1
-        return self.base.step(inputs)
+        return self.base.step(inputs, *more)

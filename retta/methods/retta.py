@@ -1,8 +1,9 @@
 """Park et al., Rethinking Entropy in Test-Time Adaptation (ReTTA), NeurIPS 2025."""
 
-import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,15 +11,20 @@ from torch import Tensor
 from retta.errors import require, require_choice, require_count, require_range
 from retta.learner import losses
 from retta.learner.learner import Learner
-from retta.methods.method import Method, Selection
+from retta.methods.method import OnBase, Selection
 from retta.methods.parts.chunks import Chunks, fixed_size
 from retta.score.directions import DIRECTIONS, Directions, gaussian
 from retta.score.estimators import DRAWS_PER_PASS, ESTIMATORS, trace_is_exact
 from retta.score.fusion import Fuse, check_fuse, choose_runner, is_fused, running
 
+_OF_SCORE_MATCHING = (
+    *("estimator", "directions", "balance", "ssm_fraction", "lambda1", "fade_below", "chunk"),
+    "fuse",
+)
+
 
 @dataclass(frozen=True)
-class ReTTA(Method):
+class ReTTA(OnBase):
     """A base method's update, along g = ∇(mean βH + λ₂·TCC) + λ₁·g_SSM.
 
     The base chooses the inputs, their weights β and the point at which gradients are taken. If it
@@ -48,7 +54,6 @@ class ReTTA(Method):
     torch.Size([8, 3])
     """
 
-    base: Method
     estimator: str = "ssm"
     directions: Directions | str = gaussian
     ssm: bool = True
@@ -63,14 +68,10 @@ class ReTTA(Method):
     entropy_weight: float | None = None
     _chunks: Chunks = field(default_factory=Chunks, init=False, repr=False, compare=False)
 
+    defaults_from = "retta"
+
     def __post_init__(self) -> None:
-        require(
-            isinstance(self.base, Method) and _takes_objective(self.base),
-            "ReTTA's base must be Tent, EATA, SAR, DeYO, ROID or another method whose "
-            f"step takes an objective, not a {type(self.base).__name__}. To write one, subclass "
-            "retta.kit.SelectiveMethod, define step(self, inputs, objective=weighted_entropy), "
-            "and descend objective(learner, self.selection(inputs, logits, kept)).",
-        )
+        self.require_selective_base()
         require_choice("estimator", self.estimator, ESTIMATORS)
         if not callable(self.directions):
             require_choice("kind of directions", self.directions, DIRECTIONS)
@@ -87,13 +88,48 @@ class ReTTA(Method):
         require_count("chunk", 1 if self.chunk is None else self.chunk)
         check_fuse(self.fuse)
 
-    @property
-    def learner(self) -> Learner:  # type: ignore[override]
-        return self.base.learner
+    @classmethod
+    def row_title(cls, title: str, arguments: Mapping[str, Any], base_title: str | None) -> str:
+        """Name an ablation by the terms that it has, and add the settings that are unusual."""
+        base = base_title or "its base"
+        terms = [term.upper() for term in ("ssm", "tcc") if arguments.get(term, True)]
+        details = []
+        if "SSM" in terms:
+            usual = {"estimator": "ssm", "directions": "gaussian", "balance": "paper"}
+            details = [str(arguments[k]) for k in usual if arguments.get(k, usual[k]) != usual[k]]
+            if arguments.get("fade_below"):
+                details.append("faded")
+        if arguments.get("entropy_weight") == 0:
+            return f"{' + '.join(terms) or 'Nothing'} alone ({', '.join([base, *details])})"
+        if len(terms) == 2:
+            return f"{title} ({', '.join([base, *details])})"
+        if not terms:
+            return f"{base} (ReTTA off)"
+        ablation = f"{base} + {terms[0]}"
+        return f"{ablation} ({', '.join(details)})" if details else ablation
 
     @property
     def needs_images(self) -> bool:
         return self.base.needs_images or self.estimator == "cd"
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        unused = {}
+        if self.chunk and self.learner.couples_inputs:
+            unused["chunk"] = "a model with BatchNorm takes each batch whole."
+        if self.estimator == "cd":
+            unused["fuse"] = "method.estimator=cd has no rules to compile."
+        if self.estimator in DRAWS_PER_PASS:
+            unused["directions"] = "this estimator slices along no directions."
+        if self.balance != "match_norm":
+            unused["ssm_fraction"] = "it goes with method.balance=match_norm."
+        if self.lambda1 is not None:
+            unused["balance"] = "a fixed method.lambda1 takes its place."
+        if not self.tcc:
+            unused["lambda2"] = "method.tcc=false turns its term off."
+        if not self.ssm:
+            reason = "method.ssm=false turns score matching off."
+            unused |= dict.fromkeys(_OF_SCORE_MATCHING, reason)
+        return unused
 
     def step(self, inputs: Tensor) -> Tensor:
         fade = min(1, (len(inputs) - 1) / (self.fade_below - 1)) if self.fade_below else 1
@@ -114,7 +150,7 @@ class ReTTA(Method):
             }
             return g_fit + lambda1 * g_ssm
 
-        return self.base.step(inputs, objective=objective)  # type: ignore[call-arg]
+        return self.step_base(inputs, objective)
 
     def _lambda1(self, g_entropy: Tensor, g_ssm: Tensor) -> Tensor | float:
         if self.balance == "match_norm":
@@ -122,14 +158,14 @@ class ReTTA(Method):
         return losses.balance(g_entropy, g_ssm) if self.lambda1 is None else self.lambda1
 
     def _fit(self, selection: Selection) -> Tensor:
-        """βH + λ₂·TCC."""
+        """Return βH + λ₂·TCC."""
         loss = selection.losses()
         if self.entropy_weight is not None:
             loss = self.entropy_weight * loss
         return loss + self.lambda2 * losses.tcc(selection.logits) if self.tcc else loss
 
     def _gradients(self, selection: Selection) -> Tensor:
-        """The means of ∇H, ∇(βH + λ₂·TCC) and the estimator's gradient, as three rows."""
+        """Return the means of ∇H, ∇(βH + λ₂·TCC) and the estimator's gradient, as three rows."""
         learner, inputs = self.learner, selection.inputs
         draw = DIRECTIONS[self.directions] if isinstance(self.directions, str) else self.directions
         passes = partial(self._sums, selection, draw(inputs, learner.generator("directions")))
@@ -145,7 +181,7 @@ class ReTTA(Method):
         return sums / len(inputs)
 
     def _shares_pass(self, selection: Selection) -> bool:
-        """Whether the estimator's logits serve the other terms too, chunk by chunk.
+        """Return whether the estimator's logits serve the other terms too, chunk by chunk.
 
         With batch statistics the base's logits depend on the inputs that it dropped, and a loss of
         its own takes all its logits at once. Both need the base's graph.
@@ -153,13 +189,13 @@ class ReTTA(Method):
         return not (self.learner.couples_inputs or selection.loss_of)
 
     def _first_order(self, part: Selection, keep_graph: bool) -> Tensor:
-        """The sums of ∇H and of ∇(βH + λ₂·TCC)."""
+        """Return the sums of ∇H and of ∇(βH + λ₂·TCC)."""
         gradient = partial(self.learner.gradient, inputs=len(part.inputs))
         g_entropy = gradient(part.entropy_of(part.logits).sum(), keep_graph=True)
         return torch.stack([g_entropy, gradient(self._fit(part).sum(), keep_graph=keep_graph)])
 
     def _sums(self, selection: Selection, v: Tensor, sizes: int | list[int]) -> Tensor:
-        """The gradients from the estimator's passes, over chunks of these sizes."""
+        """Sum the gradients from the estimator's passes, over chunks of these sizes."""
         learner, entropy_of = self.learner, selection.entropy_of
         generator = learner.generator("directions")
         sums = torch.zeros_like(learner.weights()).repeat(3, 1)
@@ -173,11 +209,3 @@ class ReTTA(Method):
             if self.estimator == "sm" and not trace_is_exact(x):
                 learner.counts["estimated_traces"] += len(x)
         return sums
-
-
-def _takes_objective(method: Method) -> bool:
-    try:
-        inspect.signature(method.step).bind("inputs", objective=None)
-    except TypeError:
-        return False
-    return True

@@ -30,7 +30,8 @@ class ROID(DiversityWeighted):
     window: int = 64
     augment: Callable[..., Tensor] = jitter
 
-    corrections = 1
+    version = corrections = 1
+    defaults_from = "roid"
 
     def __post_init__(self) -> None:
         require_range("source_pull", self.source_pull, 0, 1)

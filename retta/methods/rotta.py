@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from retta.errors import require_count, require_range
 from retta.learner.norms import Statistics
+from retta.learner.passes import Predictor
 from retta.methods.parts.bank import Bank, Item
-from retta.methods.parts.moments import Moments, mean_and_variance, recalled, remember, standardised
+from retta.methods.parts.moments import following, recalled, remember
+from retta.methods.parts.teacher import Teacher
 from retta.methods.parts.views import Augmenting, strong_jitter
 
 
@@ -40,6 +42,8 @@ class RoTTA(Augmenting):
     uncertainty_weight: float = 1.0
     augment: Callable[..., Tensor] = strong_jitter
 
+    defaults_from = "rotta"
+
     def __post_init__(self) -> None:
         require_count("capacity", self.capacity)
         require_count("period", self.period)
@@ -49,9 +53,25 @@ class RoTTA(Augmenting):
         require_range("uncertainty_weight", self.uncertainty_weight, 0)
         recalled(self.learner, "teacher_moments")
 
+    def update_period(self, batch_size: int) -> int:
+        return self.period
+
+    def needs_diverse_batches(self, batch_size: int) -> bool:
+        return False
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        if self.learner.couples_inputs:
+            return {}
+        return {"statistics_rate": "this model has no BatchNorm layer."}
+
+    @contextmanager
+    def predicting(self, inputs: Tensor) -> Iterator[Predictor]:
+        with self._teacher.holding():
+            yield self.learner.model, self._teachers_statistics()
+
     def step(self, inputs: Tensor) -> Tensor:
         bank = Bank(self.learner, self.capacity, self.period)
-        logits = self._teach(inputs, _following(recalled(self.learner, "teacher_moments"), 0))
+        logits = self._teacher.predict(inputs, self._teachers_statistics())
         for rows in bank.pieces(len(inputs)):
             if bank.offer(inputs[rows], logits[rows], self._admit):
                 self._update(bank.inputs(), inputs.new_tensor(bank.ages()))
@@ -78,37 +98,19 @@ class RoTTA(Augmenting):
 
     def _update(self, images: Tensor, ages: Tensor) -> None:
         learner, rate = self.learner, self.statistics_rate
-        teachers, own = recalled(learner, "teacher_moments"), recalled(learner, "moments")
-        target = self._teach(images, _following(teachers, rate)).softmax(1)
-        logits = learner.predict(self.augmented(images, self.augment), _following(own, rate))
+        teachers, students = recalled(learner, "teacher_moments"), recalled(learner, "moments")
+        target = self._teacher.predict(images, following(teachers, rate)).softmax(1)
+        logits = learner.predict(self.augmented(images, self.augment), following(students, rate))
         losses = F.cross_entropy(logits, target, reduction="none")
         loss = ((-ages / self.capacity).sigmoid() * losses).mean()
         if learner.descend(learner.gradient(loss, len(images))):
-            learner.memory["teacher"] = learner.weights().lerp(
-                self._teacher(), self.teacher_momentum
-            )
+            self._teacher.update()
             remember(learner, "teacher_moments", teachers)
-            remember(learner, "moments", own)
+            remember(learner, "moments", students)
 
-    @torch.no_grad()
-    def _teach(self, inputs: Tensor, statistics: Statistics) -> Tensor:
-        with self.learner.holding(self._teacher()):
-            return self.learner.predict(inputs, statistics)
+    @property
+    def _teacher(self) -> Teacher:
+        return Teacher(self.learner, self.teacher_momentum)
 
-    def _teacher(self) -> Tensor:
-        return self.learner.memory.get("teacher", self.learner.source_weights())
-
-
-def _following(moments: Moments, rate: float) -> Statistics:
-    """Robust BatchNorm: these statistics, once they have moved toward the batch's by that share."""
-
-    def follow(layer: nn.Module, x: Tensor) -> Tensor | None:
-        if rate:
-            batch = torch.stack(mean_and_variance(x, (0, *range(2, x.ndim))))
-            moments[layer] = moments[layer].lerp(batch, rate)
-        if moments[layer].requires_grad:
-            return standardised(layer, x, *moments[layer])
-        layer.running_mean, layer.running_var = moments[layer]
-        return None
-
-    return follow
+    def _teachers_statistics(self) -> Statistics:
+        return following(recalled(self.learner, "teacher_moments"), 0)

@@ -27,6 +27,8 @@ class SAR(SelectiveMethod):
     recovery_threshold: float = 0.2 / math.log(1000)
     full_recovery: bool = False
 
+    defaults_from = "sar"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("entropy_threshold", "radius", "recovery_threshold"):

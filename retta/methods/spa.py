@@ -41,11 +41,14 @@ class SPA(Method):
     draw_mask: Callable[[Tensor, torch.Generator], Tensor] = uniform
     draw_noise: Callable[[Tensor, torch.Generator], Tensor] = gaussian
 
+    defaults_from = "spa"
+
     def __post_init__(self) -> None:
         require_range("projector_rate", self.projector_rate, 0)
         require_range("mask_share", self.mask_share, 0, 1)
         require_range("noise_share", self.noise_share, 1e-6, 1)
-        require_count("grid", grid := 14 if self.grid is None else self.grid)
+        grid = 14 if self.grid is None else self.grid
+        require_count("grid", grid)
         add_projector(self.learner, self.projector_rate)
         a = self.learner.parameters["projector"].new_full([grid, grid], self.noise_share**0.5)
         self.learner.add_parameter("noise", a, lr=1.0, maximize=True)

@@ -35,6 +35,9 @@ class TDA(Cropping):
     negative_beta: float = 1.0
     negative_capacity: int = 2
 
+    defaults_from = "tda"
+    uses_lr = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("alpha", "beta", "negative_alpha", "negative_beta"):

@@ -39,6 +39,8 @@ class TEA(Method):
     draw_chains: Callable[[Tensor, torch.Generator], Chains] | None = None
     draw_noise: Directions | None = None
 
+    defaults_from = "tea"
+
     def __post_init__(self) -> None:
         require_count("buffer_size", self.buffer_size)
         require_count("steps", self.steps, 0)
@@ -49,6 +51,9 @@ class TEA(Method):
     @property
     def needs_images(self) -> bool:
         return True
+
+    def check_inputs(self, inputs: Tensor) -> None:
+        """Accept any shape: the sampler makes signals as it makes images."""
 
     def step(self, inputs: Tensor) -> Tensor:
         learner, generator = self.learner, self.learner.generator("chains")

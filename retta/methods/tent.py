@@ -13,6 +13,8 @@ from retta.methods.method import Objective, Selection, SelectiveMethod, weighted
 class Tent(SelectiveMethod):
     """Descend the mean entropy of the batch."""
 
+    defaults_from = "tent"
+
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         learner = self.learner
         logits = learner.predict(inputs)
@@ -26,6 +28,8 @@ class EntropyFilter(SelectiveMethod):
     """Tent on the inputs with H < `entropy_threshold`·ln K: the base of ReTTA's text study."""
 
     entropy_threshold: float = 0.4
+
+    defaults_from = "filter"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -26,6 +26,8 @@ class TPT(Cropping):
     steps: int = 1
     _prompt: Any = field(default=None, init=False, repr=False, compare=False)
 
+    defaults_from = "tpt"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("steps", self.steps)
@@ -41,6 +43,13 @@ class TPT(Cropping):
         learner.freeze(learner.parameters.keys() - {"context"})  # a second one is refused below
         object.__setattr__(self, "_prompt", towers[0].tunable_prompt())
         learner.add_parameter("context", self._prompt.context)
+
+    @property
+    def is_online(self) -> bool:
+        return False
+
+    def update_period(self, batch_size: int) -> int:
+        return 1
 
     def step(self, inputs: Tensor, originals: Iterable[Tensor] | None = None) -> Tensor:
         return torch.cat([self._episode(views) for views in self.views_of(inputs, originals)])

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from retta.errors import require
 from retta.learner import norms
 from retta.learner.learner import Learner
-from retta.methods.method import Method
+from retta.methods.method import Method, OnStoredStatistics
 
 
 @dataclass(frozen=True)
-class Source(Method):
+class Source(OnStoredStatistics):
     """The model as it was trained."""
 
     learner: Learner
+
+    defaults_from = "source"
+    uses_lr = False
 
     @torch.no_grad()
     def step(self, inputs: Tensor) -> Tensor:
@@ -26,6 +30,16 @@ class Norm(Method):
     """BatchNorm layers use the statistics of the test batch."""
 
     learner: Learner
+
+    defaults_from = "norm"
+    uses_lr = False
+
+    def __post_init__(self) -> None:
+        require(
+            norms.batch_norms(self.learner.model),
+            "Norm changes only what BatchNorm layers do, and this model has none, so it would be "
+            "Source under another name. Use method=source, or Tent for other norm layers.",
+        )
 
     @torch.no_grad()
     def step(self, inputs: Tensor) -> Tensor:

@@ -25,6 +25,9 @@ class ZERO(Cropping):
 
     share: float = 0.3
 
+    defaults_from = "zero"
+    uses_lr = False
+
     @torch.no_grad()
     def step(self, inputs: Tensor, originals: Iterable[Tensor] | None = None) -> Tensor:
         return torch.stack([self._vote(views) for views in self.views_of(inputs, originals)])

@@ -24,6 +24,8 @@ class ZeroSiam(Method):
     learner: Learner
     projector_rate: float = 10.0
 
+    defaults_from = "zerosiam"
+
     def __post_init__(self) -> None:
         require_range("projector_rate", self.projector_rate, 0)
         add_projector(self.learner, self.projector_rate)

@@ -98,8 +98,8 @@ def test_chunks_shrink_when_the_memory_was_not_free_after_all(monkeypatch):
 @pytest.mark.parametrize("base", ["filter", "eta", "sar", "deyo"])
 def test_a_users_objective_gets_logits_with_a_graph(base):
     def objective(learner, selection):
-        inputs, logits, weights, entropy_of = selection
-        return learner.gradient((weights * entropy_of(logits)).mean(), len(inputs))
+        losses = selection.weights * selection.entropy_of(selection.logits)
+        return learner.gradient(losses.mean(), len(selection.inputs))
 
     learner = learner_for("gn")
     with learner.stepping():

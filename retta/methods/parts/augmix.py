@@ -15,7 +15,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from retta.methods.parts.views import on_host
+from retta.methods.parts.views import on_host, require_colours
 
 # Takes a batch of bytes and, if it has settings, one row of them per image.
 Operation = Callable[..., Tensor]
@@ -30,6 +30,7 @@ def augmix(pixels: Tensor, count: int, generator: torch.Generator, fill: int = _
 
     A batch of `count` images is taken for the crops. `fill` is the level of uncovered borders.
     """
+    require_colours(pixels)
     rng, (height, width), device = on_host(generator), pixels.shape[-2:], pixels.device
     boxes, shares = [], []
     # For each depth and operation, the chains that take it and their settings.

@@ -12,6 +12,7 @@ from torch import Tensor
 from retta.errors import require, require_count, require_range
 from retta.learner.learner import Learner
 from retta.learner.losses import entropy
+from retta.methods.method import OnStoredStatistics
 from retta.methods.parts.augmix import augmix, random_box
 from retta.methods.parts.views import Augmenting, on_host
 
@@ -33,7 +34,7 @@ def random_crops(
 
 
 @dataclass(frozen=True)
-class Cropping(Augmenting):
+class Cropping(Augmenting, OnStoredStatistics):
     """A method that looks at each image as the model would get it, and at `views` − 1 crops.
 
     The crops are cut from the `originals` if its caller gives those, or else from the inputs.
@@ -63,6 +64,18 @@ class Cropping(Augmenting):
         return self.views > 1
 
     @property
+    def needs_originals(self) -> bool:
+        return self.views > 1
+
+    def check_inputs(self, inputs: Tensor) -> None:
+        require(
+            inputs.ndim == 4 or self.views == 1,
+            f"{type(self).__name__} crops images. For other inputs set views=1.",
+        )
+        if self.augmix:
+            super().check_inputs(inputs)
+
+    @property
     def kept(self) -> int:
         return max(1, int(self.share * self.views))
 
@@ -71,7 +84,6 @@ class Cropping(Augmenting):
         if self.views == 1:
             yield from inputs.split(1)
             return
-        require(inputs.ndim == 4, "This method crops images. For other inputs set views=1.")
         for image, original in zip(inputs, inputs if originals is None else originals, strict=True):
             generator = self.learner.generator("views")
             crops = self.augment(original, self.views - 1, image.shape[1:], generator)

@@ -27,6 +27,17 @@ class DiversityWeighted(Augmenting):
     def anchor(self) -> None:
         """Draw the weights back after an update."""
 
+    def update_period(self, batch_size: int) -> int:
+        return self.window if batch_size == 1 else batch_size
+
+    def needs_diverse_batches(self, batch_size: int) -> bool:
+        return batch_size > 1
+
+    def unused_settings(self, batch_size: int) -> dict[str, str]:
+        if batch_size == 1:
+            return {}
+        return {"window": "it gathers single inputs, so it goes with batch_size=1."}
+
     def step(self, inputs: Tensor, objective: Objective = weighted_entropy) -> Tensor:
         return (self._single if len(inputs) == 1 else self._batch)(inputs, objective)
 

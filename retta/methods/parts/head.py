@@ -11,7 +11,7 @@ _ADVICE = "This method needs a model whose logits come straight from its last to
 
 
 def head_of(learner: Learner) -> nn.Linear:
-    """The last dense layer of the learner's model."""
+    """Return the last dense layer of the learner's model."""
     layers = [layer for layer in learner.model.modules() if isinstance(layer, nn.Linear)]
     require(layers, _ADVICE)
     return layers[-1]
@@ -24,7 +24,7 @@ def feature_identity(learner: Learner) -> Tensor:
 
 @torch.no_grad()
 def class_weights(learner: Learner) -> Tensor:
-    """W, with a row for each class. It is read by calling the head, which may drop some."""
+    """Return W, with a row for each class. It is read by calling the head, which may drop some."""
     head, axes = head_of(learner), feature_identity(learner)
     return (head(axes) - head(0 * axes[:1])).T
 
@@ -32,7 +32,7 @@ def class_weights(learner: Learner) -> Tensor:
 def predict_with_features(
     learner: Learner, inputs: Tensor, statistics: norms.Statistics = norms.from_batch
 ) -> tuple[Tensor, Tensor]:
-    """The logits W·h + b, and h."""
+    """Return the logits W·h + b, and h."""
     calls: list[tuple[Tensor, Tensor]] = []
     with head_of(learner).register_forward_hook(lambda _, args, z: calls.append((args[0], z))):
         logits = learner.predict(inputs, statistics)
@@ -44,10 +44,10 @@ def predict_with_features(
 
 
 def projected_logits(learner: Learner, features: Tensor) -> Tensor:
-    """W·P·h + b, with the matrix that `add_projector` gave the learner."""
+    """Return W·P·h + b, with the matrix that `add_projector` gave the learner."""
     return head_of(learner)(features @ learner.parameters["projector"].T)
 
 
 def add_projector(learner: Learner, rate_factor: float) -> None:
-    """P starts as the identity, and learns at that multiple of the learner's rate."""
+    """Add P, which starts as the identity and learns at that multiple of the learner's rate."""
     learner.add_parameter("projector", feature_identity(learner), lr=rate_factor * learner.lr)

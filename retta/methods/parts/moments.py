@@ -5,13 +5,13 @@ from torch import Tensor, nn
 
 from retta.errors import require
 from retta.learner.learner import Learner
-from retta.learner.norms import batch_norms
+from retta.learner.norms import Statistics, batch_norms
 
 Moments = dict[nn.Module, Tensor]  # for each BatchNorm layer, a row of means and one of variances
 
 
 def recalled(learner: Learner, name: str) -> Moments:
-    """As they were last remembered, or else as the model stored them in training."""
+    """Return them as they were last remembered, or else as the model stored them in training."""
     layers = batch_norms(learner.model)
     if name in learner.memory:
         parts = learner.memory[name].split([layer.num_features for layer in layers], 1)
@@ -35,14 +35,14 @@ def remember(learner: Learner, name: str, moments: Moments) -> None:
 
 
 def mean_and_variance(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The variance is the biased one. On a CPU this is several times faster than `var_mean`."""
+    """Return the mean and the biased variance, several times faster than a CPU's `var_mean`."""
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = x.mean(axes, keepdim=True)
     return mean.squeeze(axes), (x - mean).square().mean(axes)
 
 
 def standardised(layer: nn.Module, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-    """x under statistics by channel, or by input and channel, through which gradients may pass.
+    """Normalise x by channel, or by input and channel. Gradients may pass through the statistics.
 
     The layer is left to scale and shift it, and to do whatever else its own class does.
     """
@@ -51,3 +51,18 @@ def standardised(layer: nn.Module, x: Tensor, mean: Tensor, variance: Tensor) ->
     layer.running_var = mean.new_full(x.shape[1:2], 1 - eps)
     scale, places = (variance + eps).rsqrt(), (..., *[None] * (x.ndim - 2))
     return torch.addcmul((-mean * scale)[places], x, scale[places]).to(x.dtype)
+
+
+def following(moments: Moments, rate: float) -> Statistics:
+    """Use these statistics, once they have moved toward the batch's by that share."""
+
+    def follow(layer: nn.Module, x: Tensor) -> Tensor | None:
+        if rate:
+            batch = torch.stack(mean_and_variance(x, (0, *range(2, x.ndim))))
+            moments[layer] = moments[layer].lerp(batch, rate)
+        if moments[layer].requires_grad:
+            return standardised(layer, x, *moments[layer])
+        layer.running_mean, layer.running_var = moments[layer]
+        return None
+
+    return follow

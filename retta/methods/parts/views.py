@@ -28,8 +28,17 @@ class Augmenting(Method):
     def needs_images(self) -> bool:
         return True
 
+    def check_inputs(self, inputs: Tensor) -> None:
+        super().check_inputs(inputs)
+        if self.needs_images:
+            require(
+                inputs.shape[1] == 1 or len(self.mean) in (1, inputs.shape[1]),
+                f"{type(self).__name__} changes the colours of RGB or grey images, and these have "
+                f"{inputs.shape[1]} channels. Use a method that makes no views, such as Tent.",
+            )
+
     def augmented(self, inputs: Tensor, change: Callable[..., Tensor]) -> Tensor:
-        """`change(pixels, generator=...)` on the inputs as pixels in [0, 1], normalised again."""
+        """Call `change(pixels, generator=...)` on the inputs in [0, 1], and normalise its views."""
         mean, std = (inputs.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
         if inputs.shape[-3] == 1:  # grey
             mean, std = mean.mean(), std.mean()
@@ -49,6 +58,7 @@ def jitter(
     pixels: Tensor, generator: torch.Generator, padding: str = "reflect", degrade: bool = False
 ) -> Tensor:
     """One draw of colour and geometry for a batch in [0, 1]; `degrade` adds blur and noise."""
+    require_colours(pixels)
     rng, size, views = on_host(generator), list(pixels.shape[2:]), pixels.nan_to_num().clamp(0, 1)
     for choice in rng.permutation(len(_COLOUR_CHANGES)):
         change, low, high = _COLOUR_CHANGES[choice]
@@ -66,6 +76,14 @@ def jitter(
     return views.clamp(0, 1).where(pixels.isfinite(), torch.nan)
 
 
+def require_colours(pixels: Tensor) -> None:
+    require(
+        pixels.shape[-3] in (1, 3),
+        f"These views are made for RGB or grey images, not for {pixels.shape[-3]} channels. "
+        "Give the method an `augment` of your own.",
+    )
+
+
 def strong_jitter(pixels: Tensor, generator: torch.Generator) -> Tensor:
     """CoTTA's and RoTTA's views."""
     return jitter(pixels, generator, padding="edge", degrade=True)
@@ -78,7 +96,11 @@ def uniform(like: Tensor, generator: torch.Generator) -> Tensor:
 
 def shuffle_patches(images: Tensor, generator: torch.Generator, grid: int = 4) -> Tensor:
     """Cut each image into grid × grid patches and put them back in an order of its own."""
-    require(images.ndim == 4, "DeYO shuffles image patches. For other inputs use another base.")
+    require(
+        images.ndim == 4 and min(images.shape[2:]) >= grid,
+        f"Shuffling patches needs images of at least {grid} × {grid} pixels. For other inputs use "
+        "a method, or a base, that shuffles none, such as sar.",
+    )
     count, channels, *size = images.shape
     height, width = (side // grid for side in size)
     tiled = _resized(images, [grid * height, grid * width])

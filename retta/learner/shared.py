@@ -1,0 +1,56 @@
+"""State that outlives a method: the globals and class attributes of a user's code."""
+
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from retta.learner.changes import Baseline
+from retta.learner.contents import Slot
+from retta.learner.snapshots import Named
+
+_INSTALLED = tuple(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib"))
+
+
+class SharedState:
+    """Watches what the classes and functions of some objects hold or name, beside the objects."""
+
+    def __init__(self, things: Sequence[object]) -> None:
+        self._classes: set[type] = set()
+        roots = dict(named for thing in things for named in self._shared_by(thing))
+        self._baseline = Baseline(roots, things, self._shared_by)
+
+    def changed(self) -> list[str]:
+        return list(dict.fromkeys(self._baseline.changed_names()))
+
+    def _shared_by(self, thing: object) -> Iterator[Named]:
+        if isinstance(thing, FunctionType) and _is_users(thing.__globals__):
+            module = thing.__globals__.get("__name__")
+            for name in _names_in(thing.__code__):
+                yield f"{module}.{name}", Slot(thing.__globals__, name)
+        if isinstance(thing, classmethod | staticmethod):
+            yield thing.__func__.__qualname__, thing.__func__
+        for cls in (thing if isinstance(thing, type) else type(thing)).__mro__:
+            if cls not in self._classes:
+                self._classes.add(cls)
+                if _is_users(getattr(sys.modules.get(cls.__module__), "__dict__", {})):
+                    namespace: Any = vars(cls)
+                    yield from (
+                        (f"{cls.__name__}.{key}", Slot(namespace, key)) for key in namespace
+                    )
+
+
+def _is_users(module: Mapping[str, Any]) -> bool:
+    """Return whether these are the globals of a module that is neither installed nor ours."""
+    package = str(module.get("__name__")).partition(".")[0]
+    if package == "retta" or package in sys.stdlib_module_names:
+        return False
+    return not str(module.get("__file__")).startswith(_INSTALLED)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
