@@ -66,9 +66,7 @@ class Sweep:
 
     def records(self) -> list[Record]:
         """Of the finished cells, each with its `folder`."""
-        cells = (cell for episode in self.episodes for cell in episode.cells)
-        found = ((cell, cell.record()) for cell in cells)
-        return [cell.updated(record) | {"folder": cell.folder} for cell, record in found if record]
+        return [record for episode in self.episodes for record in episode.records()]
 
     def outlook(self) -> list[str]:
         """Which published rows will stand beside the results, or why none will."""

@@ -1,7 +1,10 @@
 """Small files for tests to run on, and ways to read what the runs leave."""
 
+import importlib
 import json
 import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +33,7 @@ QUICK = {
 
 def slow_but(cases, *quick):
     """The parameters of a test whose other cases are left to `make test-all`."""
-    return [pytest.param(case, marks=[pytest.mark.slow] * (case not in quick)) for case in cases]
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def records_in(folder):
@@ -54,6 +57,31 @@ def outcomes_in(folder):
         )
         for record in records_in(folder)
     }
+
+
+@contextmanager
+def user_modules(folder):
+    """Yield a function that writes modules by name, and forgets them as a new process would."""
+    written = set()
+
+    def forget():
+        for name in [name for name in sys.modules if name.partition(".")[0] in written]:
+            del sys.modules[name]
+        importlib.invalidate_caches()
+
+    def write(**sources):
+        for name, source in sources.items():
+            path = folder / f"{name.replace('.', '/')}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(source)
+            written.add(name.partition(".")[0])
+        forget()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", True)  # two edits can fall within one second
+        patch.setattr(sys, "path", [str(folder), *sys.path])
+        yield write
+        forget()
 
 
 def write_image(path, seed=0, size=(32, 32)):

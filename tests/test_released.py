@@ -1,4 +1,8 @@
-"""What the first release wrote must open whole. Never regenerate tests/released/."""
+"""What releases wrote must open whole. Never regenerate tests/released/.
+
+`format1` and `format1_streams` are of the first release, and `format1_study` and `format1_wrong`
+of the second. Their corruptions draw no noise, but for one stream that says so.
+"""
 
 import csv
 import json
@@ -10,8 +14,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import retta
+from retta.records.folders import find_records
+from retta.runs import shipped
 from tests.conftest import ROOT
-from tests.support import record_in, records_in
+from tests.support import record_in, records_in, user_modules
 
 RELEASED = Path(__file__).parent / "released"
 FOLDERS = json.loads((RELEASED / "folders.json").read_text())
@@ -24,9 +31,37 @@ def unhashed(streams):
     return {CORRECTED.sub(r"\1", folder): stream for folder, stream in streams.items()}
 
 
-@pytest.fixture(autouse=True)
-def _copied(cli):
-    shutil.copytree(RELEASED / "format1", "old")
+@pytest.fixture(scope="module", autouse=True)
+def _as_if_shipped(tmp_path_factory):
+    """While a method is being edited, only the test of the shipped digests fails."""
+    path = tmp_path_factory.mktemp("shipped") / "digests.json"
+    path.write_text(json.dumps(shipped.present_digests()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shipped, "DIGESTS", path)
+        yield
+
+
+@pytest.fixture
+def copied(cli):
+    def copy(name, to):
+        return shutil.copytree(RELEASED / name, Path(to))
+
+    return copy
+
+
+@pytest.fixture
+def modules(cli):
+    with user_modules(Path.cwd()) as write:
+        yield write
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in files if path.suffix != ".lock"}
+
+
+def numbers(folder):
+    return [(r.hashes["predictions"], r.counts) for r in find_records(folder)]
 
 
 @pytest.mark.parametrize("line", FOLDERS)
@@ -48,7 +83,8 @@ def test_a_command_keeps_its_folders_and_its_streams(cli, line):
     assert unhashed(found) == unhashed(FOLDERS[line])
 
 
-def test_a_format_1_record_is_reported_and_counts_as_finished(cli):
+def test_a_format_1_record_is_reported_and_counts_as_finished(cli, copied):
+    copied("format1", "old")
     assert f"{record_in('old')['accuracy']:.1f}" in cli("report old --figures figures").out
     before = (record_in("old")["folder"] / "result.json").read_bytes()
     line = f"{LINE} method=deyo method.plpd_threshold=0.2 output=old"
@@ -58,16 +94,16 @@ def test_a_format_1_record_is_reported_and_counts_as_finished(cli):
     assert "Renamed" in cli("report old").out
 
 
-def test_a_format_1_checkpoint_resumes(cli):
+def test_a_format_1_checkpoint_resumes(cli, copied):
+    copied("format1", "old")
     line = f"{LINE} method=retta base=sar"
     assert "resumes after step 3" in cli(f"{line} output=old").err
     cli(f"{line} output=new")
-    resumed, fresh = records_in("old/retta")[0], record_in("new")
-    assert (resumed["hashes"], resumed["counts"]) == (fresh["hashes"], fresh["counts"])
+    assert numbers("old/retta") == numbers("new")
 
 
-def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli):
-    shutil.copytree(RELEASED / "format1_streams", "streams")
+def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli, copied):
+    copied("format1_streams", "streams")
     line = f"{LINE} method=tent scenario=lifelong,mixed corruption=[fog,snow] samples=24"
     resumed, fresh = (cli(f"{line} save_predictions=true output={to}") for to in ("streams", "new"))
     assert resumed.err.count("resumes after step") == 2
@@ -83,11 +119,80 @@ def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli):
         assert one["calibration_error"] == pytest.approx(error, abs=1e-4)
 
 
-def test_a_scenario_file_may_name_the_class_where_it_was(cli):
-    Path("scenario").mkdir()
-    Path("scenario/mine.yaml").write_text(
-        "name: mild\n_target_: retta.data.scenario.Scenario\n"
-        "batch_size: 8\nwild: no\norder: shuffled"
-    )
-    line = f"--config-dir . scenario=mine {LINE} method=deyo method.plpd_threshold=0.2 output=old"
-    assert "finished already" in cli(line).err
+SHORT = "samples=16 batch_size=8"
+STUDY = [
+    "method=source,tent,roid,retta,eata method.fisher_samples=8 corruption=contrast",
+    "method=deyo cosines=1 probe=8 corruption=contrast",
+    "method=tent scenario=recurring scenario.rounds=2 corruption=[brightness,contrast]",
+    "method=tent tuned=study/tuned.yaml corruption=pixelate",
+]
+
+
+@pytest.mark.parametrize("place", ["runs", "cells.csv"])
+def test_a_studys_folders_and_ledger_give_the_numbers_that_they_gave(place):
+    expected = pd.read_csv(RELEASED / "format1_study/expected.csv")
+    found = retta.load_results(RELEASED / "format1_study" / place)[expected.columns]
+    in_order = (f.sort_values(list(f.columns[:4]), ignore_index=True) for f in (found, expected))
+    pd.testing.assert_frame_equal(*in_order, check_dtype=False, rtol=1e-8)
+
+
+@pytest.mark.parametrize("gone", ["study/runs", "study/cells.csv", "nothing"])
+def test_a_studys_cells_are_reused_and_left_as_they_are(cli, copied, gone):
+    copied("format1_study", "study")
+    if gone != "nothing":
+        Path(gone).rename("gone")
+    before = contents("study")
+    ledger = "" if gone == "study/cells.csv" else "ledger=study/cells.csv"
+    for line in STUDY:
+        err = cli(f"{line} {SHORT} output=study/runs {ledger}").err
+        assert "finished already" in err and "scored" not in err
+    assert contents("study").items() >= before.items()
+
+
+def test_a_studys_cell_is_found_without_the_measures_that_it_was_run_with(cli, copied):
+    copied("format1_study", "study")
+    assert "scored" not in cli(f"method=deyo corruption=contrast {SHORT} output=study/runs").err
+
+
+def test_a_stream_that_was_stopped_in_its_second_domain_resumes(cli, copied):
+    copied("format1_study/stopped", "old")
+    line = "method=tent scenario=continual corruption=[brightness,contrast] lr=0.01"
+    line += " samples=24 batch_size=8"
+    err = cli(f"{line} output=old").err
+    assert "resumes after step 1" in err and err.count("scored") == 1
+    cli(f"{line} output=new")
+    assert numbers("old") == numbers("new")
+
+
+@pytest.mark.parametrize(
+    "domains",
+    ["[brightness,contrast,brightness,pixelate]", "[brightness,contrast,pixelate]"],
+)
+def test_streams_that_wrote_to_each_others_cells_run_again(cli, copied, domains):
+    copied("format1_wrong", "old")
+    line = f"method=tent scenario=continual lr=0.3 domain={domains} {SHORT}"
+    err = cli(f"{line} output=old/runs ledger=old/cells.csv").err
+    assert err.count("scored") == domains.count(",") + 1
+
+
+def test_a_stream_whose_first_domain_changed_is_trusted_in_its_folder_and_not_in_a_ledger(
+    cli, copied
+):
+    copied("format1_wrong", "old")
+    for name, shade in (("a", 200), ("b", 100)):
+        for label in range(10):
+            Path(f"data/{name}/{label}").mkdir(parents=True)
+            image = Image.new("RGB", (32, 32), (20 * label, shade, 50))
+            image.save(f"data/{name}/{label}/0.bmp")
+    line = "method=tent lr=0.3 scenario=continual data=domains data.root=data model=pocket_bn"
+    line += " batch_size=5"
+    assert "scored" not in cli(f"{line} output=old/runs").err
+    assert cli(f"{line} output=new ledger=old/cells.csv").err.count("scored") == 2
+    assert "scored" not in cli(f"{line} output=newer ledger=old/cells.csv").err
+
+
+def test_a_cell_of_a_users_code_runs_again_since_its_digest_missed_edits(cli, copied, modules):
+    copied("format1_wrong", "old")
+    modules(mine="import retta\n\n\nclass Mine(retta.Tent):\n    pass\n")
+    line = f"method=mine.Mine corruption=contrast {SHORT} output=old/runs ledger=old/cells.csv"
+    assert "scored" in cli(line).err

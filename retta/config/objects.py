@@ -22,7 +22,8 @@ from retta.errors import require
 from retta.learner.learner import Learner
 from retta.learner.wrappers import unwrapped
 from retta.methods.method import Method
-from retta.runs.code_digest import attributes_of, qualified_name, value_digest
+from retta.runs.by_value import attributes_of, qualified_name
+from retta.runs.code_digest import value_digest
 from retta.runs.rehearsal import Rehearsal
 from retta.streams.scenario import Scenario
 

@@ -13,7 +13,8 @@ from retta.data.spelling import SPLITS
 from retta.errors import require, require_choice, require_count, require_range
 from retta.learner.precision import PRECISIONS
 from retta.models.inputs import ImageInput
-from retta.runs.code_digest import own_code_digest, qualified_name
+from retta.runs.by_value import qualified_name
+from retta.runs.code_digest import own_code_digest
 from retta.runs.devices import check_device_name
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.score.fusion import check_fuse

@@ -75,8 +75,9 @@ class Task:
 
 
 def task_of(job: Job, file: Path, group: str, import_paths: Sequence[Path]) -> Task:
+    experiment = job.for_another_process()
     try:  # cloudpickle takes lambdas, and classes from a notebook
-        file.write_bytes(import_optional("cloudpickle", "This launcher").dumps(job.experiment))
+        file.write_bytes(import_optional("cloudpickle", "This launcher").dumps(experiment))
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise InputError(
             f"An object of yours cannot be sent to another process: {first_line(error)}. "

@@ -1,185 +1,261 @@
 """A ledger: a CSV file with a line for each finished cell, small enough to commit.
 
-What cells have in common stands once in a JSON file beside it, under a digest.
+What its cells have in common stands in a JSON file beside it.
 """
 
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePath
-from typing import Any
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from pathlib import Path
 
 from retta.errors import InputError, first_line, require
-from retta.records import Record, require_known_format
-from retta.system.files import read_json, spreadsheet_text, write_atomically
-from retta.system.hashing import digest, without_nulls
+from retta.records.key import CellKey
+from retta.records.lines import (
+    COLUMNS,
+    NUMBERS,
+    ImpossibleValue,
+    Line,
+    Shared,
+    compact,
+    from_line,
+    to_line,
+)
+from retta.records.record import Record
+from retta.records.upgrade import may_mix_streams
+from retta.system.files import read_json, require_writable, write_atomically
 from retta.system.lines import read_lines
 from retta.system.locks import claim
 
-_NUMBERS = ("seed", "visit", "samples", "accuracy", "top5_accuracy", "calibration_error", "seconds")
-_COUNTS = ("steps", "updates", "forward", "backward")
-COLUMNS = (
-    *("cell", "method", "domain", *_NUMBERS, *_COUNTS),
-    *("peak_mib", "other", "settings", "setup", "revision"),
-)
-# These go into `other`, unless they have the usual value.
-_USUAL: Record = {
-    "after": None,
-    "collapsed": False,
-    "constant": False,
-    "non_finite": 0,
-    "damaged": 0,
-    "deterministic": False,
-}
-_USUAL |= {"share": 1, "metrics": {}, "counts": {"skipped_empty": 0, "skipped_non_finite": 0}}
-_OF_SETUP = (
-    *("format", "severity", "stream_length", "generated", "on_the_fly", "partial", "hardware"),
-    *("assumptions", "chance_check", "held_out"),
-)
-_OF_CELL = ("corruption", "domain", "severity", "after", "visit", "seed")
-_NO_SETTINGS = ("seed", "output", "ledger", "tuned", "launcher", "hydra")
 
-_Line = dict[str, str]
+@dataclass(eq=False)
+class _Entry:
+    line: Line
+    record: Record
+
+    @cached_property
+    def key(self) -> CellKey:
+        """It is worked out from the record, since a spreadsheet may have spoilt the `cell`."""
+        return self.record.key
 
 
 class Ledger:
+    """It is read and checked whole when it is opened. A symbolic link is followed."""
+
     def __init__(self, path: Path) -> None:
         require(
             path.suffix.lower() == ".csv" and not path.is_dir(),
             f"A ledger is a CSV file, and {path} is not. Name one, such as results/cells.csv.",
         )
-        self.path, self.shared_path = path, path.with_suffix(".settings.json")
+        self.path = path.resolve()
+        beside = [each.with_suffix(".settings.json") for each in (self.path, path)]
+        self.shared_path = next(filter(Path.exists, beside), beside[0])
+        self._lock = self.path.with_name(f".{self.path.name}.lock")
+        self._entries: list[_Entry] = []
         self._read()
 
-    def record(self, key: str) -> Record | None:
-        """All that tables need. Of the `adapted` tensors it has only the number."""
-        if (line := self._lines.get(key)) is None:
-            return None
-        try:
-            record = _unpacked(line, *(self._shared[line[name]] for name in ("settings", "setup")))
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"The line of cell {key} in {self.path} is damaged, or {self.shared_path.name} is "
-                "not the file that was written with it. Restore both, or delete that line."
-            ) from error
-        require_known_format(record["format"], self.path)
-        return record | {"folder": self.path / key}
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, self.shared_path]
 
-    def records(self) -> Iterator[Record]:
-        return filter(None, map(self.record, self._lines))
+    @property
+    def records(self) -> list[Record]:
+        return [entry.record for entry in self._entries]
 
-    def add(self, records: Mapping[str, Record]) -> None:
-        """By their cells' keys. Jobs that run side by side take turns."""
-        records = {key: record for key, record in records.items() if self._is_news(key, record)}
-        if not records:
+    def find(self, keys: Sequence[CellKey]) -> list[Record]:
+        """Return the records of an episode's cells, or none unless it holds them all."""
+        entries = [self._entries_of(key) for key in keys]
+        if not all(entries):
+            return []
+        found = [max((e.record for e in alike), key=lambda r: len(r.measures)) for alike in entries]
+        return [] if len(found) > 1 and may_mix_streams(found, self.records) else found
+
+    def require_writable(self) -> None:
+        for path in (*self.files, self._lock):
+            require_writable(path, "give another file as ledger=FILE")
+
+    def add(self, records: Sequence[Record]) -> None:
+        """Enter records, each in place of an older one of its cell. Writers take turns."""
+        if not any(map(self._is_news, records)):
             return
-        with claim(self.path.with_name(f".{self.path.name}.lock"), wait=True):
+        with claim(self._lock, wait=True):
             self._read()
-            for key, record in records.items():
-                self._lines[key] = self._lines.get(key, {"cell": key}) | self._packed(record)
-            entries = (f"{json.dumps(key)}:{_compact(own)}" for key, own in self._shared.items())
-            write_atomically(self.shared_path, ("{\n" + ",\n".join(entries) + "\n}\n").encode())
-            writer = csv.DictWriter(text := io.StringIO(), self._columns, lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(self._lines.values())
-            write_atomically(self.path, text.getvalue().encode(errors="backslashreplace"))
+            for record in filter(self._is_news, records):
+                self._enter(record)
+            self._write()
 
-    def _is_news(self, key: str, record: Record) -> bool:
-        return (kept := self.record(key)) is None or kept["held_out"] != record["held_out"]
+    def _entries_of(self, key: CellKey) -> list[_Entry]:
+        return [entry for entry in self._by_settings[key.settings] if key.admits(entry.key)]
+
+    @cached_property
+    def _by_settings(self) -> defaultdict[str, list[_Entry]]:
+        found = defaultdict(list)
+        for entry in self._entries:
+            found[entry.key.settings].append(entry)
+        return found
+
+    def _is_news(self, record: Record) -> bool:
+        if not (entries := self._entries_of(record.key)):
+            return True
+        kept = max((entry.record for entry in entries), key=lambda each: len(each.measures))
+        if kept.finished_at != record.finished_at:
+            return kept.finished_at < record.finished_at
+        return (
+            kept.traits.title != record.traits.title
+            or not set(kept.held_out) >= set(record.held_out)
+            or not kept.measures.keys() >= record.measures.keys()
+        )
+
+    def _enter(self, record: Record) -> None:
+        line, shared = to_line(record)
+        self._shared |= json.loads(compact(shared))
+        key = record.key
+        older = self._entries_of(key)
+        if older:  # a user's own columns stay
+            line = older[-1].line | line
+        entry = _Entry(line, from_line(line, self._shared, self.path))
+        place = self._entries.index(older[0]) if older else len(self._entries)
+        self._entries.insert(place, entry)
+        self._by_settings[key.settings].append(entry)
+        for replaced in older:
+            self._entries.remove(replaced)
+            self._by_settings[key.settings].remove(replaced)
+
+    def _write(self) -> None:
+        """The shared entries go first, so that no line ever names one that is missing."""
+        entries = (f"{json.dumps(name)}:{compact(entry)}" for name, entry in self._shared.items())
+        write_atomically(self.shared_path, ("{\n" + ",\n".join(entries) + "\n}\n").encode())
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(entry.line for entry in self._entries)
+        write_atomically(self.path, text.getvalue().encode(errors="backslashreplace"))
 
     def _read(self) -> None:
-        """The lines come first, since what they refer to is written before them."""
-        reader = csv.DictReader(read_lines(self.path) if self.path.exists() else ())
-        try:
-            self._columns = list(reader.fieldnames or COLUMNS)
-            require(
-                set(self._columns) >= set(COLUMNS),
-                f"{self.path} is not a ledger as retta writes it, with commas and the columns "
-                f"{', '.join(COLUMNS[:3])} and so on. Restore it, or name another file.",
-            )
-            self._lines = {line["cell"]: line for line in reader if line["cell"]}
-        except csv.Error as error:
-            raise InputError(f"{self.path} is not CSV: {first_line(error)}. Restore it.") from error
-        for key, line in self._lines.items():
-            require(
-                len(line) == len(self._columns),
-                f"The line of cell {key} in {self.path} has more values than there are columns. "
-                "Remove them, or give them a column.",
-            )
+        """The lines come first, since what they name is written before them."""
+        self._columns, lines = _read_table(self.path)
         shared = read_json(self.shared_path)
         require(
-            isinstance(shared, dict) or not (self._lines or self.shared_path.exists()),
+            isinstance(shared, dict) or not (lines or self.shared_path.exists()),
             f"{self.path} needs {self.shared_path.name} beside it, whole. Restore that file.",
         )
-        self._shared: dict[str, Any] = shared or {}
+        self._shared: Shared = shared or {}
+        known = {frozenset(entry.line.items()): entry for entry in self._entries}
+        cells: dict[str, tuple[int, _Entry]] = {}
+        for number, line in lines.items():
+            entry = known.get(frozenset(line.items())) if known else None
+            entry = entry or self._decoded(line, number)
+            earlier_number, earlier = cells.setdefault(entry.line["cell"], (number, entry))
+            if earlier is not entry and not _agree(earlier, entry):
+                raise InputError(
+                    f"Lines {earlier_number} and {number} of {self.path} are of one cell, and "
+                    "they disagree. Delete the wrong one, or both to run the cell again."
+                )
+        self._entries = [entry for _, entry in cells.values()]
+        vars(self).pop("_by_settings", None)
 
-    def _packed(self, record: Record) -> _Line:
-        settings = {key: own for key, own in record["settings"].items() if key not in _OF_CELL}
-        method = {key: settings.pop(key) for key in ("method", "lr")} | {
-            "default_lr": record["default_lr"],
-            "adapted": len(record["adapted"]),
-            "overrides": list(_portable(record["overrides"])),
-        }
-        setup = {key: record.get(key) for key in _OF_SETUP} | {
-            "settings": settings,
-            "is_natural": record["corruption"] is None,
-            "hashes": _without(record["hashes"], ["predictions"]),
-            "versions": _without(record["versions"], ["revision"]),
-        }
-        keys = {"settings": digest(method)[:8], "setup": digest(setup)[:8]}
-        self._shared |= {keys["settings"]: without_nulls(method), keys["setup"]: setup}
-        counts = {k: count for k, count in record["counts"].items() if count and k not in _COUNTS}
-        other = {key: record[key] for key, usual in _USUAL.items() if record[key] != usual}
-        other = _without(other, ["counts"]) | ({"counts": counts} if counts else {})
-        numbers = {key: record[key] for key in _NUMBERS} | {k: record["counts"][k] for k in _COUNTS}
-        numbers |= {"seconds": float(f"{record['seconds']:.4g}")}
-        return {
-            **{key: spreadsheet_text(record[key]) for key in ("method", "domain")},
-            **{key: "" if own is None else f"{own:.10g}" for key, own in numbers.items()},
-            "seed": str(record["seed"]),
-            "peak_mib": str(round(record["peak_memory_bytes"] / 2**20)),
-            "other": _compact(other) if other else "",
-            "revision": record["versions"].get("revision", ""),
-            **keys,
-        }
+    def _decoded(self, line: Line, number: int) -> _Entry:
+        try:
+            line |= {column: self._entry_name(line, column) for column in ("settings", "setup")}
+            record = from_line(line, self._shared, self.path)
+            if _as_number(line["cell"]) is not None:  # a spreadsheet may have rounded it
+                line["cell"] = record.key.name
+                record = from_line(line, self._shared, self.path)
+        except InputError:
+            raise
+        except ImpossibleValue as error:
+            raise InputError(
+                f"Line {number} of {self.path} is damaged: {error}. Restore it, or delete it to "
+                "run its cell again."
+            ) from None
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"Line {number} of {self.path} is damaged, or {self.shared_path.name} is not the "
+                "file that was written with it. Restore both, or delete that line."
+            ) from error
+        return _Entry(line, record)
 
-
-def _unpacked(line: _Line, method: Mapping[str, Any], setup: Mapping[str, Any]) -> Record:
-    other = json.loads(line["other"] or "{}")
-    record: Record = {**setup, **_USUAL, **other, "label_of": {}, "origin": {}}
-    record |= {key: float(line[key]) if line[key] else None for key in _NUMBERS}
-    record |= {key: int(line[key]) for key in ("seed", "visit", "samples")}
-    typed = line["domain"].removeprefix("'")
-    domain = typed if spreadsheet_text(typed) == line["domain"] else line["domain"]
-    record |= {
-        "method": method["method"]["name"],
-        "domain": domain,
-        "corruption": None if record.pop("is_natural") else domain,
-        "counts": _USUAL["counts"] | record["counts"] | {key: int(line[key]) for key in _COUNTS},
-        "peak_memory_bytes": 2**20 * int(line["peak_mib"]),
-        "versions": setup["versions"] | {"revision": line["revision"]},
-        "default_lr": method.get("default_lr"),
-        "adapted": range(method["adapted"]),
-        "overrides": method["overrides"],
-    }
-    own = {key: record[key] for key in _OF_CELL} | {key: method[key] for key in ("method", "lr")}
-    own["domain"] = None if record["corruption"] else domain
-    own["visit"] = record["visit"] if record["visit"] > 1 else None
-    return record | {"settings": setup["settings"] | own}
+    def _entry_name(self, line: Line, column: str) -> str:
+        """Return the shared entry that a line names, though a spreadsheet made a number of it."""
+        shown = line[column]
+        if shown in self._shared:
+            return shown
+        (name,) = (
+            name
+            for name, entry in self._shared.items()
+            if ("method" in entry) == (column == "settings") and _is_shown_as(name, shown)
+        )
+        return name
 
 
-def _portable(words: Iterable[str]) -> Iterator[str]:
-    """Without the words that change no result, and with only the last part of an absolute path."""
-    for key, _, value in (word.partition("=") for word in words):
-        path = PurePath(value.strip("'\""))
-        if key.lstrip("+").partition(".")[0] not in _NO_SETTINGS:
-            yield f"{key}={f'{path.name!r}' if path.is_absolute() else value}"
+def _read_table(path: Path) -> tuple[list[str], dict[int, Line]]:
+    """Return the columns, and each line by its number, however a spreadsheet has saved them."""
+    text = list(read_lines(path)) if path.exists() else []
+    if not any(map(str.strip, text)):
+        return list(COLUMNS), {}
+    try:
+        reader = csv.reader(text, delimiter=max(",;\t", key=text[0].count))
+        columns = [name.strip() for name in next(reader)]
+        require(
+            set(columns) >= set(COLUMNS),
+            f"{path} is not a ledger as retta writes it, with the columns "
+            f"{', '.join(COLUMNS[:3])} and so on. Restore it, or name another file.",
+        )
+        rows = [(reader.line_num, row) for row in reader if any(row)]
+    except csv.Error as error:
+        raise InputError(f"{path} is not CSV: {first_line(error)}. Restore it.") from error
+    return columns, dict(_as_lines(rows, columns, path))
 
 
-def _without(mapping: Mapping[str, Any], keys: list[str]) -> dict[str, Any]:
-    return {key: value for key, value in mapping.items() if key not in keys}
+def _as_lines(
+    rows: Sequence[tuple[int, list[str]]], columns: Sequence[str], path: Path
+) -> Iterator[tuple[int, Line]]:
+    for number, row in rows:
+        if any(row[len(columns) :]):
+            raise InputError(
+                f"Line {number} of {path} has more values than there are columns. "
+                "Remove them, or give them a column."
+            )
+        line = dict.fromkeys(columns, "") | dict(zip(columns, row, strict=False))
+        for column in ("cell", *NUMBERS, "settings", "setup"):
+            line[column] = line[column].strip().replace(",", ".")
+        if line["cell"]:
+            yield number, line
 
 
-def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))
+def _agree(one: _Entry, other: _Entry) -> bool:
+    """Return whether two lines give one cell the same results. Their costs may differ."""
+
+    def results(record: Record) -> dict[str, float | None]:
+        names = ("samples", "accuracy", "top5_accuracy", "calibration_error")
+        return {**record.metrics, **{name: getattr(record, name) for name in names}}
+
+    ours, theirs = results(one.record), results(other.record)
+    pairs = [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
+    return one.key == other.key and all(
+        a == b if a is None or b is None else math.isclose(a, b, rel_tol=1e-6) for a, b in pairs
+    )
+
+
+def _as_number(text: str) -> Decimal | None:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def _is_shown_as(name: str, shown: str) -> bool:
+    """Return whether a digest, taken for a number and rounded, would read as `shown`."""
+    exact, rounded = _as_number(name), _as_number(shown)
+    if exact is None or rounded is None:
+        return False
+    if not rounded or not exact:
+        return exact == rounded
+    decimals = len(rounded.as_tuple().digits) - 1
+    return Decimal(f"{exact:.{decimals}e}") == rounded

@@ -36,7 +36,7 @@ def find_records(*folders: str | Path) -> list[Record]:
                 f"There is no folder {folder}. Give a run's output folder. {held_by(folder.parent)}"
             )
         real = folder.resolve()
-        records = _records_under(real) if folder.is_dir() else Ledger(real).records()
+        records = _records_under(real) if folder.is_dir() else Ledger(real).records
         own = {str(record["folder"]): record for record in records}
         if not own:
             raise InputError(
@@ -51,7 +51,6 @@ def _records_under(folder: Path) -> Iterator[Record]:
     """A cell holds no others, so its folder is never listed, which halves the disk's work."""
     try:
         if record := read_record(folder / RESULT):
-            record["folder"] = folder
             yield record
             return
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)

@@ -113,6 +113,7 @@ def _suites(sheet: pd.DataFrame) -> list[str]:
 def _conditions(record: Record, suite: str) -> dict[str, Any]:
     """Natural domains differ in size, so their protocol has the length that was asked for."""
     own = {key: value for key, value in record["settings"].items() if key not in OF_ONE_CELL}
+    own |= {name: each.setting for name, each in record.measures.items() if each.setting}
     own |= {
         "method": None,
         "lr": None,

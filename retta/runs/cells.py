@@ -1,28 +1,47 @@
 """The units of work, and what their folders say about them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retta import records
 from retta.errors import require
-from retta.records.ledger import Ledger
+from retta.records.folders import RESULT, TRACE, read_record, save_record
+from retta.records.key import CellKey, Settings
+from retta.records.record import Record
+from retta.records.upgrade import is_older_stamp_of, may_mix_streams
 from retta.runs import checkpoints
-from retta.runs.experiment import Settings, untitled
+from retta.runs.checkpoints import Checkpoint
+from retta.runs.code_digest import Code
 from retta.runs.status import note_unless_held
 from retta.streams.scenario import Visit
 from retta.streams.schedules import Leg
-from retta.system.files import read_json, size_of, write_json
+from retta.system.files import size_of
 from retta.system.hashing import digest, without_nulls
 
 
-def settings_digest(settings: Mapping[str, Any]) -> str:
-    rate = settings.get("lr") if records.uses_rate(settings["method"]) else None
-    return digest(without_nulls(untitled(settings) | {"lr": rate}))
+@dataclass(frozen=True)
+class Request:
+    """What a command asks of each cell of one job, beyond being that cell."""
+
+    files: Sequence[str]  # that a cell must leave
+    measures: Mapping[str, str]  # the digest of each metric, the probe and the cosines, by name
+    measuring: Settings  # the settings that ask for those
+    probed: str | None  # a digest of the probe's clean inputs
+    code: Mapping[str, Code]  # of the job's parts
+    made_at: float
+    rerun: bool
+
+    def allows(self, record: Record) -> bool:
+        """Return whether a record of the right cell may stand for a run."""
+        return record.finished_at >= self.made_at or (record.reusable and not self.rerun)
+
+    def unmeasured(self, record: Record) -> list[str]:
+        measured = {name: measure.digest for name, measure in record.measures.items()}
+        return [name for name, wanted in self.measures.items() if measured.get(name) != wanted]
 
 
 @dataclass(frozen=True)
@@ -31,67 +50,67 @@ class Cell:
 
     folder: Path
     visit: Visit
-    settings: Settings
-    hashes: Mapping[str, Any]  # of the data and the user's code, which settings cannot show
-    needed: Sequence[str]  # the files that it must leave
-    generated: bool  # whether any corruption in its episode is
-    partial: bool
-    ledger: Ledger | None = None
-    held_out: Sequence[str] = ()
+    key: CellKey
+    blank: Record  # with all that is known before it runs
+    request: Request
+    in_ledger: Record | None = None
 
-    @cached_property
-    def key(self) -> str:
-        """Its name in a ledger."""
-        return digest([settings_digest(self.settings), self.hashes])[:12]
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.blank.settings
 
-    def record(self) -> records.Record | None:
-        """The record, if the cell is finished."""
-        record = self.found()
-        is_ours = record and self.is_described_by(record)
-        if record and is_ours and self._whole(record) >= set(self.needed):
-            return record
-        needs_files = set(self.needed) - {records.TRACE}
-        return self.ledger.record(self.key) if self.ledger and not needs_files else None
+    @property
+    def needed(self) -> Sequence[str]:
+        return self.request.files
 
-    def foreseen(self) -> records.Record:
-        """What is known of its record before it runs."""
-        own = {key: self.settings[key] for key in ("corruption", "after", "severity")}
-        flags = {"generated": self.generated, "partial": self.partial}
-        known = {"domain": self.visit.domain.name, "settings": self.settings, "hashes": self.hashes}
-        return own | flags | known
+    def foreseen(self) -> Record:
+        return self.blank
 
-    def found(self) -> records.Record | None:
-        return records.read_record(self.folder / records.RESULT)
+    def record(self) -> Record | None:
+        """Return its record if it is finished, with all the files and measures that are asked."""
+        request, found = self.request, self.in_folder()
+        if found and not request.unmeasured(found) and self.whole_files(found) >= {*request.files}:
+            return found
+        entered = self.in_ledger
+        if entered and not request.unmeasured(entered) and {*request.files} <= {TRACE}:
+            return entered
+        return None
 
-    def is_described_by(self, record: records.Record) -> bool:
-        """A hash that an older record lacks is taken to agree."""
-        agree = all(record["hashes"].get(key, own) == own for key, own in self.hashes.items())
-        return agree and settings_digest(record["settings"]) == settings_digest(self.settings)
+    def in_folder(self) -> Record | None:
+        """Return the record in its folder, if that is of this cell and may stand for a run."""
+        found = read_record(self.folder)
+        return (
+            found if found and self.key.admits(found.key) and self.request.allows(found) else None
+        )
 
-    def updated(self, record: records.Record) -> records.Record:
-        """The record with today's title and held-out domains, which are saved for later reports."""
-        method, change = self.settings["method"], records.Record()
-        if digest(without_nulls(method)) != digest(without_nulls(record["settings"]["method"])):
-            change["settings"] = record["settings"] | {"method": method}
-        if not set(self.held_out) <= set(record["held_out"]):
-            change["held_out"] = sorted({*self.held_out, *record["held_out"]})
-        if not change:
-            return record
-        with suppress(OSError):
-            if saved := read_json(path := self.folder / records.RESULT):
-                write_json(path, saved | change)
-        return record | change
+    def whole_files(self, record: Record) -> set[str]:
+        """Return the names of the files that are as they were when the record was written."""
+        sizes = record.file_sizes.items()
+        return {name for name, size in sizes if size_of(self.folder / name) == size}
+
+    def updated(self, record: Record) -> Record:
+        """Return a record with today's title and held-out domains, and save those for reports."""
+        blank = self.blank
+        today = replace(
+            record,
+            settings={**record.settings, "method": blank.settings["method"]},
+            hashes={**record.hashes, **self.key.hashes},
+            traits=blank.traits,
+            held_out=sorted({*record.held_out, *blank.held_out}),
+            folder=self.folder,
+        )
+        methods = (digest(without_nulls(each.settings["method"])) for each in (record, today))
+        is_changed = len(set(methods)) > 1 or set(today.held_out) != set(record.held_out)
+        if is_changed and record is not self.in_ledger:
+            with suppress(OSError):
+                save_record(self.folder, today)
+        return today
 
     def drop_unless_whole(self, name: str) -> None:
         """Remove a file that an earlier try left half written."""
-        record = self.found()
-        if not (record and name in self._whole(record)):
+        record = self.in_folder()
+        if not (record and name in self.whole_files(record)):
             (self.folder / name).unlink(missing_ok=True)
-
-    def _whole(self, record: records.Record) -> set[str]:
-        """The files that are as they were when the record was written."""
-        sizes = record["file_sizes"].items()
-        return {name for name, size in sizes if size_of(self.folder / name) == size}
 
 
 class LegCells(NamedTuple):
@@ -111,29 +130,65 @@ class Episode:
     def cells(self) -> list[Cell]:
         return [cell for _, cells in self.legs for cell in cells]
 
+    @property
+    def request(self) -> Request:
+        return self.cells[0].request
+
     @cached_property
     def identity(self) -> str:
-        """Equal for equal work, wherever it is kept and whatever its title."""
-        return digest([(settings_digest(cell.settings), cell.hashes) for cell in self.cells])
+        """A digest of its cells' keys, which is equal for equal work."""
+        return digest([(cell.key.settings, cell.key.hashes) for cell in self.cells])
 
     @property
     def stamp(self) -> dict[str, str]:
-        """What its checkpoints are marked with. The first release wrote only "identity"."""
-        titled = [(without_nulls(cell.settings), cell.hashes["files"]) for cell in self.cells]
-        first = settings_digest(self.cells[0].settings)
-        return {"identity": digest(titled), "work": self.identity, "first_cell": first}
+        """What its checkpoints are marked with."""
+        return {
+            "identity": self.identity,
+            "first_cell": self.cells[0].key.settings,
+            "measures": digest(self.request.measures),
+            "made_at": repr(self.request.made_at),
+        }
 
     def is_finished(self) -> bool:
         return all(cell.record() for cell in self.cells)
 
+    def finished_records(self) -> list[Record]:
+        """Return the records of its finished cells, with whatever they have measured."""
+        return [cell.updated(record) for cell in self.cells if (record := cell.record())]
+
+    def records(self) -> list[Record]:
+        """Return the records of its finished cells, as a run in an empty folder would."""
+        return [record.measuring(self.request.measures) for record in self.finished_records()]
+
+    def checkpoints(self) -> Iterator[Checkpoint]:
+        """Yield the checkpoints that it may resume from, the latest first."""
+        request = self.request
+
+        def accepts(stamp: Mapping[str, str]) -> bool:
+            is_allowed = not request.rerun or float(stamp.get("made_at", 0)) >= request.made_at
+            measures = self.stamp["measures"]  # an older stamp's identity covered them
+            return is_allowed and self._is_on(stamp) and stamp.get("measures", measures) == measures
+
+        return checkpoints.intact(self.folder, accepts)
+
+    def moved_to(self, folder: Path) -> "Episode":
+        def moved(cell: Cell) -> Cell:
+            return replace(cell, folder=folder / cell.folder.relative_to(self.folder))
+
+        legs = [LegCells(leg, list(map(moved, cells))) for leg, cells in self.legs]
+        return Episode(folder, self.title, legs)
+
     def owns_folder(self) -> bool | None:
-        """Whether the work in its folder is this episode's; None if there is none."""
+        """Return whether the work in its folder is this episode's, or None if there is none."""
         if not self.folder.is_dir():
             return None
-        verdicts = [cell.is_described_by(found) for cell in self.cells if (found := cell.found())]
+        found = [(cell, record) for cell in self.cells if (record := read_record(cell.folder))]
+        verdicts = [cell.key.admits(record.key) for cell, record in found]
         if stamp := checkpoints.stamp_in(self.folder):
-            key = "work" if "work" in stamp else "identity"
-            verdicts.append(stamp[key] == self.stamp[key])
+            verdicts.append(self._is_on(stamp))
+        neighbours = (read_record(path.parent) for path in self.folder.glob(f"*/{RESULT}"))
+        if may_mix_streams([record for _, record in found], filter(None, neighbours)):
+            return False
         return all(verdicts) if verdicts else None
 
     def require_folder(self) -> None:
@@ -145,7 +200,14 @@ class Episode:
 
     def announce(self, launcher_lock: Path | None) -> None:
         """Make the folder, so that `retta status` can show it as waiting, and for what."""
-        results = [str((c.folder / records.RESULT).relative_to(self.folder)) for c in self.cells]
+        results = [str((cell.folder / RESULT).relative_to(self.folder)) for cell in self.cells]
         command = launcher_lock and os.path.relpath(launcher_lock, self.folder)
         waiting = {"state": "waiting", "detail": "", "command": command}
         note_unless_held(self.folder, title=self.title, results=results, **waiting)
+
+    def _is_on(self, stamp: Mapping[str, str]) -> bool:
+        """Return whether a checkpoint's stamp is this episode's."""
+        if not checkpoints.is_older(stamp):
+            return stamp["identity"] == self.identity
+        blanks = [cell.blank for cell in self.cells]
+        return is_older_stamp_of(stamp, blanks, self.request.measuring, self.request.probed)

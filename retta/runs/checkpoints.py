@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,16 +13,22 @@ import torch
 from safetensors import SafetensorError, deserialize, safe_open
 from torch import Tensor
 
-from retta.records import FORMAT, require_known_format
+from retta.records.record import FORMAT
+from retta.records.upgrade import require_known_format, upgrade_state
 from retta.system.files import replacing
 
 _LATEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+
+Checkpoint = tuple[dict[str, Any], dict[str, Tensor]]  # its facts and its state
 
 
 def save(
     folder: Path, stamp: Mapping[str, str], facts: Mapping[str, Any], state: Mapping[str, Tensor]
 ) -> None:
-    """One tensor at a time is copied to the host, where safetensors' writer would hold them all."""
+    """Write a checkpoint, and keep the one before it.
+
+    One tensor at a time is copied to the host, where safetensors' writer would hold them all.
+    """
     text, places = json.dumps(facts), _places(state)
 
     def head(checksum: str) -> bytes:
@@ -46,17 +52,25 @@ def save(
         file.write(head(checksum))
 
 
-def intact(folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
-    """The facts and state of each undamaged checkpoint, the latest first."""
+def intact(
+    folder: Path, accepts: Callable[[Mapping[str, str]], bool] = lambda stamp: True
+) -> Iterator[Checkpoint]:
+    """Yield the facts and state of each undamaged checkpoint, the latest first."""
     for path, header in _headers(folder):
-        tensors = safetensors.torch.load_file(path)  # mapped, not copied
-        if header["checksum"] == _checksum(header["facts"], sorted(tensors.items())):
-            yield json.loads(header["facts"]), tensors
+        if not accepts(header):
+            continue
+        state = safetensors.torch.load_file(path)  # mapped, not copied
+        if header["checksum"] == _checksum(header["facts"], sorted(state.items())):
+            yield json.loads(header["facts"]), upgrade_state(state) if is_older(header) else state
 
 
 def stamp_in(folder: Path) -> dict[str, str]:
-    """Whose the checkpoint is. Empty if there is none."""
+    """Return what says whose the folder's checkpoint is. It is empty if there is none."""
     return next((header for _, header in _headers(folder)), {})
+
+
+def is_older(stamp: Mapping[str, str]) -> bool:
+    return stamp["format"] != str(FORMAT)
 
 
 def section(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -82,10 +96,11 @@ def _headers(folder: Path) -> Iterator[tuple[Path, dict[str, str]]]:
 
 
 def _places(state: Mapping[str, Tensor]) -> dict[str, dict[str, Any]]:
-    """Each tensor's entry in the file's header. The widest types go first, so all are aligned."""
+    """Return each tensor's entry in the header. The widest types go first, so all are aligned."""
     places, end = {}, 0
     for key, value in sorted(state.items(), key=lambda item: (-item[1].itemsize, item[0])):
-        offsets = [end, end := end + value.nbytes]
+        offsets = [end, end + value.nbytes]
+        end += value.nbytes
         places[key] = {
             "dtype": _name_of(value.dtype),
             "shape": value.shape,

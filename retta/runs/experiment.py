@@ -1,5 +1,6 @@
 """An experiment as a plain value, free of the configuration system. It can be pickled."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 from retta.data.domain import CLEAN, Domain
 from retta.data.samples import DataSet
 from retta.models.classifier import Classifier
+from retta.records.key import Settings
+from retta.records.record import Traits
+from retta.runs.code_digest import Code
 from retta.runs.loggers import Logger
 from retta.runs.method_factory import MethodFactory
 from retta.runs.metrics import Metric
 from retta.streams.scenario import Scenario, Visit
-
-Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,11 @@ class Experiment:
     domains: Sequence[Domain]
     batch_size: int
     settings: Mapping[str, Any]  # the above as plain values, with no paths
+    traits: Traits | None = None  # what the method declares
     seed: int = 0
     samples: int | None = None
+
+    # These ask for more numbers from the same cells.
     metrics: Mapping[str, Callable[..., Metric]] = field(default_factory=dict)
     probe: bool | int = False  # whether, or on how many clean inputs, to probe after each leg
     cosines: int = 0  # the steps between two comparisons of gradients; 0 for none
@@ -39,6 +44,9 @@ class Experiment:
     # None of these changes which experiment it is.
     output: Path = Path("results/runs")
     ledger: Path | None = None
+    rerun: bool = False  # whether cells that were finished before it was made run again
+    made_at: float = field(default_factory=time.time, compare=False)
+    code: Mapping[str, Code] | None = None  # of its parts, if another process planned it
     overrides: Sequence[str] = ()
     origin: Mapping[str, Any] = field(default_factory=dict)  # what its words alone do not say
     swept: Sequence[str] = ()  # those of them that tell it from the sweep's others
@@ -52,6 +60,8 @@ class Experiment:
     skip_damaged: bool = False
     save_predictions: bool = False
     save_weights: bool = False
+    save_logits: bool = False
+    save_features: bool = False
     chance_check: Mapping[str, Any] | None = None  # made once for a sweep, and kept in each record
 
     @property
@@ -61,17 +71,26 @@ class Experiment:
 
     @property
     def parts(self) -> dict[str, Any]:
-        """Wherever a user's own code can come in."""
-        own = {"method": self.method, "model": self.model, "data": self.data}
-        streams = {"order": self.scenario.order, "schedule": self.scenario.schedule}
-        return own | streams | {"metrics": self.metrics}
+        """Each place where a user's code can come in and change the predictions."""
+        return {
+            "method": self.method,
+            "model": self.model,
+            "data": self.data,
+            "order": self.scenario.order,
+            "schedule": self.scenario.schedule,
+            "scenario": type(self.scenario),
+        }
 
     def cell_settings(self, loaded: Mapping[str, Any], visits: Sequence[Visit]) -> list[Settings]:
-        """All that decides each result of one episode. `loaded` is what the model turned out to be.
+        """Return the settings of an episode's cells. `loaded` is what the model turned out to be.
 
-        Folders are named from this, so a key that is added must be None wherever it is unused.
+        Folders are named from these, so a key that is added must be None wherever it is unused.
         """
         names = list(dict.fromkeys(visit.domain.name for visit in visits if not visit.after))
+        asked = [domain.name for domain in self.domains if domain.name in names]
+        stream = (
+            asked if len(set(asked)) < len(asked) else names
+        )  # with repeats that were asked for
         peak = max(visit.domain.severity or 0 for visit in visits) or None
         shared = {**self.settings, "model": self.settings["model"] | loaded}
         return [
@@ -83,18 +102,8 @@ class Experiment:
                 "after": after,
                 "visit": number if number > 1 else None,
                 "seed": self.seed,
-                "stream": names if len(visits) > 1 else None,
+                "stream": stream if len(visits) > 1 else None,
                 "peak_severity": peak if self.scenario.schedule == "gradual" else None,
             }
             for domain, after, number in visits
         ]
-
-
-def untitled(settings: Mapping[str, Any]) -> Settings:
-    """A title is only for tables, so cells that differ in nothing else are one."""
-
-    def method(node: Mapping[str, Any]) -> Settings:
-        own = {key: value for key, value in node.items() if key != "title"}
-        return own | {"base": method(own["base"])} if isinstance(own.get("base"), dict) else own
-
-    return {**settings, "method": method(settings["method"])}

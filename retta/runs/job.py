@@ -2,8 +2,10 @@
 
 import time
 import traceback
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +37,10 @@ class Job(NamedTuple):
     experiment: Experiment
     episodes: Sequence[Episode]
 
+    def for_another_process(self) -> Experiment:
+        """Return the experiment with its code's digests, which objects lose when they travel."""
+        return replace(self.experiment, code=self.episodes[0].request.code)
+
 
 def run_job(
     job: Job,
@@ -43,7 +49,7 @@ def run_job(
     keep_going: bool = True,
     signals: Signals | None = None,
 ) -> Failures:
-    """Returns when each episode is finished or has failed here.
+    """Run a job, and return when each of its episodes is finished or has failed here.
 
     `group` names the sweep to a logger. Without `keep_going`, the first failure is raised.
     """
@@ -61,7 +67,7 @@ def run_job(
         return Loop(experiment, resources, signals, logger)
 
     def attempt(episode: Episode) -> bool:
-        """False if another job holds the episode."""
+        """Run an episode if it is unfinished. Return False if another job holds it."""
         with claim(lock_of(episode.folder)) as is_ours:
             if is_ours and not episode.is_finished():
                 note_running(episode.folder)
@@ -79,8 +85,8 @@ def run_job(
                     if not keep_going:
                         raise
                     if devices.is_gpu_lost():
-                        said = f"{episode.title} failed: {cause}\n{_LOST}"
-                        raise devices.GpuLost(said) from error
+                        message = f"{episode.title} failed: {cause}\n{_LOST}"
+                        raise devices.GpuLost(message) from error
                 else:
                     note_status(episode.folder, state="done", detail="", saved="")
                     enter_in_ledger(Job(experiment, [episode]), resources)
@@ -97,18 +103,24 @@ def run_job(
                 signals.deliver()
                 time.sleep(0.5)
         finally:
-            results = (cell.record() for episode in episodes for cell in episode.cells)
-            logger.finish([record for record in results if record])
+            logger.finish([record for episode in episodes for record in episode.records()])
         signals.deliver()
     return failures
 
 
 def enter_in_ledger(job: Job, resources: Resources) -> None:
-    """Its finished episodes, if it has a ledger."""
-    if job.experiment.ledger:
-        cells = (cell for each in job.episodes if each.is_finished() for cell in each.cells)
-        found = {cell.key: cell.updated(record) for cell in cells if (record := cell.record())}
-        resources.ledger(job.experiment.ledger).add(found)
+    """Add a job's finished episodes to its ledger, if it has one."""
+    if not (path := job.experiment.ledger):
+        return
+    finished = (episode for episode in job.episodes if episode.is_finished())
+    try:
+        resources.ledger(path).add([r for episode in finished for r in episode.finished_records()])
+    except OSError as error:  # no reason to stop, since the folders hold the work
+        warnings.warn(
+            f"The ledger {path} could not be written: {error.strerror}. Once that is mended, the "
+            "same command enters the finished cells.",
+            stacklevel=2,
+        )
 
 
 def joined(failures: Iterable[Failures]) -> Failures:

@@ -234,7 +234,7 @@ class Loop:
 
     def _resume(self, episode: Episode) -> tuple[Progress, Mapping[str, Tensor]]:
         """Load the latest checkpoint whose earlier results and journals are all still there."""
-        for facts, state in checkpoints.intact(episode.folder):
+        for facts, state in episode.checkpoints():
             progress = Progress.from_facts(facts)
             earlier = (cell for _, cells in episode.legs[: progress.leg] for cell in cells)
             if all(cell.record() for cell in earlier) and all(

@@ -43,7 +43,8 @@ def supplies(
     if signals is None:
         return offers | stand_ins(classifier, learner)
     batches = _SourceBatches(experiment, source, classifier, learner.device, signals)
-    code = resources.own_code(experiment).get("model")
+    rests_on = resources.code.code_of([experiment.model, fisher_information])
+    code = rests_on.digest if rests_on else None
     return offers | {
         "source_batches": lambda: batches,
         "fisher": lambda: _shared_fisher(batches, learner, code),

@@ -2,18 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from retta import records
 from retta.data.domain import CLEAN, Domain
+from retta.data.samples import Samples
+from retta.records.folders import PREDICTIONS, TRACE, WEIGHTS, read_record
+from retta.records.key import MEASURING, Settings, measure_digest, without_measuring
+from retta.records.predictions import FEATURES, LOGITS
+from retta.records.record import Record
+from retta.records.upgrade import traits_of
 from retta.runs import checkpoints
-from retta.runs.cells import Cell, Episode, LegCells, settings_digest
+from retta.runs.cells import Cell, Episode, LegCells, Request
+from retta.runs.code_digest import Code, CodeReader
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
-from retta.streams.scenario import Visited
+from retta.streams.scenario import Visit, Visited
 from retta.system.hashing import digest, without_nulls
+
+_READ_THEIR_OWN_FOLDERS = ("model", "data")  # and the weights and inputs have digests
 
 
 class Planner:
@@ -24,90 +33,186 @@ class Planner:
         self._namesakes = cache(self._by_first_cell)
 
     def plan(self, experiment: Experiment) -> list[Episode]:
-        return [self._placed(*each) for each in self._episodes(experiment)]
+        maker = _EpisodeMaker(experiment, self.resources)
+        schedule = experiment.scenario.episodes(experiment.domains)
+        episodes = [self._placed(maker.episode(legs)) for legs in schedule]
+        if maker.ledger and not all(episode.cells[0].in_ledger for episode in episodes):
+            maker.ledger.require_writable()
+        return episodes
 
-    def _placed(self, usual: Path, episode_in: Callable[[Path], Episode]) -> Episode:
-        """The usual folder is named from the settings alone, their title included.
+    def _placed(self, episode: Episode) -> Episode:
+        """Find an episode's folder, starting from the usual one, which its settings name.
 
-        So work under another title lies elsewhere, and work on other data needs a second name.
+        Reuse one that differs only in its title or its measures, and take a new name if the usual
+        one holds other data or code.
         """
-        episode = episode_in(usual)
         if is_ours := episode.owns_folder():
             return episode
+        usual = episode.folder
         prefix = usual.name.rpartition("-")[0]
-        if namesakes := self._namesakes(usual.parent, prefix):
-            others = map(episode_in, namesakes.get(settings_digest(episode.cells[0].settings), ()))
-            if begun := next((other for other in others if other.owns_folder()), None):
+        for folder in self._namesakes(usual.parent, prefix).get(episode.cells[0].key.settings, ()):
+            if (begun := episode.moved_to(folder)).owns_folder():
                 return begun
         if is_ours is None:
             return episode
         self.passed_over.append(usual)
-        return episode_in(usual.with_name(f"{prefix}-{episode.identity[:10]}"))
+        return episode.moved_to(usual.with_name(f"{prefix}-{episode.identity[:10]}"))
 
     def _by_first_cell(self, parent: Path, prefix: str) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for folder in self._subfolders(parent).get(prefix, ()):
-            first = next(folder.glob("00-*"), folder) / records.RESULT
-            if record := records.read_record(first):
-                found[settings_digest(record["settings"])].append(folder)
-            elif key := checkpoints.stamp_in(folder).get("first_cell"):
-                found[key].append(folder)
+            if record := read_record(next(folder.glob("00-*"), folder)):
+                found[record.key.settings].append(folder)
+            elif settings := checkpoints.stamp_in(folder).get("first_cell"):
+                found[settings].append(folder)
         return found
 
-    def _episodes(self, experiment: Experiment) -> Iterator[tuple[Path, Callable[[Path], Episode]]]:
-        resources = self.resources
-        classifier, source = resources.classifier(experiment), resources.source(experiment)
-        loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
-        loaded |= classifier.output_settings()
-        code, open_domain = resources.own_code(experiment), resources.opener(experiment)
+
+class _EpisodeMaker:
+    """Holds what the episodes of one experiment share."""
+
+    def __init__(self, experiment: Experiment, resources: Resources) -> None:
+        self.experiment = experiment
+        self.ledger = resources.ledger(experiment.ledger) if experiment.ledger else None
+        classifier = resources.classifier(experiment)
+        self._loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
+        self._loaded |= classifier.output_settings()
+        self._open = resources.opener(experiment)
+        self._source = resources.source(experiment)
+        traits = experiment.traits or traits_of(experiment.settings["method"], False)
+        self._traits = traits._replace(uses_source=bool(self._source))
+        code = _code_of(experiment, resources.code)
+        self._digests = {part: code[part].digest for part in experiment.parts if code[part]}
+        self._method_code = resources.code.method_digests(code["method"])
+        clean = resources.opener(experiment, False)(Domain(CLEAN)) if experiment.probe else None
+        self._request = _request(experiment, code, clean.contents if clean else None)
+
+    def episode(self, legs: Sequence[Visited]) -> Episode:
+        """Return the episode in its usual folder."""
+        experiment = self.experiment
+        visits = [visit for _, of_leg in legs for visit in of_leg]
+        settings = experiment.cell_settings(self._loaded, visits)
+        blanks = self._blanks(legs, visits, settings)
+        keys = [blank.key for blank in blanks]
+        entered = self.ledger.find(keys) if self.ledger else []
+        is_entered = entered and all(map(self._request.allows, entered))
+
         method = _file_name(experiment.settings["method"]["name"])
-        parent = experiment.output / method
-        needed = [records.TRACE, *[records.PREDICTIONS] * experiment.save_predictions]
-        needed += [records.WEIGHTS] * experiment.save_weights
-        ledger = resources.ledger(experiment.ledger) if experiment.ledger else None
+        name = _file_name(visits[0].title) if len(visits) == 1 else "stream"
+        peak = max(blank.severity or 0 for blank in blanks)
+        title = f"{name}-{peak}-seed{experiment.seed}" if peak else f"{name}-seed{experiment.seed}"
+        short_digest = digest(list(map(without_nulls, settings)))[:10]
+        folder = experiment.output / method / f"{title}-{short_digest}"
 
-        def episode(legs: Sequence[Visited]) -> tuple[Path, Callable[[Path], Episode]]:
-            visits = [visit for _, visits in legs for visit in visits]
-            settings = experiment.cell_settings(loaded, visits)
-            opened = [open_domain(visit.domain) for visit in visits]
-            flags = any(each.generated for each in opened), any(each.partial for each in opened)
-            revision = max(each.revision or 0 for each in opened)  # one domain shapes the next
-            name = _file_name(visits[0].title) if len(visits) == 1 else "stream"
-            peak = max(each["severity"] or 0 for each in settings)
-            title = f"{name}{f'-{peak}' * bool(peak)}-seed{experiment.seed}"
+        def cell(i: int) -> Cell:
+            inner = f"{i:02d}-{_file_name(visits[i].domain.name)}" if len(visits) > 1 else ""
+            in_ledger = entered[i] if is_entered else None
+            return Cell(folder / inner, visits[i], keys[i], blanks[i], self._request, in_ledger)
 
-            def cell(folder: Path, i: int) -> Cell:
-                files = opened[i].fingerprint
-                hashes: dict[str, object]
-                hashes = {"files": files, "contents": opened[i].contents, "source": code}
-                if source:
-                    hashes["files"] = digest([files, source.fingerprint])
-                    hashes["clean_contents"] = source.contents
-                if revision:  # also in "files", the one digest that every record has
-                    hashes |= {"generator": revision, "files": digest([hashes["files"], revision])}
-                if experiment.probe:
-                    hashes["probed"] = resources.opener(experiment, False)(Domain(CLEAN)).contents
-                if len(visits) > 1:
-                    folder = folder / f"{i:02d}-{_file_name(visits[i].domain.name)}"
-                return Cell(
-                    folder,
-                    visits[i],
-                    settings[i],
-                    hashes,
-                    needed,
-                    *flags,
-                    ledger,
-                    experiment.held_out,
-                )
+        cells = map(cell, range(len(visits)))
+        parts = [LegCells(leg, [next(cells) for _ in of_leg]) for leg, of_leg in legs]
+        return Episode(folder, " ".join([method, title, *experiment.swept]), parts)
 
-            def episode_in(folder: Path) -> Episode:
-                cells = (cell(folder, i) for i in range(len(visits)))
-                parts = [LegCells(leg, [next(cells) for _ in own]) for leg, own in legs]
-                return Episode(folder, " ".join([method, title, *experiment.swept]), parts)
+    def _blanks(
+        self, legs: Sequence[Visited], visits: Sequence[Visit], settings: Sequence[Settings]
+    ) -> list[Record]:
+        """Return what is known of each cell's record before it runs."""
+        experiment = self.experiment
+        opened = [self._open(visit.domain) for visit in visits]
+        history = {"history": _history(legs, settings, opened)} if len(visits) > 1 else {}
+        revision = max(samples.revision or 0 for samples in opened)  # one domain shapes the next
+        generated = any(samples.generated for samples in opened)
+        partial = any(samples.partial for samples in opened)
+        return [
+            Record(
+                method=of_cell["method"]["name"],
+                domain=visit.domain.name,
+                visit=visit.number,
+                **{key: of_cell[key] for key in ("corruption", "severity", "after", "seed")},
+                settings=without_measuring(of_cell),
+                hashes=self._hashes(samples, revision) | history,
+                traits=self._traits,
+                generated=generated,
+                partial=partial,
+                held_out=list(experiment.held_out),
+                default_lr=experiment.default_lr,
+                overrides=list(experiment.overrides),
+                origin=experiment.origin,
+                method_code=self._method_code,
+            )
+            for visit, of_cell, samples in zip(visits, settings, opened, strict=True)
+        ]
 
-            return parent / f"{title}-{digest(list(map(without_nulls, settings)))[:10]}", episode_in
+    def _hashes(self, samples: Samples, revision: int) -> dict[str, Any]:
+        hashes: dict[str, Any] = {
+            "weights": self._loaded["weights"],
+            "inputs": samples.fingerprint,
+            "files": samples.fingerprint,
+            "contents": samples.contents,
+            "source": self._digests,
+        }
+        if self._source:
+            hashes["files"] = digest([hashes["files"], self._source.fingerprint])
+            hashes["clean_contents"] = self._source.contents
+        if revision:  # also in "files", the one digest that every record has
+            hashes |= {"generator": revision, "files": digest([hashes["files"], revision])}
+        return hashes
 
-        return map(episode, experiment.scenario.episodes(experiment.domains))
+
+def _history(
+    legs: Sequence[Visited], settings: Sequence[Settings], opened: Sequence[Samples]
+) -> str:
+    """Return a digest of an episode's visits in their order, with the data of each."""
+    shapes = [(len(leg.domains), list(map(int, leg.turns or ())), leg.mixed) for leg, _ in legs]
+    places = [[each[k] for k in ("corruption", "domain", "severity", "after")] for each in settings]
+    data = [(samples.fingerprint, samples.contents) for samples in opened]
+    return digest([shapes, places, data])[:16]
+
+
+def _code_of(experiment: Experiment, reader: CodeReader) -> Mapping[str, Code]:
+    """Return the code of each part and metric.
+
+    The digests of the process that planned a job stand, unless this one imports something else.
+    """
+    metrics = {f"metrics.{name}": metric for name, metric in experiment.metrics.items()}
+    found = {name: reader.code_of(part) for name, part in (experiment.parts | metrics).items()}
+    planned = experiment.code or {}
+    if planned and all(c.imported.items() <= found[n].imported.items() for n, c in planned.items()):
+        return planned
+    for name in found.keys() - _READ_THEIR_OWN_FOLDERS:
+        found[name] = reader.with_folders(found[name], experiment.output)
+    found["method"] |= reader.files_named_by(_arguments(experiment.settings["method"]))
+    return found
+
+
+def _arguments(method: Mapping[str, Any]) -> list[Any]:
+    """Return a method's settings, which hold its arguments even if a function built it."""
+    given = (value for key, value in method.items() if key not in ("name", "title", "_target_"))
+    return [_arguments(value) if isinstance(value, dict) else value for value in given]
+
+
+def _request(experiment: Experiment, code: Mapping[str, Code], probed: str | None) -> Request:
+    measuring = {key: value for key, value in experiment.settings.items() if key in MEASURING}
+    measures = {}
+    for name in experiment.metrics:
+        of_metric = code[f"metrics.{name}"]
+        setting = measuring.get("metrics", {}).get(name)
+        measures[f"metrics.{name}"] = measure_digest(
+            setting, of_metric.digest if of_metric else None
+        )
+    if experiment.probe:
+        measures["probe"] = measure_digest(experiment.probe, probed)
+    if experiment.cosines:
+        measures["cosines"] = measure_digest(experiment.cosines)
+    is_saved = {
+        TRACE: True,
+        PREDICTIONS: experiment.save_predictions,
+        WEIGHTS: experiment.save_weights,
+        LOGITS: experiment.save_logits,
+        FEATURES: experiment.save_features,
+    }
+    files = [name for name in is_saved if is_saved[name]]
+    return Request(files, measures, measuring, probed, code, experiment.made_at, experiment.rerun)
 
 
 def _by_prefix(parent: Path) -> dict[str, list[Path]]:

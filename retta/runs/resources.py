@@ -17,7 +17,7 @@ from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
 from retta.records.ledger import Ledger
 from retta.runs.class_words import in_words
-from retta.runs.code_digest import own_code_digest
+from retta.runs.code_digest import CodeReader
 from retta.runs.experiment import Experiment
 from retta.system.calls import call_offering, open_parameters
 
@@ -35,7 +35,7 @@ class Resources:
         self._open = cache(self._samples)
         self._outliers = cache(lambda root: Outliers(self.files, root))
         self._source = cache(lambda data, needs: self.data(data).source(needs))
-        self._digests: dict[int, tuple[Any, str | None]] = {}
+        self.code = CodeReader()
         self._lengths: dict[Any, int] = {}
 
     def classifier(self, experiment: Experiment) -> Classifier:
@@ -95,14 +95,6 @@ class Resources:
 
     def needs(self, experiment: Experiment) -> InputSpec:
         return input_spec_of(self.classifier(experiment))
-
-    def own_code(self, experiment: Experiment) -> dict[str, str]:
-        """A digest for each of its parts that holds code of the user's."""
-        for part in experiment.parts.values():
-            if id(part) not in self._digests:  # the part is kept, so that its id stays its own
-                self._digests[id(part)] = part, own_code_digest(part)
-        found = {name: self._digests[id(part)][1] for name, part in experiment.parts.items()}
-        return {name: digest for name, digest in found.items() if digest}
 
     def _data(self, make: Callable[..., DataSet]) -> DataSet:
         return call_offering(make, files=self.files)

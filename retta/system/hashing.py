@@ -6,17 +6,17 @@ from typing import Any
 
 
 def digest(value: object) -> str:
-    """The SHA-256 of anything JSON can hold."""
+    """Return the SHA-256 of anything JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def derive_seed(*parts: str | int | None) -> int:
-    """A seed for one purpose, unrelated to the seed for any other."""
+    """Return a seed for one purpose, unrelated to the seed for any other."""
     return int(digest(parts)[:15], 16)
 
 
 def without_nulls(value: Any) -> Any:
-    """An unset option counts as absent, so a release can add options and keep its identities."""
+    """Leave out unset options, so that a release can add some and keep its digests."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return value

@@ -38,7 +38,7 @@ def claim(lock_file: Path, wait: bool = False) -> Iterator[bool]:
 
 
 def is_held(lock_file: Path) -> bool:
-    """It needs no right to write. Where the locks cannot be seen, it takes them to be held."""
+    """Return whether a lock is held, or cannot be seen. This needs no right to write."""
     try:
         with lock_file.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -50,7 +50,7 @@ def is_held(lock_file: Path) -> bool:
 
 
 def _let_go() -> None:
-    """Or a decoding worker that outlives a killed job would keep its claims."""
+    """Drop inherited locks in a forked child, so that a leftover worker cannot hold them."""
     with Path(os.devnull).open() as nothing:
         for descriptor in _open:
             os.dup2(nothing.fileno(), descriptor, inheritable=False)

@@ -8,13 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from retta.data.domain import TEST_CORRUPTIONS
-from retta.records import read_record
 from retta.report import render
 from retta.report.accuracy import accuracy_by_domain
 from retta.report.sheet import sheet_of
 
 FORMAT_1 = Path(__file__).parent.parent / "released" / "format1"
-TEMPLATE = read_record(next(FORMAT_1.glob("deyo/*/result.json")))
+TEMPLATE = json.loads(next(FORMAT_1.glob("deyo/*/result.json")).read_text())
 PAPERS_WEIGHTS = "39dd9c382eeb3f1fba0a5a522514b8551acad5690d61800275949ce8c063bdc5"
 PAPERS_INPUT = {"size": 224, "resize": 256, "interpolation": "bilinear"}
 PAPERS_INPUT |= {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

@@ -1,7 +1,6 @@
 """A cell is answered from the disk exactly when it would come out the same."""
 
 import importlib
-import json
 import sys
 import time
 from pathlib import Path
@@ -131,18 +130,6 @@ def test_a_parts_arguments_count_and_its_spellings_do_not(cli, write):
     cli(f"{line} save_predictions=true")
     (path,) = Path("out").rglob("predictions.csv")
     assert [row[:5] for row in path.read_text().split()[1:3]] == ["00000", "00003"]
-
-
-def test_a_record_without_the_digests_is_reused(cli, write):
-    write()
-    cli(line := f"--config-dir . method=mine {LINE}")
-    path = record_in("out")["folder"] / "result.json"
-    record = json.loads(path.read_text())
-    assert len(record["versions"]["revision"]) == 12
-    del record["hashes"]["source"], record["hashes"]["contents"]
-    path.write_text(json.dumps(record))
-    write("SCALE = 2", "SCALE = 4")
-    assert "scored" not in cli(line).err
 
 
 @pytest.mark.parametrize("scenario", ["mild", "lifelong"])

@@ -1,0 +1,251 @@
+"""A digest of a Python object by all that it holds and names, as it is loaded now.
+
+From a user's class or function it goes on to the helpers and values that they name. A library's
+classes and functions count by name. It also notes the modules and the files that it meets.
+"""
+
+import copyreg
+import hashlib
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache, cached_property, partial
+from importlib import import_module
+from pathlib import Path, PurePath
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+import retta
+from retta.data.samples import DataSet
+from retta.learner.learner import Learner
+from retta.methods.method import Method
+from retta.runs.named_files import names_in, paths_in
+from retta.runs.sources import Source, nested, source_of, spec_of, steps_of
+from retta.system.hashing import digest
+
+_LIBRARIES = {"retta", "torch", "torchvision", "timm", "transformers", "open_clip", "datasets"}
+_LIBRARIES |= {"numpy", *sys.stdlib_module_names}
+_IN_EVERY_MODULE = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+_DOTTED = re.compile(r"\w+(\.\w+)+")
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range)
+
+
+class Walk:
+    """One walk from one object.
+
+    Args:
+        package: counts as the user's even if it is installed, as that of a part itself does.
+    """
+
+    def __init__(self, package: str = "") -> None:
+        self.package = package
+        self.modules: set[str] = set()  # the user's, and names within retta
+        self.files: list[Path] = []  # that arguments, defaults and attributes name
+        self.methods: list[type[Method]] = []
+        # What another process would import by name, and so might load differently.
+        self.imported: dict[str, str] = {}
+        self._known: dict[int, tuple[object, str]] = {}
+        self._source: Source | None = None  # of the code that names the value in hand
+        self._source_of = cache(source_of)
+
+    def digest_of(self, value: object) -> str:
+        if type(value) in _PLAIN:
+            return ascii(value)
+        if id(value) not in self._known:  # the value is kept, so that its id is not used again
+            self._known[id(value)] = value, "itself"
+            self._known[id(value)] = value, digest(self._describe(value))
+        return self._known[id(value)][1]
+
+    def digest_of_settings(self, values: object) -> str:
+        """Return the digest of values that may name a file, or something in a module."""
+        self.files += paths_in(values)
+        for name in names_in(values):
+            if _DOTTED.fullmatch(name):
+                self._meet(name)
+        return self.digest_of(values)
+
+    def is_users(self, module: str | None) -> bool:
+        package = str(module).partition(".")[0]
+        if package == "__main__":
+            return True
+        return package not in _LIBRARIES and (package == self.package or not _is_installed(package))
+
+    def _describe(self, value: Any) -> Any:
+        of = self.digest_of
+        if isinstance(value, Learner | DataSet | Dataset):  # what they hold has digests of its own
+            return of(type(value))
+        if isinstance(value, Tensor | np.ndarray):
+            return _array_digest(value)
+        if isinstance(value, dict):
+            return [(of(key), of(item)) for key, item in list(value.items())]
+        if isinstance(value, list | tuple):
+            return list(map(of, value))
+        if isinstance(value, set | frozenset):
+            return sorted(map(of, value))
+        if isinstance(value, PurePath):
+            return str(value)
+        if isinstance(value, partial):
+            return of(value.func), self.digest_of_settings((value.args, value.keywords))
+        if isinstance(value, MethodType):
+            return of(value.__func__), of(value.__self__)
+        if isinstance(value, property):
+            return of(value.fget), of(value.fset)
+        if isinstance(value, cached_property):
+            return of(value.func)
+        if isinstance(value, ModuleType):
+            self._meet(value.__name__)
+            return value.__name__
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, staticmethod | classmethod) or "__wrapped__" in _vars(value):
+            return of(value.__wrapped__)
+        return self._instance(value)
+
+    def _instance(self, value: Any) -> Any:
+        of = self.digest_of
+        if isinstance(value, nn.Module):
+            state = {key: item for key, item in vars(value).items() if key not in _IN_EVERY_MODULE}
+            hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
+            return of(type(value)), of(state), of(hooks)
+        if is_dataclass(value) or self.is_users(type(value).__module__):
+            return of(type(value)), self.digest_of_settings(attributes_of(value))
+        if self._source is None:  # or else the file says how it is made
+            with suppress(Exception):  # each class has its own way to refuse
+                reduce = copyreg.dispatch_table.get(type(value))
+                parts: Any = reduce(value) if reduce else value.__reduce_ex__(4)
+                return [of(list(each) if hasattr(each, "__next__") else each) for each in parts]
+        return re.sub(r" at 0x\w+", "", repr(value))
+
+    def _class(self, cls: type) -> Any:
+        if issubclass(cls, Method):
+            self.methods.append(cls)
+        self._meet(cls.__module__)
+        if not self.is_users(cls.__module__):
+            return qualified_name(cls), cls.version if issubclass(cls, Method) else None
+        members = {
+            name: member
+            for name, member in sorted(vars(cls).items())
+            if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+        }
+        with self._within(cls.__module__) as source:
+            values = self.digest_of_settings(_without_logs(members, source))
+            return self._defined(cls.__qualname__, source, self.digest_of(cls.__bases__), values)
+
+    def _function(self, function: FunctionType) -> Any:
+        code, module = function.__code__, function.__globals__.get("__name__", "__main__")
+        self._meet(module)
+        if not self.is_users(module):  # it may be a decorator's, around one of the user's
+            return qualified_name(function), self.digest_of(closure_of(function))
+        steps = steps_of(code)
+        with self._within(module) as source:
+            read = {value for step, value in steps if step in ("LOAD_GLOBAL", "LOAD_NAME")}
+            named = {k: v for k, v in function.__globals__.items() if k in read}
+            named = _without_logs(named, source) | closure_of(function)
+            named |= self._imports({value for step, value in steps if step == "IMPORT_NAME"})
+            modules = [value for value in named.values() if isinstance(value, ModuleType)]
+            named |= self._attributes(modules, {n for each in nested(code) for n in each.co_names})
+            return self._defined(
+                code.co_qualname,
+                source,
+                "as in its file" if source and source.holds(code) else self.digest_of(steps),
+                self.digest_of_settings((function.__defaults__, function.__kwdefaults__)),
+                self.digest_of(dict(sorted(named.items()))),
+            )
+
+    @contextmanager
+    def _within(self, module: str) -> Iterator[Source | None]:
+        outer, self._source = self._source, self._source_of(module)
+        try:
+            yield self._source
+        finally:
+            self._source = outer
+
+    def _defined(self, name: str, source: Source | None, *digests: str) -> str:
+        """Return the digest of a user's class or function, and note it if it can be imported."""
+        found = digest([name, digests])
+        if source and "<" not in name:
+            self.imported[f"{source.module}.{name}"] = found
+        return found
+
+    def _imports(self, names: set[str]) -> dict[str, ModuleType]:
+        """Return the modules that a function will import, of the user's and of retta's."""
+        found = {}
+        for name in sorted(filter(None, names)):
+            if self.is_users(name) or name.partition(".")[0] == "retta":
+                with suppress(ImportError):
+                    found[f"import {name}"] = import_module(name)
+        return found
+
+    def _attributes(self, modules: list[ModuleType], names: set[str]) -> dict[str, Any]:
+        """Return what a function can reach as `module.name`, of the user's and of retta's."""
+        found: dict[str, Any] = {}
+        for module in modules:  # it grows, by the submodules that are named
+            if module is retta:
+                found |= {f"retta.{n}": getattr(retta, n) for n in names & {*retta.__all__, "kit"}}
+            elif self.is_users(module.__name__):
+                members = _without_logs(vars(module), self._source_of(module.__name__))
+                for name in sorted(names & members.keys()):
+                    found[f"{module.__name__}.{name}"] = member = members[name]
+                    if isinstance(member, ModuleType) and member not in modules:
+                        modules.append(member)
+        return found
+
+    def _meet(self, module: str | None) -> None:
+        if module and (module.startswith("retta.") or self.is_users(module)):
+            self.modules.add(module)
+
+
+def qualified_name(target: Any) -> str:
+    return f"{getattr(target, '__module__', '')}.{getattr(target, '__qualname__', '')}"
+
+
+def attributes_of(instance: object) -> dict[str, Any]:
+    """Return an object's attributes, those in slots included."""
+    declared = [each.name for each in fields(instance)] if is_dataclass(instance) else []
+    slots = (name for cls in type(instance).__mro__ for name in vars(cls).get("__slots__", ()))
+    names = [*declared, *(name for name in slots if not name.startswith("__"))]
+    values = {name: getattr(instance, name, MISSING) for name in names}
+    return {name: value for name, value in values.items() if value is not MISSING} | _vars(instance)
+
+
+def _vars(value: object) -> dict[str, Any]:
+    return dict(getattr(value, "__dict__", {}))
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    return found
+
+
+def _without_logs(values: Mapping[str, Any], source: Source | None) -> dict[str, Any]:
+    """Leave out what a file makes empty. That is a log or a cache, which every run adds to."""
+    logs = source.starts_empty if source else ()
+    return {name: value for name, value in values.items() if name not in logs}
+
+
+def _is_installed(package: str) -> bool:
+    if (spec := spec_of(package)) is None:
+        return False
+    place = spec.origin or next(iter(spec.submodule_search_locations or []), "")
+    return bool({"site-packages", "dist-packages"} & set(Path(place).parts))
+
+
+def _array_digest(array: Any) -> Any:
+    if isinstance(array, Tensor):
+        flat = array.detach().cpu().contiguous().flatten()
+        content = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+    else:
+        content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+    return str(array.dtype), list(array.shape), hashlib.sha256(content).hexdigest()
