@@ -7,3 +7,5 @@ input: {size: 224, resize: 256, interpolation: bilinear, mean: null, std: null}
 lr: ${capped_rate:2.5e-4,${batch_size},32}
 top_layers: [layer4]
 pocket: pocket_bn
+tuned:
+  ptta: {plpd_threshold: 0.3, lr: "${capped_rate:2.5e-4,${batch_size},64}"}

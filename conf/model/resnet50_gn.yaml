@@ -8,3 +8,5 @@ top_layers: [layer4]
 pocket: pocket_gn
 tuned:
   cotta: {lr: 1e-4}  # as in SPA's code
+  ptta: {plpd_threshold: 0.3, lr: "${capped_rate:2.5e-4,${batch_size},64}"}
+  recap: {variance_quantile: 0.987}  # the share of the authors' variances below their cap

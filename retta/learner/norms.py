@@ -51,6 +51,27 @@ def norms_left_out(model: nn.Module, acted_on: Iterable[nn.Module | Tensor]) -> 
     ]
 
 
+def top_layers(network: nn.Module) -> list[str]:
+    """Name the last quarter of the network's stages or blocks, and all that follows them.
+
+    That is `layer4` of a ResNet, and blocks 9 to 11 and the final norm of a ViT-B.
+    """
+
+    def norms_in(*modules: nn.Module) -> int:
+        return sum(map(is_norm, {part for module in modules for part in module.modules()}))
+
+    parts: list[tuple[str, nn.Module]] = []
+    for name, child in network.named_children():
+        earlier = [part for _, part in parts]
+        if norms_in(*earlier, child) > norms_in(*earlier):  # a trunk may have a second name
+            parts.append((name, child))
+    for position, (name, child) in enumerate(parts):
+        if norms_in(child) >= 0.8 * norms_in(network):  # the trunk is in here
+            inner = [f"{name}.{layer}" for layer in top_layers(child)]
+            return inner + [later for later, _ in parts[position + 1 :]]
+    return [name for name, _ in parts[len(parts) - len(parts) // 4 :]]
+
+
 def thaw(model: nn.Module) -> None:
     """Replace each frozen BatchNorm by a real one with the same weights and statistics."""
     frozen = (m for m in model.modules() if any("FrozenBatchNorm" in n for n in _library_names(m)))
@@ -121,7 +142,7 @@ def blended(prior_strength: float) -> Statistics:
     return blend
 
 
-def _safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
+def safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
     """Copy a constant, channels-last CPU input, which crashes GroupNorm before torch 2.14."""
     (x,) = args
     meets_that_kernel = type(x) is Tensor and x.is_cpu and torch.is_grad_enabled()  # no jet does
@@ -153,7 +174,7 @@ def evaluating(model: nn.Module, statistics: Statistics) -> Iterator[None]:
     hooks = [layer.register_forward_pre_hook(prepare) for layer in layers]
     if _GROUP_NORM_CRASHES:
         group_norms = (module for module in modules if isinstance(module, nn.GroupNorm))
-        hooks += [layer.register_forward_pre_hook(_safe_layout) for layer in group_norms]
+        hooks += [layer.register_forward_pre_hook(safe_layout) for layer in group_norms]
     for module in training:
         module.training = False
     try:

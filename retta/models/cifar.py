@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 
 from retta.errors import InputError, first_line, require, require_choice, require_count
 from retta.models.cifar_networks import resnet, resnext29, wide_resnet
-from retta.models.factories import Trained
+from retta.models.factories import Trained, loads_checkpoint
 from retta.models.inputs import ImageInput
 from retta.models.weight_files import load_checkpoint
 
@@ -33,6 +34,7 @@ SHA256 = {
 }
 
 
+@loads_checkpoint
 def from_cifar(
     name: str,
     num_classes: int = 10,
@@ -40,7 +42,7 @@ def from_cifar(
     checkpoint_part: str | None = None,
     robustbench_dir: Path | None = None,
 ) -> Trained:
-    """`robustbench_dir` is RobustBench's `model_dir`, if that is not ./models or ./ckpt."""
+    """Load a CIFAR model. `robustbench_dir` is its `model_dir`, if not ./models or ./ckpt."""
     require_choice("CIFAR model", name, ARCHITECTURES)
     require_count("model.num_classes", num_classes, 2)
     require(
@@ -54,14 +56,18 @@ def from_cifar(
         f"{name} has no published weights for {num_classes} classes. Give yours as "
         "model.checkpoint=FILE, or for CIFAR-100 choose model=cifar_augmix_resnext.",
     )
+    network = ARCHITECTURES[name](classes=num_classes)
     if name in _IN_ROBUSTBENCH:
         title, mean, std = _IN_ROBUSTBENCH[name]
         images = ImageInput(32, 32, mean=[mean], std=[std])
         checkpoint = checkpoint or _saved_by_robustbench(title, num_classes, robustbench_dir)
     else:
         images, checkpoint = ImageInput(32, 32), checkpoint or _downloaded(name)
-    network = ARCHITECTURES[name](classes=num_classes)
-    return Trained(network, images, load_checkpoint(network, checkpoint, checkpoint_part))
+    notes = load_checkpoint(network, checkpoint, checkpoint_part)
+    if name in _IN_ROBUSTBENCH and checkpoint.stem == title:
+        return Trained(network, images)  # its `mu` and `sigma` are those of `images`
+    is_other = name in SHA256 and sha256(checkpoint.read_bytes()).hexdigest() != SHA256[name]
+    return Trained(network, images, notes, input_is_assumed=is_other or name in _IN_ROBUSTBENCH)
 
 
 def _saved_by_robustbench(title: str, classes: int, given: Path | None) -> Path:

@@ -37,7 +37,7 @@ def resnext29(classes: int) -> nn.Module:
 
 
 class _Basic(nn.Module):
-    """Its shortcut has no weights: it takes every second pixel, and adds channels of zeros."""
+    """A block whose shortcut takes every second pixel, and adds channels of zeros."""
 
     def __init__(self, inputs: int, outputs: int, stride: int, norm: _Norm) -> None:
         super().__init__()
@@ -82,11 +82,11 @@ class _Grouped(nn.Module):
 
 
 def _stages(block: _Block, length: int, inputs: int, width: int) -> list[nn.Module]:
-    """Three of them. The second and the third each halve the side and double the width."""
+    """Build three stages. The second and the third each halve the side and double the width."""
     shapes = (inputs, width, 1), (width, 2 * width, 2), (2 * width, 4 * width, 2)
     return [
-        nn.Sequential(block(before, own, stride), *(block(own, own, 1) for _ in range(length - 1)))
-        for before, own, stride in shapes
+        nn.Sequential(block(before, out, stride), *(block(out, out, 1) for _ in range(length - 1)))
+        for before, out, stride in shapes
     ]
 
 

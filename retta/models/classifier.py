@@ -1,41 +1,43 @@
-"""A trained network, ready to run: its input pipeline, its class count and its identity."""
+"""A trained network, ready to run: its input pipeline, its classes and its identity."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from retta.errors import InputError, first_line, require, require_choice
 from retta.learner.losses import logits_of
-from retta.learner.norms import NORM_LAYERS, suited_layout
+from retta.learner.norms import has_library_norms, suited_layout, thaw
+from retta.learner.norms import top_layers as top_layers
 from retta.learner.outputs import Logits
-from retta.learner.wrappers import drop_compiled_forwards, unwrapped
-from retta.models.factories import Trained
-from retta.models.guessing import input_assumptions, inputs_to_try, stated
-from retta.models.inputs import ImageInput, Normalise, TensorInput
+from retta.learner.wrappers import copied, drop_compiled_forwards, unwrapped
+from retta.models.factories import Trained, as_stated
+from retta.models.guessing import input_assumptions, inputs_to_try
+from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput, Normalise, TensorInput
 from retta.models.text import Embed, FromEmbeddings, TextInput
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.models.zero_shot import ZeroShot
+
+Input = ImageInput | TextInput | TensorInput
 
 
 @dataclass(frozen=True)
 class Classifier:
     network: nn.Module  # from a prepared batch to its logits
-    input: ImageInput | TextInput | TensorInput
+    input: Input
     prepare: nn.Module  # from an encoded batch to the network's input
     trained: nn.Module  # the part of `network` that checkpoints describe
     classes: int
     weights_hash: str
+    class_names: tuple[str, ...] = ()  # of its outputs, if the model states them
     fixed_layers: Sequence[str] = ()  # never adapted
     assumptions: Sequence[str] = ()  # a sentence for each thing that had to be guessed
-    reading: str | None = None  # how its output is read, unless that is plain
+    design: Mapping[str, Any] = field(default_factory=dict)  # how it is built and read, if unusual
 
     def to(self, device: torch.device) -> None:
         self.network.to(device)
@@ -49,19 +51,12 @@ class Classifier:
     def zero_shot(self) -> ZeroShot | None:
         return next((part for part in self.network.modules() if isinstance(part, ZeroShot)), None)
 
-    def output_settings(self) -> dict[str, str]:
-        """What decides its logits beside the weights and the input. Mostly nothing does."""
-        own = self.zero_shot.settings if self.zero_shot else {}
-        return own | ({"reading": self.reading} if self.reading else {})
+    def output_settings(self) -> dict[str, Any]:
+        """Return what decides its results beside the weights and the input. Mostly nothing does."""
+        return (self.zero_shot.settings if self.zero_shot else {}) | dict(self.design)
 
     def input_settings(self) -> dict[str, Any]:
-        if isinstance(self.input, TextInput):
-            return {"max_tokens": self.input.max_tokens}
-        if isinstance(self.input, TensorInput):
-            own = self.input
-            return {"shape": list(own.pair.shape[1:]), "mean": own.mean, "std": own.std}
-        fields = asdict(self.input) | dict(zip(("mean", "std"), self.input.scales(), strict=True))
-        return {key: value for key, value in fields.items() if (key, value) != ("channels", 3)}
+        return self.input.settings()
 
     def keep_outputs(self, outputs: Sequence[int]) -> None:
         """Drop the other classes at the head, so that every loss and threshold sees only these."""
@@ -100,119 +95,111 @@ def load_classifier(
     data's, for a factory that asks for them.
     """
     require_choice("model.normalization", normalization, ("native", "imagenet"))
-    require(checkpoint or not checkpoint_part, "model.checkpoint_part needs model.checkpoint=FILE.")
+    is_file = checkpoint and not checkpoint.is_dir()
+    require(is_file or not checkpoint_part, "model.checkpoint_part needs model.checkpoint=FILE.")
+    given = {key: value for key, value in (input or {}).items() if value is not None}
+    if normalization == "imagenet":
+        given = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} | given
     factory = partial(factory, class_names=class_names) if class_names else factory
-    built, own, said = _build(factory, checkpoint, checkpoint_part)
-    network = unwrapped(built.eval())
-    trained = network.clip if isinstance(network, ZeroShot) else network
-    identity = weights_hash(trained if isinstance(network, ZeroShot) else built)
-    drop_compiled_forwards(network)
-    if isinstance(own, TextInput):
-        wrapped, embed = FromEmbeddings(network).eval(), Embed(network.base_model.embeddings)  # type: ignore
-        fixed = [name for name, module in wrapped.named_modules() if module is embed.embeddings]
-        classes = _probe(Logits(wrapped, output), embed, own).shape[1]
-        return Classifier(wrapped, own, embed, network, classes, identity, fixed)
-
-    logits, given, said = Logits(network, output).eval(), stated(normalization, input), list(said)
+    built = _build(factory, checkpoint, checkpoint_part)
+    model = unwrapped(built.network.eval())
+    trained = model.clip if isinstance(model, ZeroShot) else model
+    identity = weights_hash(trained if isinstance(model, ZeroShot) else built.network)
     require(
-        identity != weights_hash(nn.Identity()) or not isinstance(network, torch.jit.ScriptModule),
+        identity != weights_hash(nn.Identity()) or not isinstance(model, torch.jit.ScriptModule),
         "This TorchScript model is frozen, so its weights cannot be read. Give it unfrozen.",
     )
-    inputs: ImageInput | TensorInput
-    if example is None:
-        network.float()
-        inputs, prepare, classes = _first_to_run(
-            logits, inputs_to_try(network, own, given, image_side)
-        )
-        if own is None or (checkpoint and checkpoint.is_file()):
-            said += input_assumptions(network, inputs, own, given, image_side)
-        if inputs.channels == 1:
-            said.append("The model takes one channel, so images are turned grey.")
+    design = {**built.built_with, "norms": "library" if has_library_norms(model) else None}
+    drop_compiled_forwards(model)
+    thaw(model)
+    if isinstance(built.input, TextInput):
+        logits = Logits(FromEmbeddings(model), output).eval()
+        feed = _Feed(built.input, Embed(model.base_model.embeddings))  # type: ignore
     else:
-        if example.itemsize >= 4 and any(p.itemsize < 4 for p in network.parameters()):
-            network.float()
-            said.append("The model is in half precision and the data is not, so it runs in fp32.")
-        given["channels"] = 1 if example.ndim == 4 and example.shape[1] == 1 else 3
-        images = replace(own or ImageInput(), **given)
-        is_known = "mean" in given or own is not None or not isinstance(factory, nn.Module)
-        inputs, prepare = TensorInput(example, *images.scales() * is_known), nn.Identity()
-        classes = _probe(logits, prepare, inputs).shape[1]
-    said += logits.assumptions
-    ready = network if logits.is_plain else logits
-    return Classifier(ready, inputs, prepare, trained, classes, identity, (), said, logits.reading)
+        logits = Logits(model, output).eval()
+        if example is None:
+            feed = _image_feed(logits, built, given, image_side)
+        else:
+            feed = _tensor_feed(logits, built, given, example, isinstance(factory, nn.Module))
+    classes = _probe(logits, feed.prepare, feed.input).shape[1]
+    network = logits.get_submodule("module")
+    preparing = list(feed.prepare.children())
+    return Classifier(
+        network if logits.is_plain else logits,
+        *(feed.input, feed.prepare, trained, classes, identity),
+        class_names=tuple(built.class_names) if len(built.class_names) == classes else (),
+        fixed_layers=[name for name, layer in network.named_modules() if layer in preparing],
+        assumptions=[*built.assumptions, *feed.assumptions, *logits.assumptions],
+        design={key: v for key, v in (design | {"reading": logits.reading}).items() if v},
+    )
 
 
-def top_layers(network: nn.Module) -> list[str]:
-    """The last quarter of the network's stages or blocks and all that follows them.
-
-    That is `layer4` of a ResNet, and blocks 9 to 11 and the final norm of a ViT-B.
-    """
-
-    def norms_in(*modules: nn.Module) -> int:
-        layers = {part for module in modules for part in module.modules()}
-        return sum(isinstance(layer, NORM_LAYERS) for layer in layers)
-
-    parts: list[tuple[str, nn.Module]] = []
-    for name, child in network.named_children():
-        earlier = [part for _, part in parts]
-        if norms_in(*earlier, child) > norms_in(*earlier):  # a trunk may have a second name
-            parts.append((name, child))
-    for position, (name, child) in enumerate(parts):
-        if norms_in(child) >= 0.8 * norms_in(network):  # the trunk is in here
-            inner = [f"{name}.{layer}" for layer in top_layers(child)]
-            return inner + [later for later, _ in parts[position + 1 :]]
-    return [name for name, _ in parts[len(parts) - len(parts) // 4 :]]
-
-
-def _build(
-    factory: Callable[..., Trained | nn.Module], checkpoint: Path | None, part: str | None
-) -> tuple[nn.Module, ImageInput | TextInput | None, Sequence[str]]:
-    """The network, the input that it states if any, and what was assumed in loading it."""
+def _build(factory: Callable[..., Any], checkpoint: Path | None, part: str | None) -> Trained:
     if isinstance(factory, nn.Module):
-        live = _copied(unwrapped(factory)).cpu()
-        return live, live.input if isinstance(live, ZeroShot) else None, ()
-    declared = signature(factory)
-    if declared.return_annotation is Trained:  # ours; a user's `checkpoint` may mean something else
-        offers = {"checkpoint": checkpoint, "checkpoint_part": part}
-        factory = partial(factory, **{k: v for k, v in offers.items() if k in declared.parameters})
+        live = copied(unwrapped(factory)).cpu()
+        if isinstance(live, ZeroShot):
+            return Trained(live, live.input)
+        return replace(as_stated(live), input_is_assumed=True)
+    if hasattr(getattr(factory, "func", factory), "loads_checkpoint"):
+        return factory(checkpoint=checkpoint, checkpoint_part=part)
     built = factory()
     if isinstance(built, Trained):
         return built
     require(isinstance(built, nn.Module), "model._target_ must return a torch.nn.Module.")
-    if not checkpoint:
-        require(
-            weights_hash(built) == weights_hash(factory()),  # type: ignore[arg-type]
-            "model._target_ gives random weights. Give trained ones as model.checkpoint=FILE.",
-        )
-    said = load_checkpoint(built, checkpoint, part) if checkpoint else []
-    return built.float().cpu(), None, said
+    require(
+        checkpoint or weights_hash(built) == weights_hash(factory()),
+        "model._target_ gives random weights. Give trained ones as model.checkpoint=FILE.",
+    )
+    notes = load_checkpoint(built, checkpoint, part) if checkpoint else []
+    stated = as_stated(built.float().cpu())
+    return replace(stated, assumptions=[*stated.assumptions, *notes], input_is_assumed=True)
 
 
-@torch.no_grad()
-def _copied(model: nn.Module) -> nn.Module:
-    """`weight_norm` leaves a computed weight on its layer, which `deepcopy` would refuse."""
-    values = (value for module in model.modules() for value in vars(module).values())
-    computed = (value for value in values if isinstance(value, Tensor) and not value.is_leaf)
-    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed})
+class _Feed(NamedTuple):
+    input: Input
+    prepare: nn.Module
+    assumptions: Iterable[str] = ()
 
 
-def _first_to_run(
-    logits: Logits, candidates: Iterable[ImageInput]
-) -> tuple[ImageInput, nn.Module, int]:
-    """The first input that the model takes, its preparation, and the number of classes."""
-    failures = []
-    for images in candidates:
+def _image_feed(logits: Logits, built: Trained, given: dict[str, Any], side: int | None) -> _Feed:
+    """Find the first of the likely inputs that the model takes."""
+    assert not isinstance(built.input, TextInput)
+    model, failures = built.network.float(), []
+    for images in inputs_to_try(model, built.input, given, side):
         # Channels last is faster, but a model that calls `view` on its features cannot take it.
         for layout in (torch.channels_last, torch.contiguous_format):
-            normalise = Normalise(*images.scales())
+            normalise = Normalise(*images.scales(), images.bgr)
             normalise.layout = layout
             with suppress(RuntimeError):  # a model with 3-D kernels has no such layout
                 logits.to(memory_format=layout)
             try:
-                return images, normalise, _probe(logits, normalise, images).shape[1]
+                _probe(logits, normalise, images)
             except _CannotRun as failure:
                 failures.append(failure)
+                continue
+            notes: list[str] = []
+            if built.input_is_assumed:
+                notes += input_assumptions(model, images, bool(built.input), given, side or 0)
+            if images.channels == 1:
+                notes.append("The model takes one channel, so images are turned grey.")
+            return _Feed(images, normalise, notes)
     raise failures[1]
+
+
+def _tensor_feed(
+    logits: Logits, built: Trained, given: dict[str, Any], example: Tensor, is_live: bool
+) -> _Feed:
+    """Pass tensors on as they are. How they were normalised is unknown for a user's module."""
+    notes = []
+    if example.itemsize >= 4 and any(weight.itemsize < 4 for weight in logits.parameters()):
+        logits.float()
+        notes.append("The model is in half precision and the data is not, so it runs in fp32.")
+    if is_live and built.input_is_assumed and "mean" not in given:
+        return _Feed(TensorInput(example), nn.Identity(), notes)
+    images = built.input if isinstance(built.input, ImageInput) else ImageInput()
+    channels = 1 if example.ndim == 4 and example.shape[1] == 1 else 3
+    scales = images.amended(**given | {"channels": channels}).scales()
+    return _Feed(TensorInput(example, *scales), nn.Identity(), notes)
 
 
 class _CannotRun(InputError):
@@ -220,9 +207,7 @@ class _CannotRun(InputError):
 
 
 @torch.no_grad()
-def _probe(
-    network: nn.Module, prepare: nn.Module, input: ImageInput | TextInput | TensorInput
-) -> Tensor:
+def _probe(network: nn.Module, prepare: nn.Module, input: Input) -> Tensor:
     try:
         logits = network(prepare(input.example()))
     except InputError:

@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError
 
 from retta.errors import InputError, require, require_choice, some_of
-from retta.models.factories import Trained
+from retta.models.factories import Trained, loads_checkpoint
 from retta.models.templates import PLACE, import_open_clip, templates_from
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.models.zero_shot import ZeroShot, activation_of, design_of
@@ -24,6 +24,7 @@ _QUICK, _FOLDER = "-quickgelu", "local-dir:"
 _MANY_PROMPTS = 500  # from here on, their features are worth keeping on disk
 
 
+@loads_checkpoint
 def from_clip(
     class_names: Sequence[str],
     name: str | None = None,
@@ -32,13 +33,11 @@ def from_clip(
     checkpoint_part: str | None = None,
     templates: str | Sequence[str] = "single",
 ) -> Trained:
-    """With a `checkpoint` file, the tag `pretrained` only says what the file is."""
+    """Load a CLIP model. With a `checkpoint` file, the tag `pretrained` says what the file is."""
     open_clip, templates = import_open_clip(), templates_from(templates)
-    require(
-        not checkpoint or checkpoint.exists(), f"There is no {checkpoint}. Check model.checkpoint."
-    )
+    if checkpoint:
+        require(checkpoint.exists(), f"There is no {checkpoint}. Check model.checkpoint.")
     if checkpoint and checkpoint.is_dir():
-        require(not checkpoint_part, "A folder holds one model. Leave out model.checkpoint_part.")
         name, checkpoint = f"{_FOLDER}{checkpoint}", None
     if name is None:
         raise InputError(
@@ -52,44 +51,40 @@ def from_clip(
         else:
             clip = open_clip.create_model(name, tag and pretrained, require_pretrained=True)
         tokenizer = open_clip.get_tokenizer(name)
-    said = load_checkpoint(clip, checkpoint, checkpoint_part) if checkpoint else []
+    notes = load_checkpoint(clip, checkpoint, checkpoint_part) if checkpoint else []
     if checkpoint and not tag:
-        said.append(
+        notes.append(
             f"A file does not say which activation it was trained with. {name} uses "
             f"{activation_of(clip)}, and OpenAI's weights need a name that ends in {_QUICK}."
         )
     elif name.startswith(_FOLDER):
-        said.append(
+        notes.append(
             "open_clip_config.json decides the model, whatever model.name says. Its activation is "
             f"{activation_of(clip)}."
         )
     model = _with_head(clip, class_names, templates, tokenizer)
     first = templates[0].replace(PLACE, class_names[0])
-    more = f", in {len(templates)} templates" * (len(templates) > 1)
-    said.append(f"Class names become sentences{more}, such as '{first}'")
-    if model.input.crop_mode == "border":
-        said.append("Borders get the mean colour, where open_clip makes them black.")
-    return Trained(model, model.input, said)
+    more = f", in {len(templates)} templates" if len(templates) > 1 else ""
+    notes.append(f"Class names become sentences{more}, such as '{first}'")
+    return Trained(model, model.input, notes, input_is_assumed=bool(checkpoint and not tag))
 
 
 def untrained(name: str) -> ZeroShot:
-    """For timing."""
+    """Build a model with random weights, for timing."""
     with _loading(name):
         return ZeroShot(import_open_clip().create_model(name), [*"abcdefghij"])
 
 
 def _checked_tag(name: str, pretrained: str | None, checkpoint: Path | None) -> Any:
-    """The tag's configuration, or None for a file without a tag."""
+    """Return the tag's configuration, or None for a file without a tag."""
     open_clip = import_open_clip()
     require_choice("CLIP model", name, open_clip.list_models())
     if checkpoint and pretrained is None:
         return None
-    tags = open_clip.list_pretrained_tags_by_model(name)
+    tags = some_of(open_clip.list_pretrained_tags_by_model(name)) or "it has none"
     require(
         pretrained and not Path(pretrained).is_file(),
-        f"Give the weights of {name} as model.checkpoint=FILE"
-        + f", or their tag as model.pretrained=TAG: {some_of(tags)}" * bool(tags)
-        + ".",
+        f"Give {name}'s weights as model.checkpoint=FILE, or as model.pretrained=TAG: {tags}.",
     )
     plain = name.removesuffix(_QUICK)
     require_choice(f"tag of {name}", pretrained, open_clip.list_pretrained_tags_by_model(plain))
@@ -98,27 +93,23 @@ def _checked_tag(name: str, pretrained: str | None, checkpoint: Path | None) -> 
     require(
         is_quick == bool(open_clip.get_model_config(name).get("quick_gelu")),
         f"The weights '{pretrained}' need {'QuickGELU' if is_quick else 'plain GELU'}, "
-        f"and {name} has the other activation. Set model.name={plain}{_QUICK * is_quick}.",
+        f"and {name} has the other activation. Set model.name={plain}{_QUICK if is_quick else ''}.",
     )
     return tag
 
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
-    """open_clip logs that a model is random even if its weights come next."""
+    """Silence open_clip, which calls a model random even if its weights come next."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:  # each library on the way to the hub has exceptions of its own
         cause = textwrap.shorten(str(error), 300).rstrip(".")
         raise InputError(
-            f"Cannot load {name.removeprefix(_FOLDER)}: {cause}. "
-            "Give its weights as "
-            "model.checkpoint: a file, or a folder with open_clip_config.json and "
-            "open_clip_model.safetensors."
+            f"Cannot load {name.removeprefix(_FOLDER)}: {cause}. Give model.checkpoint: a file of "
+            "weights, or a folder with open_clip_config.json and open_clip_model.safetensors."
         ) from error
     finally:
         logging.disable(before)

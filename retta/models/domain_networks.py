@@ -9,33 +9,35 @@ import torchvision
 from torch import Tensor, nn
 
 from retta.errors import InputError, require, require_choice
-from retta.models.factories import Trained
-from retta.models.inputs import FittedInput
+from retta.models.factories import Trained, loads_checkpoint
+from retta.models.inputs import ImageInput
 from retta.models.weight_files import load_checkpoint
 
 _RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 
 
+@loads_checkpoint
 def from_adacontrast(
     checkpoint: Path | None = None,
     name: str = "resnet50",
     num_classes: int = 126,
     checkpoint_part: str | None = None,
 ) -> Trained:
-    """The usual network for DomainNet-126: a ResNet, a bottleneck and a weight-normalised head."""
+    """Load DomainNet-126's usual network: a ResNet, a bottleneck and a weight-normalised head."""
     encoder = nn.Sequential(_resnet(name, num_classes=256), nn.BatchNorm1d(256))
     network = nn.Sequential(OrderedDict(encoder=encoder, fc=_RowNormalised(256, num_classes)))
-    said = load_checkpoint(network, _given(checkpoint), checkpoint_part)
-    return Trained(network, FittedInput(224, 256), said)
+    notes = load_checkpoint(network, _given(checkpoint), checkpoint_part)
+    return Trained(network, ImageInput(224, 256, crop_mode="squash"), notes)
 
 
+@loads_checkpoint
 def from_domainbed(
     checkpoint: Path | None = None,
     name: str = "resnet50",
     num_classes: int | None = None,
     checkpoint_part: str | None = None,
 ) -> Trained:
-    """DomainBed's model.pkl, from ERM or an algorithm that keeps its layout."""
+    """Load DomainBed's model.pkl, from ERM or an algorithm that keeps its layout."""
     require(num_classes, "Give the number of the checkpoint's classes as model.num_classes=N.")
     backbone = _resnet(name)
     classifier = nn.Linear(backbone.fc.in_features, num_classes or 0)
@@ -44,8 +46,8 @@ def from_domainbed(
         featurizer=nn.Sequential(OrderedDict(network=backbone)), classifier=classifier
     )
     as_saved = nn.ModuleDict({**parts, "network": nn.Sequential(*parts.values())})  # all twice
-    said = load_checkpoint(as_saved, _given(checkpoint), checkpoint_part)
-    return Trained(nn.Sequential(parts), FittedInput(224, 224), said)
+    notes = load_checkpoint(as_saved, _given(checkpoint), checkpoint_part)
+    return Trained(nn.Sequential(parts), ImageInput(224, 224, crop_mode="squash"), notes)
 
 
 def _given(checkpoint: Path | None) -> Path:
@@ -60,7 +62,7 @@ def _resnet(name: str, **options: int) -> torchvision.models.ResNet:
 
 
 class _RowNormalised(nn.Linear):
-    """As `weight_norm` saves a dense layer. That function is deprecated, and defeats `deepcopy`."""
+    """A dense layer as saved by `weight_norm`, which is deprecated and defeats `deepcopy`."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         nn.Module.__init__(self)

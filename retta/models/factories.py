@@ -1,16 +1,19 @@
 """Where models come from. Each factory returns a network and the input it was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import torchvision
 from torch import nn
 
 from retta.errors import InputError, first_line, require, require_choice, require_count, unknown
-from retta.models.hub import from_pretrained, import_transformers, trained_model
-from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, FittedInput, ImageInput
+from retta.models import hub
+from retta.models.inputs import ImageInput
 from retta.models.pocket import ARCHITECTURES, WEIGHTS
+from retta.models.publishers import timm_input, torchvision_input
 from retta.models.text import TextInput
 from retta.models.weight_files import load_checkpoint
 
@@ -18,23 +21,36 @@ _OFFLINE = (
     "To fill the cache, run this with dry_run=true where there is internet and HF_HUB_OFFLINE is "
     "unset. Or fetch the weights elsewhere and give them as model.checkpoint=FILE."
 )
+Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
-class Trained(NamedTuple):
+@dataclass(frozen=True)
+class Trained:
     network: nn.Module
-    input: ImageInput | TextInput
+    input: ImageInput | TextInput | None  # None if the model states none
     assumptions: Sequence[str] = ()
+    class_names: Sequence[str] = ()
+    input_is_assumed: bool = False  # it is the architecture's, and the weights may be the user's
+    built_with: Mapping[str, Any] = field(default_factory=dict)  # choices that no weight shows
 
 
+def loads_checkpoint(factory: Factory) -> Factory:
+    """Declare that a factory takes `checkpoint` and `checkpoint_part`, and loads them itself."""
+    vars(factory)["loads_checkpoint"] = True
+    return factory
+
+
+@loads_checkpoint
 def from_pocket(
     name: str, checkpoint: Path | None = None, checkpoint_part: str | None = None
 ) -> Trained:
     require_choice("pocket model", name, ARCHITECTURES)
     network = ARCHITECTURES[name]()
-    said = load_checkpoint(network, checkpoint or WEIGHTS / f"{name}.safetensors", checkpoint_part)
-    return Trained(network, ImageInput(32, 32, mean=[0.5], std=[0.5]), said)
+    notes = load_checkpoint(network, checkpoint or WEIGHTS / f"{name}.safetensors", checkpoint_part)
+    return Trained(network, ImageInput(32, 32, mean=[0.5], std=[0.5]), notes)
 
 
+@loads_checkpoint
 def from_timm(
     name: str,
     checkpoint: Path | None = None,
@@ -43,9 +59,10 @@ def from_timm(
     checkpoint_part: str | None = None,
     **options: Any,
 ) -> Trained:
-    """`crop_mode` replaces that of the checkpoint's configuration."""
+    """Build one of timm's models. `crop_mode` replaces that of its configuration."""
     import timm  # slow to import, and many runs do without it
 
+    require_choice("crop mode", crop_mode or "center", ("center", "squash", "border"))
     if ":" not in name:
         architecture, _, tag = name.partition(".")
         require_choice("timm model", architecture, timm.list_models())
@@ -59,16 +76,11 @@ def from_timm(
         raise InputError(f"timm cannot build {name} with {options}: {error}.") from error
     except Exception as error:  # each library on the way to the hub has exceptions of its own
         raise InputError(f"No weights for {name}: {first_line(error)}. {_OFFLINE}") from error
-    said = _finish(network, checkpoint, checkpoint_part, num_classes, network.num_classes)
-    own = network.pretrained_cfg
-    size = options.get("img_size", own["input_size"][-1])
-    resize = int(size / min(own.get("crop_pct", 0.875), 1))
-    fields = size, resize, own["interpolation"], own["mean"], own["std"]
-    mode = crop_mode or own.get("crop_mode") or "center"
-    images = ImageInput(*fields) if mode == "center" else FittedInput(*fields, mode)
-    return Trained(network, images, said)
+    trained = _stated_by_timm(network, options.get("img_size"), crop_mode)
+    return _with_weights(trained, checkpoint, checkpoint_part, num_classes, network.num_classes)
 
 
+@loads_checkpoint
 def from_torchvision(
     name: str,
     weights: str = "IMAGENET1K_V1",
@@ -81,72 +93,109 @@ def from_torchvision(
     require_choice("torchvision classifier", name, zoo.list_models(zoo))
     releases = zoo.get_model_weights(name).__members__
     require_choice(f"weights for {name}", weights, releases)
-    if checkpoint and num_classes is not None:
-        options["num_classes"] = num_classes
+    release, implied = releases[weights], {}
+    if checkpoint:  # torchvision sets these only as it downloads the weights
+        if name in ("inception_v3", "googlenet"):
+            implied = {} if "transform_input" in options else {"transform_input": True}
+            options = {"aux_logits": name != "googlenet", "init_weights": False} | implied | options
+        if name.startswith("vit_"):
+            options.setdefault("image_size", release.meta["min_size"][0])
+        if num_classes is not None:
+            options["num_classes"] = num_classes
     try:
-        network = zoo.get_model(name, weights=None if checkpoint else releases[weights], **options)
-    except TypeError as error:
+        network = zoo.get_model(name, weights=None if checkpoint else release, **options)
+    except (TypeError, ValueError) as error:
         raise InputError(f"torchvision cannot build {name} with {options}: {error}.") from error
     except (OSError, RuntimeError) as error:
         raise InputError(f"No weights for {name}: {first_line(error)}. {_OFFLINE}") from error
-    said = _finish(network, checkpoint, checkpoint_part, num_classes, 1000)
-    own = releases[weights].transforms()
-    geometry = own.crop_size[0], own.resize_size[0], own.interpolation.value
-    return Trained(network, ImageInput(*geometry, own.mean, own.std), said)
+    names = release.meta["categories"] or ()
+    images = torchvision_input(release.transforms())
+    trained = Trained(network, images, class_names=names, built_with=implied)
+    return _with_weights(trained, checkpoint, checkpoint_part, num_classes, 1000)
 
 
+@loads_checkpoint
 def from_hub(
     name: str,
     checkpoint: Path | None = None,
     num_classes: int | None = None,
     checkpoint_part: str | None = None,
 ) -> Trained:
-    """An image classifier from Hugging Face. `checkpoint` is a model folder or a weights file."""
+    """Load an image classifier of transformers'. `checkpoint` is a model's folder or its file."""
     kind = "AutoModelForImageClassification"
     if checkpoint and checkpoint.is_dir():
         name, checkpoint = str(checkpoint), None
     if checkpoint:
-        config = from_pretrained("AutoConfig", name)
+        config = hub.from_pretrained("AutoConfig", name)
         config.num_labels = num_classes or config.num_labels
-        network = getattr(import_transformers(), kind).from_config(config).float()
+        network = getattr(hub.import_transformers(), kind).from_config(config).float()
     else:
-        network = trained_model(kind, name)
-    said = _finish(network, checkpoint, checkpoint_part, num_classes, network.config.num_labels)
-    return Trained(network, _hub_input(name), said)
+        network = hub.trained_model(kind, name)
+    trained, classes = _stated_by_transformers(network, name), network.config.num_labels
+    if checkpoint and hub.load_renamed(network, checkpoint):
+        return replace(trained, input_is_assumed=True)
+    return _with_weights(trained, checkpoint, checkpoint_part, num_classes, classes)
 
 
-def from_text_hub(checkpoint: Path | None = None, max_tokens: int = 128) -> Trained:
-    """A fine-tuned BERT-like sequence classifier, by its folder or its name on the hub."""
+@loads_checkpoint
+def from_text_hub(
+    checkpoint: Path | None = None, max_tokens: int = 128, checkpoint_part: str | None = None
+) -> Trained:
+    """Load a fine-tuned BERT-like sequence classifier, by its folder or its name on the hub."""
     if checkpoint is None:
         raise InputError("Give a fine-tuned text classifier as model.checkpoint=DIR.")
     require_count("model.max_tokens", max_tokens, 3)
-    network = trained_model("AutoModelForSequenceClassification", checkpoint)
-    return Trained(network, TextInput(from_pretrained("AutoTokenizer", checkpoint), max_tokens))
+    network = hub.trained_model("AutoModelForSequenceClassification", checkpoint)
+    texts = TextInput(hub.from_pretrained("AutoTokenizer", checkpoint), max_tokens)
+    return Trained(network, texts, class_names=hub.label_names(network.config))
 
 
-def _finish(
-    network: nn.Module, checkpoint: Path | None, part: str | None, asked: int | None, trained: int
-) -> list[str]:
+def as_stated(network: Any) -> Trained:
+    """Read what a user's own module says of itself, if timm or transformers made it."""
+    if hasattr(network, "name_or_path"):
+        if network.name_or_path and network.main_input_name != "input_ids":
+            with suppress(InputError):  # no processor was saved with it
+                return _stated_by_transformers(network, network.name_or_path)
+        return Trained(network, None, class_names=hub.label_names(network.config))
+    published = getattr(network, "pretrained_cfg", {})
+    if "input_size" in published and published.get("num_classes") == network.num_classes:
+        return _stated_by_timm(network)
+    return Trained(network, None)
+
+
+def _stated_by_timm(network: Any, size: Any = None, crop_mode: str | None = None) -> Trained:
+    import timm.data
+
+    shape = size and (3, *timm.layers.to_2tuple(size))
+    config = timm.data.resolve_model_data_config(
+        network, {"input_size": shape, "crop_mode": crop_mode}
+    )
+    names = network.pretrained_cfg.get("label_names") or ()
+    if not names and (subset := timm.data.infer_imagenet_subset(network)):
+        names = timm.data.ImageNetInfo(subset).label_names()
+    return Trained(network, timm_input(config), class_names=names)
+
+
+def _stated_by_transformers(network: Any, name: str) -> Trained:
+    images = hub.processor_input(hub.from_pretrained("AutoImageProcessor", name), network.config)
+    note = (
+        "The model's processor keeps each image's shape, which no batch can, so the model gets "
+        f"the central square at {images.size} pixels. model.input.size sets another."
+    )
+    notes = [] if images.transform else [note]
+    return Trained(network, images, notes, hub.label_names(network.config))
+
+
+def _with_weights(
+    trained: Trained, checkpoint: Path | None, part: str | None, asked: int | None, classes: int
+) -> Trained:
+    """Load the user's file, or else check that the published weights have the classes asked for."""
+    if checkpoint:
+        notes = [*trained.assumptions, *load_checkpoint(trained.network, checkpoint, part)]
+        return replace(trained, assumptions=notes, input_is_assumed=True)
     require(
-        checkpoint or asked in (None, trained),
-        f"The published weights have {trained} classes, not {asked}. "
+        asked in (None, classes),
+        f"The published weights have {classes} classes, not {asked}. "
         "Give your own as model.checkpoint=FILE, or leave model.num_classes unset.",
     )
-    return load_checkpoint(network, checkpoint, part) if checkpoint else []
-
-
-def _hub_input(name: str) -> ImageInput:
-    if Path(name).is_dir() and not (Path(name) / "preprocessor_config.json").exists():
-        raise InputError(
-            f"{name} has no preprocessor_config.json, so the model's input is unknown. "
-            "Save its image processor there too, with save_pretrained."
-        )
-    own = from_pretrained("AutoImageProcessor", name).to_dict()
-    side = own["size"].get("shortest_edge") or own["size"]["height"]
-    size = own["crop_size"]["height"] if own.get("do_center_crop") else side
-    resize = int(side / own["crop_pct"]) if own.get("crop_pct") and side < 384 else side
-    mean, std = own.get("image_mean", IMAGENET_MEAN), own.get("image_std", IMAGENET_STD)
-    if not own.get("do_normalize", True):
-        mean, std = [0.0], [1.0]
-    interpolation = "bicubic" if own.get("resample") == 3 else "bilinear"
-    return ImageInput(size, max(size, resize), interpolation, mean, std)
+    return trained

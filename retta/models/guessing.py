@@ -7,84 +7,58 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput
-
-_SCALE_NAMES = (("mean", "std"), ("mu", "sigma"))
+from retta.models.inputs import ImageInput
 
 
 def inputs_to_try(
-    network: nn.Module, own: ImageInput | None, given: Mapping[str, Any], side: int | None
-) -> Iterator[ImageInput]:
-    """The likeliest first. `own` is the model's statement, and `side` that of the data's images."""
-    usual = own or ImageInput()
-    if own is None and not given.keys() & {"mean", "std"} and _normalising_layer(network):
-        usual = replace(usual, mean=[0], std=[1])
-    sizes: list[dict[str, Any]] = [{}]
-    if "size" in given:
-        sizes = [{"resize": given["size"]}]
-    elif own is None and side and side < usual.size:
-        sizes.insert(0, {"size": side, "resize": side})
-    for size in sizes:
-        for channels in (3, 1):
-            yield replace(usual, **{"channels": channels, **size, **given})
+    network: nn.Module, stated: ImageInput | None, given: Mapping[str, Any], side: int | None
+) -> list[ImageInput]:
+    """List them, the likeliest first. `given` is by the user, and `side` is that of the data."""
+    candidates = [stated or ImageInput()]
+    if stated is None and side and side < ImageInput.size and "size" not in given:
+        candidates.insert(0, ImageInput(side, side))
+    if stated is None and given.keys().isdisjoint(("mean", "std")) and _normalising_layer(network):
+        candidates = [replace(images, mean=[0], std=[1]) for images in candidates]
+    return [each.amended(**{"channels": n, **given}) for each in candidates for n in (3, 1)]
 
 
 def input_assumptions(
-    network: nn.Module,
-    images: ImageInput,
-    own: ImageInput | None,
-    given: Mapping[str, Any],
-    side: int | None,
+    network: nn.Module, images: ImageInput, is_stated: bool, given: Mapping[str, Any], side: int
 ) -> Iterator[str]:
-    """For a model that states no input, or whose weights are not those that it states one for."""
-    lacks = "A checkpoint is not searched for its" if own else "The model states no"
-    whose = "the architecture's" if own else "ImageNet's"
+    """Say what was chosen for weights that come without an input, and how to change it."""
+    lacks = "The checkpoint states no" if is_stated else "The model states no"
+    whose = "the architecture's" if is_stated else "ImageNet's"
     if "size" not in given:
-        is_enlarged = side is not None and side < images.size
-        if own is None and side == images.size:
-            choice = f"the data's own {side} pixels"
-        elif own is None and is_enlarged:
-            choice = f"{whose} {images.size} pixels, as it fails on the data's own size"
-        else:
-            choice = f"{whose} {images.size} pixels"
-        enlarged = f" Images of {side} pixels are enlarged to that." * is_enlarged
-        yield f"{lacks} input size, so it gets {choice}.{enlarged} model.input.size sets another."
-    if (side or 0) > images.size and not given.keys() >= {"resize", "interpolation"}:
+        origin = "the data's own" if not is_stated and side == images.size else whose
+        choice = f"{origin} {images.size} pixels."
+        if 0 < side < images.size:
+            choice += f" Images of {side} pixels are enlarged to that."
+        yield f"{lacks} input size, so it gets {choice} model.input.size sets another."
+    if side > images.size and not (images.transform or given.keys() >= {"resize", "interpolation"}):
         yield (
             f"Images are resized to {images.resize} pixels ({images.interpolation}), and the model "
             f"gets the central {images.size}. model.input.resize and .interpolation change that."
         )
-    mean, std = images.scales()
-    if missing := [key for key in ("mean", "std") if key not in given]:
-        keys = " and ".join(f"model.input.{key}" for key in missing)
-        scales = {"mean": mean, "std": std}
-        choice = " and ".join(f"{key} {_short(scales[key])}" for key in missing)
-        if own is None and len(missing) == 2 and (layer := _normalising_layer(network)):
-            yield (
-                f"The model seems to normalise its input itself, by {layer}, so it gets pixels "
-                f"from 0 to 1. If it does not, set {keys}."
-            )
-        else:
-            yield f"{lacks} normalisation, so it gets {whose} {choice}. To change that, set {keys}."
-
-
-def stated(normalization: str, input: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The fields of an `ImageInput` that the user's settings fix."""
-    scales = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} if normalization == "imagenet" else {}
-    return scales | {key: value for key, value in (input or {}).items() if value is not None}
+    scales = dict(zip(("mean", "std"), images.scales(), strict=True))
+    missing = [key for key in scales if key not in given]
+    keys = " and ".join(f"model.input.{key}" for key in missing)
+    if not is_stated and len(missing) == 2 and (layer := _normalising_layer(network)):
+        yield (
+            f"The model seems to normalise its input itself, by {layer}, so it gets pixels "
+            f"from 0 to 1. If it does not, set {keys}."
+        )
+    elif missing:
+        choice = " and ".join(f"{k} [{','.join(f'{v:.4g}' for v in scales[k])}]" for k in missing)
+        yield f"{lacks} normalisation, so it gets {whose} {choice}. To change that, set {keys}."
 
 
 def _normalising_layer(network: nn.Module) -> str | None:
-    """Some models note their training's mean as a list, and do not apply it. Those do not count."""
+    """Name the mean and deviation that the model applies. A list on any other layer is a note."""
     for name, module in network.named_modules():
         kinds = (Tensor, list, tuple) if "normali" in type(module).__name__.lower() else Tensor
-        for keys in _SCALE_NAMES:
+        for keys in (("mean", "std"), ("mu", "sigma")):
             found = (getattr(module, key, None) for key in keys)
             scales = [torch.as_tensor(each) for each in found if isinstance(each, kinds)]
             if len(scales) == 2 and scales[1].numel() in (1, 3) and (scales[1] != 1).any():
                 return " and ".join(f"{name}.{key}".removeprefix(".") for key in keys)
     return None
-
-
-def _short(values: list[float]) -> str:
-    return f"[{','.join(f'{value:.4g}' for value in values)}]"

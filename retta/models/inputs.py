@@ -1,28 +1,39 @@
 """How samples become a model's input: `encode` in a loader's worker, `prepare` on the device."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from retta.errors import require, require_choice
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SETTINGS = ("size", "resize", "interpolation", "mean", "std", "channels")  # of model.input
 _LUMA = (0.299, 0.587, 0.114)  # as in Pillow's and torchvision's conversions to grey
 
 
 @dataclass(frozen=True)
 class ImageInput:
+    """The images that a model takes.
+
+    A publisher's `transform` does all the resizing and cutting. The other fields describe it, and
+    take over once the user changes it. `resize` equals `size` if it leaves a fitting image alone.
+    """
+
     size: int = 224
     resize: int = 256
     interpolation: str = "bilinear"
-    mean: Sequence[float] = IMAGENET_MEAN
+    mean: Sequence[float] = IMAGENET_MEAN  # in the model's order of channels
     std: Sequence[float] = IMAGENET_STD
-    channels: int = field(default=3, kw_only=True)  # 1 for a model of grey images
-    crop_mode = "center"  # no field, since fields go into records, folder names and cache keys
+    crop_mode: str = "center"
+    channels: int = 3  # 1 for a model of grey images
+    bgr: bool = False
+    transform: Callable[[Image.Image], Image.Image] | None = None
+    recipe: str | None = None  # what decides the transform, where the fields above do not
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -35,32 +46,43 @@ class ImageInput:
         require(min(self.std) > 0, "model.input.std must be positive.")
         require_choice("number of channels", self.channels, (1, 3))
 
+    def amended(self, **given: Any) -> Self:
+        """Apply the user's settings. A new size is not cut, unless `resize` is given too."""
+        if given.keys().isdisjoint(("size", "resize", "interpolation")):
+            return replace(self, **given)
+        resize = given.get("size", max(self.resize, self.size))
+        return replace(self, transform=None, recipe=None, **{"resize": resize, **given})
+
+    def settings(self) -> dict[str, Any]:
+        """Return what a record says of it. The rare fields are left out at their defaults."""
+        mean, std = self.scales()
+        usual = {name: getattr(self, name) for name in ("size", "resize", "interpolation")}
+        rare = {name: getattr(self, name) for name in ("crop_mode", "channels", "bgr", "recipe")}
+        changed = {name: v for name, v in rare.items() if v != getattr(ImageInput, name)}
+        return usual | {"mean": mean, "std": std} | changed
+
     def scales(self) -> tuple[list[float], list[float]]:
-        """The mean and the deviation of each of the model's channels."""
+        """Return the mean and the deviation of each of the model's channels."""
         if self.channels == 3:
             return list(self.mean), list(self.std)
         return [round(sum(self.mean) / 3, 12)], [round(sum(self.std) / 3, 12)]
 
-    def cut(self) -> tuple[int, int, str, str, tuple[int, ...]]:
-        """The arguments of the `Crop` that brings an image to this size."""
+    def cut(self) -> tuple[Any, ...]:
+        """Return the arguments of the `Crop` that brings an image to this size."""
         fill = tuple(round(255 * level) for level in self.mean)
-        return self.size, self.resize, self.interpolation, self.crop_mode, fill
+        return self.size, self.resize, self.interpolation, self.crop_mode, fill, self.transform
 
     @staticmethod
     def encode(images: Sequence[Any]) -> Tensor:
-        """Bytes, a quarter the size of floats, are what travels to the device."""
+        """Stack them as bytes, which travel to the device at a quarter the size of floats."""
         return torch.from_numpy(np.stack([np.asarray(image) for image in images]))
 
     def example(self) -> Tensor:
-        seeded = torch.Generator().manual_seed(0)
-        return torch.randint(256, (2, self.size, self.size, 3), generator=seeded, dtype=torch.uint8)
-
-
-@dataclass(frozen=True)
-class FittedInput(ImageInput):
-    """For a model that takes the whole image, by timm's "squash" or "border"."""
-
-    crop_mode: str = "squash"
+        shape, seeded = (2, self.size, self.size, 3), torch.Generator().manual_seed(0)
+        noise = torch.randint(256, shape, generator=seeded, dtype=torch.uint8)
+        if self.transform is None:
+            return noise
+        return self.encode([self.transform(Image.fromarray(each)) for each in noise.numpy()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +93,9 @@ class TensorInput:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
 
+    def settings(self) -> dict[str, Any]:
+        return {"shape": list(self.pair.shape[1:]), "mean": self.mean, "std": self.std}
+
     @staticmethod
     def encode(tensors: Sequence[Tensor]) -> Tensor:
         return torch.stack(list(tensors))
@@ -80,20 +105,23 @@ class TensorInput:
 
 
 class Normalise(nn.Module):
-    """From bytes, channels last, to a model's input. With a single mean that is grey."""
+    """Turns RGB bytes, channels last, into a model's input. With a single mean that is grey."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float], bgr: bool = False) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.bgr = bgr
         self.layout = torch.channels_last
 
     def forward(self, images: Tensor) -> Tensor:
         if len(self.mean) == 1:
             shares = (share * images[..., i, None] for i, share in enumerate(_LUMA))
             images = torch.stack(list(shares)).sum(0).round()
+        elif self.bgr:
+            images = images.flip(-1)
         scaled = images.permute(0, 3, 1, 2).contiguous(memory_format=self.layout) / 255
         return scaled.sub_(self.mean).div_(self.std)

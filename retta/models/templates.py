@@ -20,7 +20,7 @@ def import_open_clip() -> Any:
 
 
 def templates_from(given: str | Sequence[str]) -> list[str]:
-    """From the name of a usual set, one template, several, or a file with one on each line."""
+    """List the templates of a usual set's name, a sentence, several, or a file of them."""
     if isinstance(given, str) and PLACE not in given:
         return list(_usual().get(given) or _read(given))
     templates = [given] if isinstance(given, str) else given
@@ -35,10 +35,10 @@ def templates_from(given: str | Sequence[str]) -> list[str]:
 
 
 def templates_label(templates: Sequence[str]) -> str:
-    """Short, and the same only for the same templates, wherever they came from."""
-    usual = (name for name, own in _usual().items() if own == list(templates))
-    own = templates[0] if len(templates) == 1 else f"{len(templates)}:{digest(templates)[:12]}"
-    return next(usual, own)
+    """Make a short label that is the same only for the same templates."""
+    usual = (name for name, known in _usual().items() if known == list(templates))
+    label = templates[0] if len(templates) == 1 else f"{len(templates)}:{digest(templates)[:12]}"
+    return next(usual, label)
 
 
 @cache

@@ -19,6 +19,9 @@ class TextInput:
     tokenizer: Any
     max_tokens: int
 
+    def settings(self) -> dict[str, Any]:
+        return {"max_tokens": self.max_tokens}
+
     def encode(self, texts: Sequence[str]) -> Tensor:
         tokens = self.tokenizer(
             list(texts), padding=True, truncation=True, max_length=self.max_tokens

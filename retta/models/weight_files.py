@@ -2,8 +2,6 @@
 
 import argparse
 import hashlib
-import pickle
-import re
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
@@ -14,10 +12,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from retta.errors import InputError, first_line, require, some_of
-from retta.models.checkpoint_keys import fitted, tensors_by_path
+from retta.errors import InputError, require, some_of
+from retta.models.checkpoint_keys import fitted, states_in
 
-_PICKLED = "it holds a pickled {}, and loading that could run code"
 # Inert values that training scripts keep beside the weights.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
@@ -35,17 +32,17 @@ _HARMLESS: list[Any] = [
 
 
 def load_checkpoint(model: nn.Module, path: Path, part: str | None = None) -> list[str]:
-    """Fill every weight of `model` from the file, or raise. Returns what had to be assumed.
+    """Fill every weight of `model` from the file or raise, and return what had to be assumed.
 
     `part` names one of several copies of the weights, such as "state_dict_ema".
     """
     content, foreign = _read(path)
-    tensors = tensors_by_path(content)
-    layers = [name for name in foreign if name.startswith("torch.nn")]
-    if foreign and not any(tensor.ndim > 1 for tensor in tensors.values()):  # a whole model
-        raise _unreadable(path, _PICKLED.format((layers or foreign)[0]))
+    states = states_in(content)
+    tensors = [tensor for state in states for tensor in state.values()]
+    if foreign and not any(tensor.ndim > 1 for tensor in tensors):  # a whole model
+        raise _unreadable(path, foreign)
     require(tensors, f"{path} holds no weights. Save model.state_dict() to it.")
-    state, assumptions = fitted(model, tensors, path, part)
+    state, assumptions = fitted(model, states, path, part)
     model.load_state_dict(state, strict=False)
     return assumptions
 
@@ -56,7 +53,7 @@ def weights_file(model: nn.Module) -> bytes:
 
 
 def weights_hash(model: nn.Module) -> str:
-    """The same for the same numbers, whatever file they came from."""
+    """Digest the weights' names and numbers, whatever file they came from."""
     content = hashlib.sha256()
     for key, value in sorted(model.state_dict().items()):
         if isinstance(value, torch.Tensor) and "num_batches_tracked" not in key:
@@ -66,43 +63,24 @@ def weights_hash(model: nn.Module) -> str:
 
 
 def _read(path: Path) -> tuple[Any, list[str]]:
-    """Its content, and the names of the pickled code that was passed over."""
+    """Return the file's content, and the names of the pickled code that was passed over."""
     require(path.is_file(), f"There is no file {path}. Check model.checkpoint.")
     foreign: list[str] = []
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, torch.serialization.safe_globals(_HARMLESS):
             if file.read(9)[8:] == b"{":
                 return safetensors.torch.load_file(path), []
+            if zipfile.is_zipfile(path):  # torch cannot list them for its older format
+                foreign = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
             file.seek(0)
-            with torch.serialization.safe_globals(_HARMLESS):
-                foreign = _foreign_names(path)
-                stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
-                with torch.serialization.safe_globals(stand_ins):
-                    return torch.load(file, map_location="cpu", weights_only=True), foreign
+            with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
+                return torch.load(file, map_location="cpu", weights_only=True), foreign
     except Exception as error:  # torch's readers raise anything on a damaged file
-        pickled = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and pickled:
-            cause = _PICKLED.format(pickled[1])
-        elif foreign:
-            cause = f"one of its pickled objects ({some_of(foreign)}) loads only by running code"
-        elif isinstance(error, pickle.UnpicklingError | LookupError) or "weights_only" in str(
-            error
-        ):
-            cause = "it is damaged, or in a format that only loads by running pickled code"
-        else:
-            cause = first_line(error)
-        raise _unreadable(path, cause) from error
-
-
-def _foreign_names(path: Path) -> list[str]:
-    """The pickled classes and functions that torch would refuse. Its older format lists none."""
-    if not zipfile.is_zipfile(path):
-        return []
-    return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+        raise _unreadable(path, foreign) from error
 
 
 def _stand_in(name: str) -> type:
-    """Takes the place of a pickled class or function, and makes an empty dict of any call to it.
+    """Make a class that takes the place of pickled code, and turns any call into an empty dict.
 
     So a training run's settings and callbacks are passed over, and none of their code is imported.
     """
@@ -112,7 +90,10 @@ def _stand_in(name: str) -> type:
     return type("StandIn", (), {"__new__": lambda *_: empty()})
 
 
-def _unreadable(path: Path, cause: str) -> InputError:
+def _unreadable(path: Path, foreign: list[str]) -> InputError:
+    cause = "it is damaged, or in a format that only loads by running pickled code"
+    if foreign:
+        cause = f"it holds a pickled {some_of(foreign, 3)}, and loading that could run code"
     return InputError(
         f"Cannot read {path}: {cause}. Save the weights alone, with "
         "torch.save(model.state_dict(), FILE) or as safetensors."

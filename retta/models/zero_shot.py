@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from retta.errors import require
-from retta.models.inputs import FittedInput, ImageInput
+from retta.models.inputs import ImageInput
+from retta.models.publishers import open_clip_input
 from retta.models.templates import PLACE, import_open_clip, templates_from, templates_label
 from retta.system.hashing import digest
 
@@ -71,7 +72,7 @@ class ZeroShot(nn.Module):
 
     @property
     def settings(self) -> dict[str, str]:
-        """What decides its logits, beside the weights."""
+        """Return what decides its logits, beside the weights."""
         usual = self.class_names == list(import_open_clip().IMAGENET_CLASSNAMES)
         return {
             "class_names": "imagenet" if usual else digest(self.class_names)[:12],
@@ -82,18 +83,7 @@ class ZeroShot(nn.Module):
 
     @property
     def input(self) -> ImageInput:
-        """The model's own preprocessing, or else OpenAI's."""
-        open_clip = import_open_clip()
-        own = vars(open_clip.transform.PreprocessCfg()) | open_clip.get_model_preprocess_cfg(
-            self.clip
-        )
-        size, *others = [own["size"]] if isinstance(own["size"], int) else own["size"]
-        require(
-            set(others) <= {size}, f"This model takes {own['size']} pixels, and only squares run."
-        )
-        fields = size, size, own["interpolation"], own["mean"], own["std"]
-        mode = {"squash": "squash", "longest": "border"}.get(own["resize_mode"])
-        return FittedInput(*fields, mode) if mode else ImageInput(*fields)
+        return open_clip_input(import_open_clip().get_model_preprocess_cfg(self.clip))
 
     def keep_classes(self, outputs: Sequence[int]) -> None:
         self.class_names = [self.class_names[output] for output in outputs]
@@ -122,9 +112,8 @@ class Prompt:
         )
         require(_is_causal(clip), "TPT needs a text tower of OpenAI's design. Use method=zero.")
         self.model, device = model, model.head.weight.device
-        for parameter in set(clip.to(model.head.weight).parameters()) - set(
-            model.visual.parameters()
-        ):
+        clip.to(model.head.weight)
+        for parameter in set(clip.parameters()) - set(model.visual.parameters()):
             parameter.requires_grad_(False)
         prompts = [template.replace(PLACE, name) for name in model.class_names]
         self.tokens, start = _cut(clip, model.tokenizer(prompts)), model.tokenizer([before])[0]
@@ -149,9 +138,9 @@ class QuickGELU(nn.Module):
 
 
 def design_of(clip: Any) -> str:
-    """A digest of the choices that no weight's shape shows."""
+    """Digest the choices that no weight's shape shows."""
     towers = clip.visual, clip
-    heads = [sorted({getattr(part, "num_heads", 0) for part in own.modules()}) for own in towers]
+    heads = [sorted({getattr(m, "num_heads", 0) for m in tower.modules()}) for tower in towers]
     pools = getattr(clip.visual, "pool_type", None), getattr(clip, "text_pool_type", None)
     return digest([heads, pools, _is_causal(clip)])[:8]
 
@@ -162,7 +151,7 @@ def activation_of(clip: nn.Module) -> str:
 
 
 class _Head(nn.Linear):
-    """Made of buffers, so that nothing adapts it."""
+    """A dense layer made of buffers, so that nothing adapts it."""
 
     text: Tensor
     scale: Tensor
@@ -190,7 +179,7 @@ def _text_features(clip: Any, tokens: Tensor) -> Tensor:
 
 
 def _cut(clip: Any, tokens: Tensor) -> Tensor:
-    """No word looks at a later one, so the padding after the last end token is idle work."""
+    """Drop the padding after the last end token, since no word looks at a later one."""
     length = int(tokens.argmax(1).max()) + 1
     require(
         length < clip.context_length,

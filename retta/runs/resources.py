@@ -128,8 +128,8 @@ class Resources:
 
 
 def input_spec_of(classifier: Classifier) -> InputSpec:
-    own = classifier.input
-    return InputSpec(classifier.classes, Crop(*own.cut()) if isinstance(own, ImageInput) else None)
+    crop = Crop(*classifier.input.cut()) if isinstance(classifier.input, ImageInput) else None
+    return InputSpec(classifier.classes, crop, classifier.class_names)
 
 
 def _require_source(experiment: Experiment, size: int) -> None:

@@ -1,7 +1,6 @@
 """Fine-tuning published image classifiers, as source models for benchmarks on real images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +43,8 @@ def train_group_norm(
     if not (file and (training := cifar.read_training(file, 10))):
         raise InputError(f"{data} has no training images. Give CIFAR-10's whole folder as --data.")
     train = array_samples(training.images[:_CIFAR_IMAGES], training.labels[:_CIFAR_IMAGES], crop)
-    published, images, _ = from_cifar("cifar_resnet20", checkpoint=pretrained)
+    source = from_cifar("cifar_resnet20", checkpoint=pretrained)
+    published, images = source.network, source.input
     assert isinstance(images, ImageInput)
     network = ARCHITECTURES[GROUP_NORM]()
     network.load_state_dict(_without_statistics(published))
@@ -73,12 +73,13 @@ def fine_tune(
     folder.check([])
     classes = len(folder.class_names())
     require(classes > 1, f"{data} must hold a folder of images for each of at least two classes.")
-    network, images, _ = from_timm(name)
+    trained = from_timm(name)
+    network, images = trained.network, trained.input
     assert isinstance(images, ImageInput)
     overrides = ["model=timm", f"model.name={name}", f"model.num_classes={classes}"]
     if size:
         resize = round(size * images.resize / images.size)
-        images = replace(images, size=size, resize=resize)
+        images = images.amended(size=size, resize=resize)
         overrides += [f"model.input.size={size}", f"model.input.resize={resize}"]
     samples = folder.open(InputSpec(classes, Crop(*images.cut())), Domain(CLEAN), 0)
     require(UNLABELLED not in samples.labels, f"Every image in {data} must lie in a class folder.")

@@ -16,8 +16,8 @@ from retta.contract import pocket_batches
 from retta.data.arrays import Pocket
 from retta.data.images import Crop
 from retta.data.samples import InputSpec
+from retta.learner.norms import top_layers
 from retta.methods.parts import crops
-from retta.models.classifier import top_layers
 from retta.models.inputs import ImageInput, Normalise
 from retta.report import published_clip
 from retta.runs.class_words import in_words

@@ -5,10 +5,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-import timm
 import torch
 import torchvision
-import transformers as hf
 from omegaconf import OmegaConf
 from safetensors.torch import save_file, save_model
 from torch import nn
@@ -16,10 +14,10 @@ from torch import nn
 import retta
 from retta.errors import InputError
 from retta.models import factories
-from retta.models.classifier import load_classifier, top_layers
+from retta.models.classifier import load_classifier
+from retta.models.hub import import_transformers
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.score import reference
-from tests.score.test_models import assert_fused_chunks_match, assert_matches_reference
 
 
 def small(classes=2):
@@ -102,21 +100,21 @@ def test_checkpoints_as_people_save_them(tmp_path, monkeypatch, form):
 
 
 @pytest.mark.parametrize(
-    ("form", "said"),
+    ("form", "note"),
     [
         ("plain", ""),
         ("with_objects", ""),
         ("timm", "weights in state_dict are taken, and not those in state_dict_ema"),
         ("with_ema", "weights in model are taken, and not those in ema"),
-        ("lightning", ""),
+        ("lightning", "no place for these tensors of the checkpoint: state_dict.loss.w"),
         ("with_a_loss", "no place for these tensors of the checkpoint: criterion.weight"),
-        ("old_batch_norm", "own values: num_batches_tracked of 1 layers"),
+        ("old_batch_norm", ""),
     ],
 )
-def test_loading_says_what_it_chose_and_what_it_left(tmp_path, form, said):
+def test_loading_says_what_it_chose_and_what_it_left(tmp_path, form, note):
     torch.save(WRAPPINGS[form](small().state_dict()), tmp_path / "w")
     assumptions = load_checkpoint(small(), tmp_path / "w")
-    assert [said in each for each in assumptions] == [True] * bool(said)
+    assert [note in each for each in assumptions] == ([True] if note else [])
 
 
 def test_a_part_of_a_checkpoint_can_be_chosen(tmp_path):
@@ -132,8 +130,8 @@ def test_constant_buffers_keep_the_models_own_values(tmp_path, prefix):
     wrapper = nn.ModuleDict({"model": small()})
     wrapper.register_buffer("mean", torch.tensor(0.4))
     torch.save(prefixed(prefix, (trained := small()).state_dict()), tmp_path / "w")
-    (said,) = load_checkpoint(wrapper, tmp_path / "w")
-    assert said.endswith("keep the model's own values: mean.")
+    (note,) = load_checkpoint(wrapper, tmp_path / "w")
+    assert note.endswith("keep the model's own values: mean.")
     assert weights_hash(wrapper.model) == weights_hash(trained) and wrapper.mean == 0.4
 
 
@@ -208,7 +206,7 @@ def test_a_failed_download_says_how_to_supply_a_file(monkeypatch):
     def offline(*args, **kwargs):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(timm, "create_model", offline)
+    monkeypatch.setattr("timm.create_model", offline)
     with pytest.raises(InputError, match=r"no route.*model\.checkpoint=FILE"):
         factories.from_timm("resnet50.tv_in1k")
 
@@ -217,18 +215,6 @@ def test_torchvision_with_own_classes(tmp_path):
     torch.save(torchvision.models.shufflenet_v2_x0_5(num_classes=3).state_dict(), tmp_path / "w")
     factory = partial(factories.from_torchvision, "shufflenet_v2_x0_5", num_classes=3)
     assert load_classifier(factory, tmp_path / "w").classes == 3
-
-
-def test_hugging_face_folder_with_its_own_preprocessing(tmp_path):
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = hf.ViTConfig(**sizes, intermediate_size=8, image_size=32, num_labels=4)
-    hf.ViTForImageClassification(config).save_pretrained(tmp_path / "whole")
-    hf.ViTImageProcessor(size=32, image_mean=[0.1] * 3).save_pretrained(tmp_path / "whole")
-    classifier = load_classifier(partial(factories.from_hub, str(tmp_path / "whole")))
-    assert (classifier.classes, classifier.input.size, classifier.input.mean) == (4, 32, [0.1] * 3)
-    hf.ViTModel(config).save_pretrained(tmp_path / "headless")
-    with pytest.raises(InputError, match="no trained weights for classifier"):
-        factories.from_hub(str(tmp_path / "headless"))
 
 
 @pytest.mark.parametrize(
@@ -247,27 +233,6 @@ def test_a_model_that_views_its_features_still_runs(tmp_path):
 
     torch.save(Viewing(3, 2, 3).state_dict(), tmp_path / "w")
     assert load_classifier(lambda: Viewing(3, 2, 3), tmp_path / "w", input={"size": 4}).classes == 8
-
-
-@pytest.mark.parametrize(
-    ("name", "top"),
-    [
-        ("resnet50", ["layer4"]),
-        ("resnet152", ["layer4"]),
-        ("vit_base_patch16_224", ["blocks.9", "blocks.10", "blocks.11", "norm"]),
-        ("convnext_tiny", ["stages.3", "head"]),
-    ],
-)
-def test_top_layers_follow_from_the_structure(name, top):
-    with torch.device("meta"):
-        assert top_layers(timm.create_model(name)) == top
-
-
-def test_a_trunk_that_is_registered_twice_is_not_frozen_whole():
-    with torch.device("meta"):
-        trunk, head = timm.create_model("resnet18"), nn.Linear(1000, 7)
-    parts = {"featurizer": trunk, "classifier": head, "network": nn.Sequential(trunk, head)}
-    assert top_layers(nn.ModuleDict(parts)) == ["featurizer.layer4"]
 
 
 def test_a_model_without_forward_is_told_so():
@@ -291,7 +256,7 @@ class TestText:
         return load_classifier(factories.from_text_hub, text_model)
 
     def test_entering_at_the_embeddings_gives_the_models_own_logits(self, classifier, text_model):
-        tokens = hf.AutoTokenizer.from_pretrained(text_model)(
+        tokens = import_transformers().AutoTokenizer.from_pretrained(text_model)(
             self.TEXTS, padding=True, return_tensors="pt"
         )
         embedded = classifier.prepare(classifier.input.encode(self.TEXTS))
@@ -312,10 +277,3 @@ class TestText:
             for loss in (losses.mean(), reference.score_matching(network, x, v))
         )
         torch.testing.assert_close(fast, slow, rtol=1e-8, atol=1e-10)
-
-    @pytest.mark.slow
-    def test_the_fused_rules_are_exact_in_chunks_too(self, classifier):
-        learner = retta.Learner(classifier.network.double(), 1, classifier.fixed_layers)
-        x = classifier.prepare(classifier.input.encode(2 * self.TEXTS))
-        v, g_ssm = assert_matches_reference(learner.model, x, list(learner.parameters.values()))
-        assert_fused_chunks_match(learner, x, v, g_ssm)

@@ -1,6 +1,7 @@
 """Models whose output is not plain logits, and wrapped ones, against the plain model."""
 
 import copy
+import pickle
 import warnings
 from collections import namedtuple
 from dataclasses import dataclass
@@ -35,8 +36,9 @@ class Net(nn.Module):
     def __init__(self, ending=lambda net, z, h: z, classes=3):
         super().__init__()
         torch.manual_seed(0)
-        self.trunk = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3), nn.Tanh())
-        self.other, self.head = nn.Linear(3, 3), nn.Linear(3, classes)
+        self.trunk = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Tanh())
+        self.coarse, self.flatten = nn.Linear(4, 2), nn.Flatten()
+        self.other, self.head = nn.Linear(4, 3), nn.Linear(4, classes)
         self.softmax, self.ending = nn.Softmax(1), ending
 
     def forward(self, x):
@@ -52,6 +54,7 @@ ENDINGS = {
     "softmax twice": lambda net, z, h: z.softmax(1).log_softmax(1),
     "by logsumexp": lambda net, z, h: z - z.logsumexp(1, keepdim=True),
     "by hand": lambda net, z, h: z.exp() / z.exp().sum(1, keepdim=True),
+    "softmax after another layer": lambda net, z, h: net.flatten(z[..., None]).softmax(1),
     "sigmoids": lambda net, z, h: z.sigmoid(),
     "logits first": lambda net, z, h: (z, h),
     "features first": lambda net, z, h: [F.normalize(h), None, z, z.argmax(1), z.sum()],
@@ -98,15 +101,15 @@ def test_a_loaded_model_gives_its_logits(ending):
 
 
 @pytest.mark.parametrize(
-    ("ending", "said"),
+    ("ending", "notes"),
     [("log_softmax", ["ends in a softmax"]), ("dataclass", ["scores is taken"]), ("object", [])],
 )
-def test_the_library_says_once_what_it_assumed(ending, said):
+def test_the_library_says_once_what_it_assumed(ending, notes):
     with warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", FutureWarning)  # torch's, as it first loads forward mode
         adapted(Net(ENDINGS[ending]))
-    assert len(caught) == len(said)
-    assert all(words in str(each.message) for words, each in zip(said, caught, strict=True))
+    assert len(caught) == len(notes)
+    assert all(words in str(each.message) for words, each in zip(notes, caught, strict=True))
 
 
 def test_looking_for_the_logits_leaves_no_trace_in_the_statistics():
@@ -114,6 +117,20 @@ def test_looking_for_the_logits_leaves_no_trace_in_the_statistics():
         return retta.Learner(net).predict(batches()[0], retta.kit.blended(1))
 
     same(blended_logits(Net(ENDINGS["log_softmax"])), blended_logits(Net()))
+
+
+def test_a_softmax_layer_gives_what_went_into_it():
+    x, tempered = batches()[0], Net(lambda net, z, h: net.softmax(z / 2))
+    same(retta.Source(retta.Learner(tempered))(x), Net().eval()(x) / 2)
+
+
+def test_the_model_runs_once_for_each_batch_and_keeps_no_hook():
+    passes = []
+    net = Net(lambda net, z, h: passes.append(1) or (z.softmax(1), h))
+    method = retta.Source(retta.Learner(net))
+    for x in batches():
+        method(x)
+    assert len(passes) == 3 and b"_keep" not in pickle.dumps(net.head)
 
 
 def test_a_broken_first_batch_decides_nothing():
@@ -135,6 +152,8 @@ def two_heads(net, z, h):
     ("ending", "output"),
     [
         (two_heads, 1),
+        (lambda net, z, h: (net.coarse(h), z), 1),
+        (lambda net, z, h: (h[:, :3], z), 1),  # features as wide as the logits
         (two_heads, "-1"),
         (lambda net, z, h: Pair(*two_heads(net, z, h)), 1),
         (lambda net, z, h: {"heads": two_heads(net, z.softmax(1), h)}, "heads.1"),
@@ -150,8 +169,9 @@ def test_two_heads_are_refused_until_one_is_named(ending, output):
     ("ending", "output", "words"),
     [
         (lambda net, z, h: z[..., None, None].expand(-1, -1, 4, 4), None, "Per-pixel"),
-        (lambda net, z, h: (z[..., None, None].expand(-1, -1, 4, 4), h), None, "Per-pixel"),
+        (lambda net, z, h: (z[..., None, None].expand(-1, -1, 4, 4), h), None, "row of logits"),
         (lambda net, z, h: (z.softmax(1) + net.other(h).softmax(1)) / 2, None, "energy cannot"),
+        (lambda net, z, h: (z / 2).softmax(1), None, "softmax of any layer's output"),
         (lambda net, z, h: z.argmax(1), None, "no tensor of real numbers"),
         (lambda net, z, h: {"pooler_output": h}, None, "None of the model's outputs"),
         (two_heads, 2, "no output 2"),
@@ -252,8 +272,8 @@ def test_the_runner_takes_them_too_and_says_what_it_assumed(cli, capsys):
     assert "softmax" not in capsys.readouterr().err
     with warnings.catch_warnings(record=True, action="always") as caught:
         run("other", torch.compile(Net(ENDINGS["probabilities and features"]), backend=never))
-    said = capsys.readouterr().err
-    assert "ends in a softmax" in said and "0 is taken for its logits" in said
+    notes = capsys.readouterr().err
+    assert "ends in a softmax" in notes and "0 is taken for its logits" in notes
     assert not any("softmax" in str(each.message) for each in caught)
     assert record_in("other")["settings"]["model"]["reading"] == "0 before softmax"
     run("named", Net(two_heads), "model.output=1")
