@@ -14,15 +14,11 @@ from retta.cli.tools import TOOLS
 from retta.config import command
 from retta.config.trees import omit
 from tests.conftest import ROOT
+from tests.manual import FENCED, blocks_in, write_files_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 shared_composer = cache(command.Composer)  # so Hydra meets each option once
-
-
-def blocks_in(page, language):
-    return [code for kind, code in FENCED.findall(page.read_text()) if kind == language]
 
 
 def links_in(page):
@@ -33,14 +29,6 @@ def anchors_in(page):
     """As GitHub makes them."""
     headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def write_files_of(page):
-    """A block that begins with a file's name, as a comment, is that file."""
-    for _, code in FENCED.findall(page.read_text()):
-        if named := re.match(r"# (\S+\.(?:py|yaml))\n", code):
-            Path(named[1]).parent.mkdir(exist_ok=True)
-            Path(named[1]).write_text(code)
 
 
 @each_page
