@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.utils.hooks import RemovableHandle
 
-NORM_LAYERS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+_TORCHS_NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 # Their own norm layers have no common base, and transformers has a class for each model.
 _LIBRARIES = ("timm", "torchvision", "transformers", "open_clip")
 _NAME_OF_A_NORM = re.compile(r"Norm(?![a-z])|(GRN|FRN)$")
@@ -23,14 +24,14 @@ Statistics = Callable[[_BatchNorm, Tensor], Tensor | None]
 
 def is_norm(layer: nn.Module) -> bool:
     """Tell whether this is a norm layer of torch, timm, torchvision, transformers or open_clip."""
-    if isinstance(layer, NORM_LAYERS):
+    if isinstance(layer, _TORCHS_NORMS):
         return True
     return _has_only_own_weights(layer) and any(map(_NAME_OF_A_NORM.search, _library_names(layer)))
 
 
 def has_library_norms(model: nn.Module) -> bool:
     """Tell whether any of the model's norm layers is not derived from one of torch's."""
-    return any(is_norm(layer) and not isinstance(layer, NORM_LAYERS) for layer in model.modules())
+    return any(is_norm(layer) and not isinstance(layer, _TORCHS_NORMS) for layer in model.modules())
 
 
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:
@@ -142,7 +143,13 @@ def blended(prior_strength: float) -> Statistics:
     return blend
 
 
-def safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
+def guard_group_norms(modules: Iterable[nn.Module]) -> list[RemovableHandle]:
+    """Keep GroupNorm's backward pass from crashing, on the versions of torch where it does."""
+    layers = (m for m in modules if _GROUP_NORM_CRASHES and isinstance(m, nn.GroupNorm))
+    return [layer.register_forward_pre_hook(_safe_layout) for layer in layers]
+
+
+def _safe_layout(layer: nn.Module, args: tuple[Tensor]) -> Tensor:
     """Copy a constant, channels-last CPU input, which crashes GroupNorm before torch 2.14."""
     (x,) = args
     meets_that_kernel = type(x) is Tensor and x.is_cpu and torch.is_grad_enabled()  # no jet does
@@ -172,9 +179,7 @@ def evaluating(model: nn.Module, statistics: Statistics) -> Iterator[None]:
         return statistics(layer, args[0])
 
     hooks = [layer.register_forward_pre_hook(prepare) for layer in layers]
-    if _GROUP_NORM_CRASHES:
-        group_norms = (module for module in modules if isinstance(module, nn.GroupNorm))
-        hooks += [layer.register_forward_pre_hook(safe_layout) for layer in group_norms]
+    hooks += guard_group_norms(modules)
     for module in training:
         module.training = False
     try:

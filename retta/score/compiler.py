@@ -27,14 +27,14 @@ class FusionError(RuntimeError):
 
 
 def run_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, for arguments that are tensors, tuples of them and constants."""
+    """Run the function compiled, on tensors, tuples of them and constants."""
     variant, plain = describe(arguments)
     return checked(function, variant)(*plain)
 
 
 @cache
 def checked(function: Callable[..., Any], variant: Variant) -> Callable[..., Any]:
-    """The variant, compiled on its example and there compared with the function itself."""
+    """Compile the variant on its example, and there compare it with the function itself."""
     compiled = compile_anew(function, variant)
 
     def compare() -> None:
@@ -57,7 +57,7 @@ def checked(function: Callable[..., Any], variant: Variant) -> Callable[..., Any
 
 
 def compile_anew(function: Callable[..., Any], variant: Variant, **options: Any) -> Compiled:
-    """The function under torch.compile, with these options for Inductor. No code is made yet."""
+    """Wrap the function in torch.compile, with these options for Inductor. No code is made yet."""
     row = variant.first.long_axes[-1] if variant.is_aligned else None
 
     def traced(*arguments: Any) -> tuple[Any, bool]:
@@ -73,7 +73,7 @@ def compile_anew(function: Callable[..., Any], variant: Variant, **options: Any)
 
 
 def compiling(compiled: Compiled, arguments: tuple[Any, ...]) -> Any:
-    """The result of a call in which Dynamo may make new code."""
+    """Return the result of a call in which Dynamo may make new code."""
     try:
         # The stance, since the model around it runs uncompiled.
         with compiler_stance("default"), torch._dynamo.config.patch(specialize_float=True):

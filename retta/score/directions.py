@@ -18,7 +18,7 @@ def rademacher(inputs: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def sphere(inputs: Tensor, generator: torch.Generator) -> Tensor:
-    """Uniform on the sphere of radius √D."""
+    """Draw uniformly from the sphere of radius √D."""
     v = gaussian(inputs, generator).flatten(1)
     return (v / v.square().mean(1, keepdim=True).sqrt()).view(inputs.shape)
 

@@ -38,7 +38,7 @@ Estimator = Callable[[Network, Tensor, Tensor, torch.Generator], Iterator[Term]]
 def score_matching(
     model: Network, x: Tensor, v: Tensor, fuse: Fuse = "auto", *, output: str | int | None = None
 ) -> Tensor:
-    """The sliced score matching loss φ″ + ½φ′² of each input (Eq. 14).
+    """Return the sliced score matching loss φ″ + ½φ′² of each input (Eq. 14).
 
     The result is differentiable, once and exactly, in the model's parameters. The model runs in
     the mode it is in. `fuse=True` compiles the rules into a few kernels each, and "auto" does
@@ -60,23 +60,23 @@ def score_matching(
 
 
 def ssm(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> Iterator[Term]:
-    """φ″ + ½φ′² (Eq. 14)."""
+    """Yield φ″ + ½φ′² (Eq. 14)."""
     logits, first, second = _derivatives(network, x, v)
     yield Term((second + 0.5 * first**2).sum(), logits)
 
 
 def eq15(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> Iterator[Term]:
-    """−φ″ + ½Σ(v_d·s_d)² (Eq. 15 as printed, with the opposite sign to Eq. 14)."""
+    """Yield −φ″ + ½Σ(v_d·s_d)² (Eq. 15 as printed, with the opposite sign to Eq. 14)."""
     yield _curvature_and_score(network, x, v, curvature=-1, weights=v**2)
 
 
 def ssm_vr(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> Iterator[Term]:
-    """φ″ + ½‖s‖², sliced score matching with reduced variance."""
+    """Yield φ″ + ½‖s‖², sliced score matching with reduced variance."""
     yield _curvature_and_score(network, x, v, curvature=1, weights=1)
 
 
 def sm(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> Iterator[Term]:
-    """tr ∇ₓ² log p + ½‖s‖². Past `EXACT_TRACE_LIMIT` the trace is a mean over random signs."""
+    """Yield tr ∇ₓ² log p + ½‖s‖². Past `EXACT_TRACE_LIMIT`, random signs estimate the trace."""
     if trace_is_exact(x):
         axes = torch.eye(x.numel(), dtype=x.dtype, device=x.device).view(-1, *x.shape)
         weight, probes = 1.0, iter(axes)
@@ -89,7 +89,7 @@ def sm(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> It
 
 
 def cd(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> Iterator[Term]:
-    """E(x) − E(x̃), contrastive divergence with a chain started at x (Eqs. 8-9)."""
+    """Yield E(x) − E(x̃), contrastive divergence with a chain started at x (Eqs. 8-9)."""
     samples = langevin(network, x, generator)
     logits = logits_of(network(x))
     yield Term(energy(logits).sum() - energy(logits_of(network(samples))).sum(), logits)
@@ -104,7 +104,7 @@ def trace_is_exact(x: Tensor) -> bool:
 
 
 def score(network: Network, x: Tensor) -> Tensor:
-    """s = −∇ₓE, as a constant."""
+    """Return s = −∇ₓE, as a constant."""
     x = x.detach().requires_grad_()
     return -torch.autograd.grad(energy(logits_of(network(x))).sum(), x)[0]
 
@@ -127,7 +127,7 @@ def langevin(
 def _derivatives(
     network: Network, x: Tensor, v: Tensor, bend: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The logits, φ′ and φ″ along the curve x + t·v + t²·bend."""
+    """Return the logits, φ′ and φ″ along the curve x + t·v + t²·bend."""
     logits = logits_of(network(Jet((x, v.to(x), bend))))
     if not isinstance(logits, Jet):
         raise UnsupportedOperation("the model", "its output is detached from its input")
@@ -138,7 +138,7 @@ def _derivatives(
 def _curvature_and_score(
     network: Network, x: Tensor, v: Tensor, curvature: float, weights: Tensor | float
 ) -> Term:
-    """Σ (curvature·φ″ + ½Σ_d w_d·s_d²) from a single jet.
+    """Return Σ (curvature·φ″ + ½Σ_d w_d·s_d²) from a single jet.
 
     The score term has the same gradient as u·s with u = w⊙s held constant, and bending the curve
     by u adds just that to φ″. It counts the term's value twice, so half comes off again.

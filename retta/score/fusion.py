@@ -57,7 +57,7 @@ def check_fuse(fuse: object) -> None:
 
 
 def choose_runner(fuse: Fuse, device: torch.device, values: int = 0) -> Runner:
-    """For a run that will see about that many input values."""
+    """Choose the runner for a run that will see about that many input values."""
     check_fuse(fuse)
     pays = device.type == "cuda" or (device.type == "cpu" and values >= CPU_BREAK_EVEN)
     return Fused(device, required=fuse is True) if fuse is True or (fuse and pays) else eagerly
@@ -73,7 +73,7 @@ current_runner = _runner.get
 
 @contextmanager
 def running(runner: Runner) -> Iterator[None]:
-    """Forward passes within the block use this runner, and so will their backward passes."""
+    """Use this runner for the block's forward passes, and later for their backward passes."""
     token = _runner.set(runner)
     try:
         yield

@@ -101,7 +101,7 @@ class Jet(Tensor):
 
 
 def streams(x: Any) -> Series:
-    """The series of a jet, or of a constant."""
+    """Return the series of a jet, or of a constant."""
     return x.streams if isinstance(x, Jet) else (x, None, None)
 
 
@@ -110,7 +110,7 @@ def values(tree: Any) -> Any:
 
 
 def jets_in(arguments: Iterable[Any]) -> list[Jet]:
-    """The jets among an operation's arguments, which hold tensors singly or in sequences."""
+    """Find the jets among an operation's arguments, singly or in sequences."""
     found = []
     for argument in arguments:
         if type(argument) is Jet:

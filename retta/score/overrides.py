@@ -15,7 +15,7 @@ _QUESTIONS = ("has_torch_function", "has_torch_function_unary", "has_torch_funct
 
 @cache
 def body_of(function: Any) -> Callable[..., Any]:
-    """A copy of the function that finds no override. The operations that it calls still do."""
+    """Copy the function so that it finds no override. The operations that it calls still do."""
     names = function.__globals__ | dict.fromkeys(_QUESTIONS, lambda *arguments: False)
     cells = tuple(_enclosed(cell, function) for cell in function.__closure__ or ())
     body = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
@@ -24,6 +24,6 @@ def body_of(function: Any) -> Callable[..., Any]:
 
 
 def _enclosed(cell: CellType, wrapper: Any) -> CellType:
-    """A wrapper, such as `F.max_pool2d`, leaves the question to the functions that it wraps."""
+    """Treat likewise the functions that a wrapper such as `F.max_pool2d` leaves to ask."""
     inner = cell.cell_contents
     return CellType(body_of(inner)) if inspect.isfunction(inner) and inner is not wrapper else cell

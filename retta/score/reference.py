@@ -19,7 +19,7 @@ from retta.score.overrides import body_of
 def derivatives(
     model: Callable[[Tensor], Any], x: Tensor, v: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The score s, and φ′ and φ″ summed over the batch, all differentiable in the parameters.
+    """Return the score s, and φ′ and φ″ summed over the batch, with their graphs.
 
     φ′ is per input, since the loss squares it.
     """
@@ -35,7 +35,7 @@ def derivatives(
 
 
 def score_matching(model: Callable[[Tensor], Any], x: Tensor, v: Tensor) -> Tensor:
-    """The batch's mean of φ″ + ½φ′²."""
+    """Return the batch's mean of φ″ + ½φ′²."""
     _, first, second = derivatives(model, x, v)
     return (second + 0.5 * first.square().sum()) / len(x)
 

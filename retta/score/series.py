@@ -42,12 +42,12 @@ def mean(x: Series, axis: int) -> Series:
 
 
 def whole(x: Series) -> Series:
-    """With zeros for an absent x₂. Only a model's first layers lack it: too few for a kernel."""
+    """Put zeros for an absent x₂. Only the first layers lack it: too few for a kernel."""
     return x[0], x[1], torch.zeros_like(x[1]) if x[2] is None else x[2]
 
 
 def product(bilinear: Callable[[Tensor, Tensor], Tensor], x: Series, y: Series) -> Series:
-    """The Cauchy product under any bilinear map. Autograd can follow it."""
+    """Return the Cauchy product under any bilinear map. Autograd can follow it."""
     sums = list(ZERO)
     for order, a, b in _terms(x, y):
         sums[order] = bilinear(a, b) if sums[order] is None else sums[order] + bilinear(a, b)
@@ -55,7 +55,7 @@ def product(bilinear: Callable[[Tensor, Tensor], Tensor], x: Series, y: Series) 
 
 
 def multiply(x: Series, y: Series, into: Series = ZERO) -> Series:
-    """`into` + x·y, elementwise and without temporaries. Overwrites `into`; not for autograd."""
+    """Add x·y to `into`, elementwise and without temporaries. Not for autograd."""
     sums = list(into)
     for order, a, b in _terms(x, y):
         sums[order] = a * b if sums[order] is None else sums[order].addcmul_(a, b)
@@ -63,7 +63,7 @@ def multiply(x: Series, y: Series, into: Series = ZERO) -> Series:
 
 
 def matrix_multiply(x: Series, y: Series, scale: float) -> Series:
-    """scale·x·y for stacks of matrices, likewise without temporaries. Not for autograd."""
+    """Return scale·x·y for stacks of matrices, without temporaries. Not for autograd."""
     sums = list(ZERO)
     for order, a, b in _terms(x, y):
         if is_first := sums[order] is None:
@@ -73,13 +73,13 @@ def matrix_multiply(x: Series, y: Series, scale: float) -> Series:
 
 
 def row_products(x: Series, y: Series, scale: float) -> Series:
-    """`matrix_multiply` of x and yᵀ for short rows, where writing the result is the larger cost.
+    """Multiply x and yᵀ for short rows, where writing the result is the larger cost.
 
     The terms of an order stand side by side in a single product, so it is written only once.
     """
     sums, terms = list(ZERO), _terms(x, y)
     for order in range(3):
-        if pairs := [(a, b) for own, a, b in terms if own == order]:
+        if pairs := [(a, b) for degree, a, b in terms if degree == order]:
             sides = zip(*pairs, strict=True)
             a, b = pairs[0] if len(pairs) == 1 else (torch.cat(side, 2) for side in sides)
             sums[order] = a.new_empty(*a.shape[:2], b.shape[1])
@@ -88,7 +88,7 @@ def row_products(x: Series, y: Series, scale: float) -> Series:
 
 
 def affine(x: Series, scale: Series, offset: Series) -> Series:
-    """x·scale + offset, for an offset that is smaller than x. Not for autograd."""
+    """Return x·scale + offset, for an offset that is smaller than x. Not for autograd."""
     sums = list(offset)
     for order, a, b in _terms(x, scale):
         total = sums[order]
@@ -97,20 +97,20 @@ def affine(x: Series, scale: Series, offset: Series) -> Series:
 
 
 def square(x: Series) -> Series:
-    """`multiply(x, x)` with the equal terms taken once."""
+    """Return `multiply(x, x)`, with the equal terms taken once."""
     cross = x[0] * x[1]
     return x[0] * x[0], cross.add_(cross), (x[1] * x[1]).addcmul_(x[0], x[2], value=2)
 
 
 def inverse_root(x: Series) -> Series:
-    """x^(−½) = x₀^(−½)·(1 + u)^(−½), where 1 + u is the series over its value."""
+    """Return x^(−½) = x₀^(−½)·(1 + u)^(−½), where 1 + u is the series over its value."""
     root, u1, u2 = x[0].rsqrt(), x[1] / x[0], x[2] / x[0]
     slope = root * -0.5
     return root, slope * u1, slope * u2.addcmul_(u1, u1, value=-0.75)
 
 
 def widened(x: Series) -> Series:
-    """In at least single precision."""
+    """Convert the series to at least single precision."""
     return each(lambda stream: stream if stream.itemsize >= 4 else stream.float(), x)
 
 
@@ -119,23 +119,23 @@ def as_type(x: Series, dtype: torch.dtype) -> Series:
 
 
 def is_value_only(grads: Series) -> bool:
-    """Whether the loss depends on the value alone, as an entropy that shares a jet's pass does."""
+    """Tell whether the loss depends on the value alone, as an entropy from a jet's pass does."""
     return grads[1] is None and grads[2] is None
 
 
 def compose(value: Tensor, slope: Tensor, curvature: Tensor, x: Series) -> Series:
-    """The series of f(x), given f, f′ and f″ at x₀. Not for autograd."""
+    """Return the series of f(x), given f, f′ and f″ at x₀. Not for autograd."""
     second = (slope * x[2]).addcmul_(curvature * x[1], x[1], value=0.5)
     return value, slope * x[1], second
 
 
 def gradients(ctx: Any, reversed_gradients: Series) -> Series:
-    """What a backward pass returns for the streams that were its function's last arguments."""
+    """Return a backward pass's gradients for the streams, its function's last arguments."""
     needs = ctx.needs_input_grad[-len(reversed_gradients) :]
     pairs = zip(reversed_gradients[::-1], needs, strict=True)
     return tuple([gradient if needed else None for gradient, needed in pairs])
 
 
 def _terms(x: Series, y: Series) -> list[tuple[int, Tensor, Tensor]]:
-    """The order and the two factors of each term of x·y that is not zero."""
+    """List the order and the two factors of each term of x·y that is not zero."""
     return [(i + j, x[i], y[j]) for i, j in _ORDERS if x[i] is not None and y[j] is not None]

@@ -40,7 +40,7 @@ class Variant(NamedTuple):
 
 
 def describe(arguments: tuple[Any, ...]) -> tuple[Variant, tuple[Any, ...]]:
-    """The variant of tensors, tuples of them and constants, and the same with plain tensors."""
+    """Return the variant of these arguments, and the same arguments with plain tensors."""
     layouts, plain = _described(arguments)
     layout = first_of(Layout, layouts)
     row = first_of(Tensor, plain).shape[layout.long_axes[-1]] if layout.long_axes else 1
@@ -48,7 +48,7 @@ def describe(arguments: tuple[Any, ...]) -> tuple[Variant, tuple[Any, ...]]:
 
 
 def example(variant: Variant, device: str | None = None) -> tuple[Any, ...]:
-    """Random arguments for a variant, drawn without touching the global generators."""
+    """Draw random arguments for a variant, without touching the global generators."""
     place = torch.device(device or variant.first.device)
     sizes = _layer_sizes(variant) if is_gpu(place) else _SIZES[variant.first.ndim]
     generator = torch.Generator(place).manual_seed(0)
@@ -69,12 +69,12 @@ def example(variant: Variant, device: str | None = None) -> tuple[Any, ...]:
 
 
 def packed_strides(x: Tensor) -> tuple[int, ...]:
-    """The strides of a tensor without gaps whose axes lie in memory as those of x do."""
+    """Return the strides of a tensor without gaps whose axes lie in memory as those of x do."""
     return _packing(x.shape, x.stride(), x.dtype, x.device)[1]
 
 
 def as_vector(x: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """The values in the order that these packed strides give them."""
+    """Return the values in the order that these packed strides give them."""
     return _laid_out(x, strides).as_strided((x.numel(),), (1,))
 
 
@@ -83,7 +83,7 @@ def is_gpu(device: torch.device) -> bool:
 
 
 def first_of(kind: type, parts: tuple[Any, ...]) -> Any:
-    """The first of this kind in nested tuples, or None."""
+    """Find the first of this kind in nested tuples, or None."""
     for part in parts:
         found = first_of(kind, part) if type(part) is tuple else part
         if isinstance(found, kind):
@@ -112,14 +112,14 @@ def _described(parts: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
 def _packing(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> tuple[Layout, tuple[int, ...]]:
-    """The layout, and the strides of a tensor that has it and no gaps."""
+    """Return the layout, and the strides of a tensor that has it and no gaps."""
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     layout = Layout(device, dtype, len(shape), tuple(sorted(long_axes, key=lambda a: -strides[a])))
     return layout, _strides(shape, layout.long_axes)
 
 
 def _laid_out(x: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """A tensor whose memory holds x by these strides, copied only if its own does not."""
+    """Return a tensor whose memory holds x by these strides, copying only if x's does not."""
     if _are_equivalent(x.shape, x.stride(), strides):
         return x
     return x.new_empty_strided(x.shape, strides).copy_(x)
@@ -140,7 +140,7 @@ def _strides(shape: tuple[int, ...], long_axes: tuple[int, ...]) -> tuple[int, .
 
 
 def _layer_sizes(variant: Variant) -> list[int]:
-    """The innermost axis is a row, and the outermost makes up the number of values."""
+    """Choose a shape whose innermost axis is a row, and whose outermost makes up the size."""
     sizes, axes = list(_SIZES[variant.first.ndim]), variant.first.long_axes
     if axes:
         sizes[axes[-1]] = _ALIGNED_ROW if variant.is_aligned else _OTHER_ROW

@@ -10,7 +10,7 @@ import transformers as hf
 from torch.distributions import Categorical
 
 import retta
-from retta.learner.norms import NORM_LAYERS
+from retta.learner.norms import is_norm
 from retta.score import reference
 from tests.support import slow_but
 
@@ -126,7 +126,7 @@ def test_the_reference_gradient_is_the_slope_of_the_loss(name):
     """Finite differences check the oracle itself."""
     model = perturbed(MODELS[name]())
     retta.Learner(model)
-    scale = next(m for m in model.modules() if isinstance(m, NORM_LAYERS)).weight
+    scale = next(filter(is_norm, model.modules())).weight
     x, v = torch.randn(2, 3, 3, 64, 64, dtype=torch.float64)
     (slope,) = torch.autograd.grad(reference.score_matching(model, x, v), scale)
 

@@ -111,7 +111,7 @@ def _slope(sigma: _Activation, x: Tensor) -> Tensor:
 
 
 class _Relu(torch.autograd.Function):
-    """Every stream and gradient passes where the value is positive. Saves a byte for each value."""
+    """ReLU: streams and gradients pass where the value is positive. It saves a byte a value."""
 
     @staticmethod
     def forward(ctx: Any, *x: Any) -> Series:
@@ -140,7 +140,7 @@ def _gated(gate: Series, x: Series) -> Series:
 def _elementwise(
     run: Runner, function: Callable[..., Series], *operands: Series, **constants: Any
 ) -> Series:
-    """A compiled function gets vectors, so that one kernel serves every shape and layout."""
+    """Run the function. A compiled one gets vectors, so that one kernel serves every shape."""
     if run is eagerly:
         return function(*constants.values(), *operands)
     like = operands[0][0]

@@ -106,7 +106,7 @@ class _Attention(torch.autograd.Function):
 
 
 def _dtype_of_products(x: Tensor) -> torch.dtype:
-    """Autocast does not reach products that are made in place."""
+    """Cast as autocast would, which does not reach products that are made in place."""
     device = x.device.type
     halved = device != "meta" and torch.is_autocast_enabled(device) and x.dtype != torch.float64
     return torch.get_autocast_dtype(device) if halved else x.dtype
@@ -125,7 +125,7 @@ def _transposed(x: Series) -> Series:
 
 
 def _by_rows(run: Runner, function: Callable[..., Series], *operands: Series) -> Series:
-    """A compiled function gets matrices, so that one kernel serves every shape."""
+    """Run the function. A compiled one gets matrices, so that one kernel serves every shape."""
     if run is eagerly:
         return function(*operands)
     shape = operands[0][0].shape
@@ -163,12 +163,12 @@ def _softmax(x: Series) -> Series:
 
 
 def _softmax_backward(p: Series, g: Series) -> Series:
-    """∂x = p·g − p·Σ(p·g)."""
+    """Return ∂x = p·g − p·Σ(p·g)."""
     pg = multiply(widened(p), g)
     minus_sum = each(lambda stream: -stream.sum(-1, keepdim=True), pg)
     return as_type(multiply(p, minus_sum, into=pg), p[0].dtype)
 
 
 def _jacobian_times(a: Tensor, p: Tensor) -> Tensor:
-    """p·(a − ⟨a⟩), where ⟨·⟩ is the mean under p."""
+    """Return p·(a − ⟨a⟩), where ⟨·⟩ is the mean under p."""
     return torch._softmax_backward_data(a, p, -1, p.dtype)

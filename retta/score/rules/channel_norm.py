@@ -31,7 +31,7 @@ INPUTS, HEIGHT, WIDTH, GROUPS, CHANNELS = range(-5, 0)
 
 
 class ChannelNorm(torch.autograd.Function):
-    """For a batch x with its channels in groups. M pools the positions, and the axis `over`.
+    """A norm of x with its channels in groups. M pools the positions, and the axis `over`.
 
     All but x and g is constant over the positions. So each pass first works out its coefficients
     per input and channel, and then makes its result by multiply-adds.
@@ -66,7 +66,7 @@ class ChannelNorm(torch.autograd.Function):
 
 
 def _axes(x: Tensor, groups: int) -> tuple[int, ...]:
-    """The lengths of the five axes. A whole plane is one row where it lies in one piece."""
+    """Return the lengths of the five axes. A plane is one row where it lies in one piece."""
     count, channels, *space = x.shape
     positions = math.prod(space)
     width = positions if x.is_contiguous() else math.prod(space[-1:])
@@ -83,7 +83,7 @@ def _ungrouped(x: Series, shape: torch.Size) -> Series:
 
 
 def _normalised(x: Series, gamma: Tensor, beta: Tensor, over: int, eps: float) -> Any:
-    """y as scale·x + offset, and −m and r.
+    """Return y as scale·x + offset, and −m and r.
 
     A row is summed as its distance from its own first value. So x is read only once, and a mean
     far from zero does not make the sums cancel.
@@ -110,7 +110,7 @@ def _normalised(x: Series, gamma: Tensor, beta: Tensor, over: int, eps: float) -
 
 
 def _backward(g: Series, x: Series, minus_m: Series, r: Series, gamma: Tensor, over: int) -> Any:
-    """∂x as γr·g + slope·x + offset, and ∂γ and ∂β."""
+    """Return ∂x as γr·g + slope·x + offset, and ∂γ and ∂β."""
     g, (_, height, width, _, _) = widened(g), x[0].shape
     terms = *g, *multiply(g, x)
     sums = _unstack(_row_sums(terms).sum(HEIGHT, keepdim=True), terms)
@@ -132,7 +132,7 @@ def _backward(g: Series, x: Series, minus_m: Series, r: Series, gamma: Tensor, o
 
 
 def _value_backward(g: Tensor, x: Tensor, m: Tensor, r: Tensor, gamma: Tensor) -> Any:
-    """∂x, ∂γ and ∂β of a loss on a GroupNorm's value alone, for which torch has a kernel."""
+    """Return ∂x, ∂γ and ∂β of a loss on a GroupNorm's value alone, by torch's own kernel."""
     layout = layout_of(x) if x.is_cpu else torch.contiguous_format
     g, x, gamma = as_type((g, x, gamma), m.dtype)
     m, r, gamma = m.contiguous(), r.contiguous(), gamma.contiguous()  # it reads their memory
@@ -146,7 +146,7 @@ def _value_backward(g: Tensor, x: Tensor, m: Tensor, r: Tensor, gamma: Tensor) -
 
 
 def _stored(coefficient: Series) -> Series:
-    """In memory, or a compiler would work it out again at every position."""
+    """Put it in memory, or a compiler would work it out again at every position."""
     if not torch.compiler.is_compiling():
         return coefficient
     return each(lambda stream: stream.as_strided(stream.shape, stream.stride()), coefficient)
@@ -157,7 +157,7 @@ def _row_sums(streams: Series) -> Tensor:
 
 
 def _stack(streams: Series) -> Tensor:
-    """The streams that are present, so that one kernel can reduce them all."""
+    """Stack the streams that are present, so that one kernel can reduce them all."""
     return torch.stack([stream for stream in streams if stream is not None])
 
 

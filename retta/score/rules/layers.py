@@ -29,13 +29,13 @@ def affine_layer(
 def _affine(
     func: Any, x: Series, weight: Tensor, bias: Tensor | None, *args: Any, **kwargs: Any
 ) -> Series:
-    """Only the value takes the bias."""
+    """Apply the layer to each stream. Only the value takes the bias."""
     rest = series.each(lambda stream: func(stream, weight, None, *args, **kwargs), x[1:])
     return func(x[0], weight, bias, *args, **kwargs), *rest
 
 
 class _FrozenLinear(torch.autograd.Function):
-    """One node of the graph, where torch would make four for each stream."""
+    """A dense layer as one node of the graph, where torch would make four for each stream."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, bias: Tensor | None, *x: Any) -> Series:
@@ -50,14 +50,14 @@ class _FrozenLinear(torch.autograd.Function):
 
 
 def _constant_as_before(ctx: Any, y: Series) -> Series:
-    """A stream that needed no gradient before a frozen layer needs none after it."""
+    """Mark as constant the streams that needed no gradient before a frozen layer."""
     pairs = zip(y, ctx.needs_input_grad[-3:], strict=True)
     ctx.mark_non_differentiable(*[s for s, needed in pairs if s is not None and not needed])
     return y
 
 
 class _FrozenConvolution(torch.autograd.Function):
-    """Torch keeps a convolution's input even when no weight gradient will need it."""
+    """A convolution that does not keep its input, which only a weight's gradient would need."""
 
     @staticmethod
     def forward(
@@ -100,7 +100,7 @@ def max_pool(func: Any, x: Jet, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Gather(torch.autograd.Function):
-    """Torch's keeps its input, though the gradient needs only the shape."""
+    """A gather that keeps only its input's shape, where torch's keeps the input."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, where: Tensor) -> Tensor:

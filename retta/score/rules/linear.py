@@ -29,7 +29,7 @@ def linear_map(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
 
 @rule("to", "type_as", "view_as", "reshape_as", "expand_as")
 def like_another(func: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Only the shape or type of the other tensor matters."""
+    """Convert or reshape x. Only the shape or type of the other tensor matters."""
     args = tuple(streams(arg)[0] for arg in args)
     return linear_map(func, x, *args, **kwargs) if isinstance(x, Jet) else func(x, *args, **kwargs)
 
@@ -79,5 +79,5 @@ def dropout(func: Any, x: Jet, p: float, train: bool) -> Any:
 
 @rule("detach", "data")
 def detach(func: Any, x: Jet) -> Tensor:
-    """The model asks for a constant, so that is what is differentiated."""
+    """Return the value as a constant, since that is what the model asks to differentiate."""
     return x.streams[0].detach()

@@ -25,9 +25,9 @@ def batch_norm(
 
 @rule("instance_norm")
 def instance_norm(
-    func: Any, x: Any, weight: Any, bias: Any, mean: Any, var: Any, own: bool, *rest: Any
+    func: Any, x: Any, weight: Any, bias: Any, mean: Any, var: Any, is_fresh: bool, *rest: Any
 ) -> Any:
-    if own:
+    if is_fresh:  # the statistics are the input's, and not the stored ones
         return _channel_norm(x, x.shape[1], CHANNELS, weight, bias, rest[1])
     return batch_norm(func, x, weight, bias, mean, var, False, *rest)
 

@@ -22,7 +22,7 @@ from retta.score.series import (
 
 
 class RowNorm(torch.autograd.Function):
-    """For γ and β that are vectors, and so for x as a matrix with rows of their length."""
+    """LayerNorm for γ and β that are vectors, and so for x as rows of their length."""
 
     @staticmethod
     def forward(ctx: Any, eps: float, gamma: Tensor, beta: Tensor, *x: Any) -> Series:
@@ -68,7 +68,7 @@ def _rows(x: Series, gamma: Tensor, beta: Tensor, eps: float) -> Any:
 
 
 def _rows_backward(g: Series, x: Series, m: Series, r: Series, gamma: Tensor) -> Any:
-    """∂x, and the terms of ∂γ."""
+    """Return ∂x, and the terms of ∂γ."""
     g, n = widened(g), multiply(subtract(x, m), r)
     gn = multiply(g, n)
     scaled_g, minus_gn = times(g, gamma), times(gn, -gamma)
@@ -78,7 +78,7 @@ def _rows_backward(g: Series, x: Series, m: Series, r: Series, gamma: Tensor) ->
 
 
 def _value_backward(g: Tensor, x: Tensor, m: Tensor, r: Tensor, gamma: Tensor, needed: Any) -> Any:
-    """∂x, ∂γ and ∂β of a loss on the value alone, for which torch has a kernel."""
+    """Return ∂x, ∂γ and ∂β of a loss on the value alone, for which torch has a kernel."""
     g, x, gamma = as_type((g, x, gamma), m.dtype)
     dx, d_gamma, d_beta = torch.ops.aten.native_layer_norm_backward.default(
         g.contiguous(), x, gamma.shape, m, r, gamma, gamma, (True, *needed)
