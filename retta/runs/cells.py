@@ -39,6 +39,9 @@ class Request:
         """Return whether a record of the right cell may stand for a run."""
         return record.finished_at >= self.made_at or (record.reusable and not self.rerun)
 
+    def covers(self, other: "Request") -> bool:
+        return self.measures.items() >= other.measures.items() and {*self.files} >= {*other.files}
+
     def unmeasured(self, record: Record) -> list[str]:
         measured = {name: measure.digest for name, measure in record.measures.items()}
         return [name for name, wanted in self.measures.items() if measured.get(name) != wanted]

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from retta.errors import InputError, first_line
+from retta.errors import InputError, first_line, require
 from retta.runs import devices
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
@@ -40,6 +40,30 @@ class Job(NamedTuple):
     def for_another_process(self) -> Experiment:
         """Return the experiment with its code's digests, which objects lose when they travel."""
         return replace(self.experiment, code=self.episodes[0].request.code)
+
+
+def without_repeats(jobs: Sequence[Job]) -> list[Job]:
+    """Leave each episode to one job: the first of those that ask the most of it."""
+    chosen: dict[tuple[Path, str], Episode] = {}
+    for experiment, episodes in jobs:
+        for episode in episodes:
+            work = experiment.output, episode.identity
+            earlier = chosen.setdefault(work, episode)
+            if not earlier.request.covers(episode.request):
+                require(
+                    episode.request.covers(earlier.request),
+                    "Two jobs differ only in what they measure or save, so they have the same "
+                    "cells. Ask for all of it in one job, with a name for each metric.",
+                )
+                chosen[work] = episode
+    require(
+        len({episode.folder for episode in chosen.values()}) == len(chosen),
+        "Two jobs differ only in the data they read, or in their code. Run them apart, each with "
+        "its own data.name=NAME, scenario.name=NAME or method.name=NAME.",
+    )
+    kept = {id(episode) for episode in chosen.values()}
+    distinct = (Job(job.experiment, [e for e in job.episodes if id(e) in kept]) for job in jobs)
+    return [job for job in distinct if job.episodes]
 
 
 def run_job(
