@@ -27,7 +27,7 @@ from retta.report.published_rows import outlook, publisher_of
 from retta.runs.cells import Episode
 from retta.runs.estimate import estimates
 from retta.runs.experiment import Experiment
-from retta.runs.job import Failures, Job, enter_in_ledger
+from retta.runs.job import Failures, Job, enter_in_ledger, without_repeats
 from retta.runs.preflight import preflight
 from retta.runs.resources import Resources
 from retta.system.hashing import digest
@@ -151,7 +151,7 @@ def planned(
             ]
             experiments = [own for _, own in built]
             complaints.passes(check_launcher, launcher, experiments, dry_run)
-            jobs = preflight(_at_one_rate(built, resources), resources, complaints)
+            jobs = without_repeats(preflight(_at_one_rate(built, resources), resources, complaints))
             if dry_run and complaints:  # there will be no listing to show it
                 for line in _request(launcher):
                     print(line, file=sys.stderr)

@@ -32,6 +32,7 @@ _METHOD_KEYS += ("table_rank", "table_note", "quick_settings")  # type: ignore[a
 _AS_THEY_ARE = (
     *("seed", "samples", "batch_size", "device", "workers", "checkpoint_seconds"),
     *("skip_damaged", "save_predictions", "save_weights", "deterministic"),
+    *("save_logits", "save_features"),
 )
 
 

@@ -24,7 +24,7 @@ from retta.learner.wrappers import unwrapped
 from retta.methods.method import Method
 from retta.runs.by_value import attributes_of, qualified_name
 from retta.runs.code_digest import value_digest
-from retta.runs.rehearsal import Rehearsal
+from retta.runs.lane import trial_lane
 from retta.streams.scenario import Scenario
 
 _KEYWORDS_KEEP = {  # the words that still mean something beside each keyword
@@ -89,11 +89,13 @@ class UserObjects:
         others = omit(typed, [key for key in own if not is_under(key, _FOR_ANY_METHOD[:1])])
         names = {} if is_beside else {key: typed[key] for key in own if key in _FOR_ANY_METHOD[1:]}
         typed_names = [key.removeprefix("method.") for key in names]
-        sweep, rehearsal = composed(typed) if is_beside else [], Rehearsal(builder.resources)
+        sweep = composed(typed) if is_beside else []
 
         def built(each: Composed, make: Callable[..., Method]) -> Method:
             torch.default_generator.manual_seed(0)  # what it draws must not change its identity
-            return rehearsal.method(builder.experiment(_with_method(each, make)))
+            return trial_lane(
+                builder.experiment(_with_method(each, make)), builder.resources
+            ).method
 
         for name, make in self._methods().items():
             plain = composed(omit(others, own) | {"method": ["tent"]})[0]

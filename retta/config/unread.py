@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from inspect import isfunction, unwrap
 from types import CodeType
 
@@ -22,8 +21,8 @@ from retta.data.samples import DataSet
 from retta.learner.norms import batch_norms
 from retta.methods.method import Method
 from retta.runs.experiment import Experiment
+from retta.runs.lane import trial_lane
 from retta.runs.method_factory import MethodFactory
-from retta.runs.rehearsal import Rehearsal
 from retta.runs.resources import Resources
 from retta.score.estimators import DRAWS_PER_PASS
 from retta.streams.orders import ORDERS
@@ -51,7 +50,9 @@ class Adapting:
 
     @classmethod
     def of(cls, config: Config, experiment: Experiment, resources: Resources) -> "Adapting":
-        built = partial(Rehearsal(resources).method, experiment)
+        def built() -> Method:
+            return trial_lane(experiment, resources).method
+
         return cls(
             config, experiment.method, lambda: resources.classifier(experiment).network, built
         )

@@ -1,15 +1,14 @@
 """Scoring a step while a GPU computes the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from retta.streams.batches import Batch
-
-Notes = Mapping[str, Tensor | float]
+from retta.runs.leg_scorer import Step
 
 
 class AsyncScorer:
@@ -19,27 +18,29 @@ class AsyncScorer:
     device would have nothing to do. A CPU needs its cores for the model, so it scores at once.
     """
 
-    def __init__(
-        self, score: Callable[[Batch, Tensor | None, Notes], None], device: torch.device
-    ) -> None:
+    def __init__(self, score: Callable[[Step], None], device: torch.device) -> None:
         self._score, self._device = score, device
         self._thread = ThreadPoolExecutor(1) if runs_apart(device) else None
         self._latest: Future[None] | None = None
 
-    def add(self, batch: Batch, logits: Tensor | None, notes: Notes) -> None:
+    def add(self, step: Step) -> None:
         if self._thread is None:
-            return self._score(batch, logits, notes)
+            self._score(step)
+            return
         self.catch_up()
-        logits = None if logits is None else _to_host(logits)
-        notes = {k: _to_host(v) if isinstance(v, Tensor) else v for k, v in notes.items()}
+        on_host = replace(
+            step,
+            logits=None if step.logits is None else _to_host(step.logits),
+            notes={k: _to_host(v) if isinstance(v, Tensor) else v for k, v in step.notes.items()},
+            columns={name: _to_host(column) for name, column in step.columns.items()},
+        )
         wait_for_copies = _mark(self._device)
 
         def score() -> None:
             wait_for_copies()
-            self._score(batch, logits, notes)
+            self._score(on_host)
 
         self._latest = self._thread.submit(score)
-        return None
 
     def catch_up(self) -> None:
         """Wait until every step is scored, and raise what the scoring raised."""
@@ -62,12 +63,12 @@ def runs_apart(device: torch.device) -> bool:
 
 
 def _to_host(tensor: Tensor) -> Tensor:
-    """Starts the copy, into pinned memory, without waiting for it."""
+    """Start the copy, into pinned memory, without waiting for it."""
     return tensor.detach().to("cpu", non_blocking=True, copy=True)
 
 
 def _mark(device: torch.device) -> Callable[[], None]:
-    """A function that waits for the device's work so far, and for none that comes later."""
+    """Return a function that waits for the device's work so far, and for none that comes later."""
     if device.type != "cuda":
         return lambda: None
     return torch.cuda.current_stream(device).record_event().synchronize

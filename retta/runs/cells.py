@@ -109,12 +109,6 @@ class Cell:
                 save_record(self.folder, today)
         return today
 
-    def drop_unless_whole(self, name: str) -> None:
-        """Remove a file that an earlier try left half written."""
-        record = self.in_folder()
-        if not (record and name in self.whole_files(record)):
-            (self.folder / name).unlink(missing_ok=True)
-
 
 class LegCells(NamedTuple):
     leg: Leg

@@ -1,6 +1,5 @@
 """Does the unadapted model beat chance? If not, something is set up wrongly."""
 
-import copy
 import math
 import warnings
 from collections.abc import Iterator
@@ -57,12 +56,10 @@ class Guesses(NamedTuple):
 
 
 def check_chance(experiment: Experiment, resources: Resources) -> dict[str, Any] | None:
-    """The record's `chance_check`, or None if there is too little to judge by. Warns on failure."""
+    """Return the record's `chance_check`, or None with too little to judge by. Warn on failure."""
     if experiment.settings["data"].get("subset") in _MADE_TO_FOOL:
         return None
-    classifier = copy.deepcopy(resources.classifier(experiment))
-    if outputs := resources.data(experiment.data).outputs:
-        classifier.keep_outputs(outputs)
+    classifier = resources.copy_of_classifier(experiment, torch.device("cpu"))
     failed = []
     for domain, samples in islice(_at_hand(experiment, resources), _MOST_DOMAINS):
         if (verdict := _verdict(classifier, domain, samples)) and verdict["passed"]:
@@ -76,7 +73,7 @@ def check_chance(experiment: Experiment, resources: Resources) -> dict[str, Any]
 
 
 def _at_hand(experiment: Experiment, resources: Resources) -> Iterator[tuple[Domain, Samples]]:
-    """The labelled domains that can be opened, the mildest first."""
+    """Yield the labelled domains that can be opened, the mildest first."""
     domains = experiment.domains
     names = dict.fromkeys([*_MILD, *(domain.name for domain in domains if domain.severity)])
     corrupted = [Domain(name, level) for level in range(1, 6) for name in names if name != CLEAN]
@@ -93,7 +90,7 @@ def _at_hand(experiment: Experiment, resources: Resources) -> Iterator[tuple[Dom
 
 
 def _verdict(classifier: Classifier, domain: Domain, samples: Samples) -> dict[str, Any] | None:
-    """It stops as soon as the model has passed, which a sound one does in the first batch."""
+    """Judge the model on one domain. A sound one passes in the first batch, which ends it."""
     least_gain = 0 if domain.severity else _LEAST_GAIN
     guesses, passed = None, False
     with suppress(Exception):  # the job meets the same fault, and reports it in its place
@@ -103,7 +100,7 @@ def _verdict(classifier: Classifier, domain: Domain, samples: Samples) -> dict[s
     if guesses is None or len(guesses.labels) < _FEWEST_INPUTS:
         return None
     return {
-        "domain": domain.name + f"-{domain.severity}" * bool(domain.severity),
+        "domain": f"{domain.name}-{domain.severity}" if domain.severity else domain.name,
         "samples": len(guesses.labels),
         "accuracy": 100 * guesses.accuracy,
         "chance": 100 * guesses.chance,
@@ -112,7 +109,7 @@ def _verdict(classifier: Classifier, domain: Domain, samples: Samples) -> dict[s
 
 
 def _guesses(classifier: Classifier, samples: Samples) -> Iterator[Guesses]:
-    """All so far, after each batch."""
+    """Yield all the guesses so far, after each batch."""
     chosen, taken, predicted = _evenly_by_class(samples.labels), list[int](), list[int]()
     for start in range(0, len(chosen), _BATCH):
         read = {}
@@ -127,7 +124,7 @@ def _guesses(classifier: Classifier, samples: Samples) -> Iterator[Guesses]:
 
 
 def _evenly_by_class(labels: NDArray[np.int64]) -> list[int]:
-    """One input of each class, then a second of each, and so on."""
+    """Return one input of each class, then a second of each, and so on."""
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(labels != UNLABELLED))
     by_class = np.argsort(labels[shuffled], kind="stable")
     in_order = labels[shuffled][by_class]

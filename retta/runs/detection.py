@@ -14,9 +14,10 @@ _ROUNDING = 1e-4
 
 
 class Detection:
-    """A known input should have the lower energy, or for the figures `*_entropy` the lower entropy.
+    """Ranks inputs by their energy, or for the figures `*_entropy` by their entropy.
 
-    An exact curve needs every score, so this keeps 18 bytes for each input.
+    A known input should have the lower one. An exact curve needs every score, so this keeps 18
+    bytes for each input.
     """
 
     def __init__(self, length: int) -> None:
@@ -24,11 +25,11 @@ class Detection:
         self.is_known, self.is_right = (torch.zeros(length, dtype=torch.bool) for _ in range(2))
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        own = slice(self.seen, self.seen + len(labels))
+        rows = slice(self.seen, self.seen + len(labels))
         scores = -torch.stack([energy(logits), entropy(logits)], 1)
-        self.scores[own] = scores.where(scores.isfinite(), -torch.inf)
-        self.is_known[own] = labels != OUTLIER
-        self.is_right[own] = (labels >= 0) & (top1(logits)[0] == labels)
+        self.scores[rows] = scores.where(scores.isfinite(), -torch.inf)
+        self.is_known[rows] = labels != OUTLIER
+        self.is_right[rows] = (labels >= 0) & (top1(logits)[0] == labels)
         self.seen += len(labels)
 
     def result(self) -> dict[str, float | None]:
@@ -36,11 +37,11 @@ class Detection:
             each[: self.seen].numpy() for each in (self.scores, self.is_known, self.is_right)
         )
         results: dict[str, float | None] = {}
-        for suffix, own in zip(("", "_entropy"), scores.T, strict=True):
+        for suffix, column in zip(("", "_entropy"), scores.T, strict=True):
             # A method that returns log-probabilities, as LAME does, leaves only rounding of energy.
-            is_telling = suffix or (np.abs(own) > _ROUNDING).any()
+            is_telling = suffix or (np.abs(column) > _ROUNDING).any()
             has_both = is_known.any() and not is_known.all()
-            figures = _figures(own, is_known, is_right) if is_telling and has_both else {}
+            figures = _figures(column, is_known, is_right) if is_telling and has_both else {}
             results |= {name + suffix: figures.get(name) for name in _FIGURES}
         return results
 
@@ -48,7 +49,7 @@ class Detection:
 def _figures(
     scores: NDArray[np.float64], is_known: NDArray[np.bool_], is_right: NDArray[np.bool_]
 ) -> dict[str, float]:
-    """The threshold falls through the distinct scores, and accepts the inputs above it."""
+    """Return the figures of a threshold that falls through the scores, accepting those above."""
     ranks = np.unique(-scores, return_inverse=True)[1]
 
     def accepted(counted: NDArray[np.bool_], among: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -58,7 +59,8 @@ def _figures(
         return float(np.diff(outliers) @ (heights[1:] + heights[:-1]) / 2)
 
     known, outliers = accepted(is_known, is_known), accepted(~is_known, ~is_known)
-    edge = slice((first := int(np.searchsorted(known, 0.95))) - 1, first + 1)
+    first = int(np.searchsorted(known, 0.95))
+    edge = slice(first - 1, first + 1)
     shares = {
         "auroc": area(known),
         "fpr95": float(np.interp(0.95, known[edge], outliers[edge])),

@@ -45,7 +45,7 @@ def resolve_device(name: str) -> torch.device:
 
 
 def settle(device: str, precision: str) -> tuple[str, str]:
-    """Both as a cell will have them, wherever its job runs. On a CPU tf32_conv is fp32."""
+    """Return both as a cell will have them, wherever its job runs. On a CPU tf32_conv is fp32."""
     if precision != "tf32_conv":
         return device, precision
     if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
@@ -54,7 +54,7 @@ def settle(device: str, precision: str) -> tuple[str, str]:
 
 
 def unusable_gpu() -> str | None:
-    """The cause and the remedy, if this process may have a GPU that torch cannot use."""
+    """Return the cause and the remedy, if this process may have a GPU that torch cannot use."""
     if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
     if not (torch.cuda.device_count() or _driver_lists_a_gpu()):
@@ -91,7 +91,7 @@ def announcement(device: torch.device, precision: str) -> str:
 
 
 def make_current(device: torch.device) -> None:
-    """Otherwise pinning memory would also claim GPU 0, which may be another job's."""
+    """Make a GPU the current one, or pinning memory would claim GPU 0, which may be another's."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
 
@@ -102,7 +102,7 @@ def synchronize(device: torch.device) -> None:
 
 
 def is_gpu_lost() -> bool:
-    """After a fatal error, such as an illegal access, CUDA fails every call of this process."""
+    """Return whether CUDA fails every call, as it does after an error like an illegal access."""
     try:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()

@@ -15,6 +15,7 @@ from retta.runs import devices
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
 from retta.runs.loop import Loop
+from retta.runs.pace import Clock
 from retta.runs.repeatable import repeatable_kernels
 from retta.runs.resources import Resources
 from retta.runs.status import lock_of, note_running, note_status
@@ -72,6 +73,7 @@ def run_job(
     group: str = "",
     keep_going: bool = True,
     signals: Signals | None = None,
+    clock: Clock = time.monotonic,
 ) -> Failures:
     """Run a job, and return when each of its episodes is finished or has failed here.
 
@@ -88,7 +90,7 @@ def run_job(
         severity = f" severity {level}" if (level := experiment.domains[0].severity) else ""
         name = f"{experiment.settings['method']['name']}{severity} seed {experiment.seed}"
         logger.start(id_file, name, episodes[0].cells[0].settings, experiment.output)
-        return Loop(experiment, resources, signals, logger)
+        return Loop(experiment, resources, signals, logger, clock)
 
     def attempt(episode: Episode) -> bool:
         """Run an episode if it is unfinished. Return False if another job holds it."""

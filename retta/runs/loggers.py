@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from retta.errors import first_line, require_choice
-from retta.records import Record
+from retta.records.record import Record
 from retta.streams.scenario import Visit
 from retta.system.files import read_json, write_json
 from retta.system.optional import import_optional
@@ -19,7 +19,7 @@ class Logger:
     """Reports to the terminal only."""
 
     def start(self, id_file: Path, name: str, settings: Mapping[str, Any], folder: Path) -> None:
-        """`id_file` is the same at every start of the job, and goes when its cells do."""
+        """Open the job's run. `id_file` is the same at every start, and goes with its cells."""
 
     def step(self, visit: Visit, row: Mapping[str, Any]) -> None:
         pass
@@ -29,6 +29,12 @@ class Logger:
 
     def say(self, message: str) -> None:
         print(message, file=sys.stderr, flush=True)
+
+    def say_once(self, message: str, said: set[str]) -> None:
+        """Say a message unless it is among those that the command has `said`, and add it there."""
+        if message not in said:
+            said.add(message)
+            self.say(message)
 
 
 class WandbLogger(Logger):
@@ -95,7 +101,7 @@ class WandbLogger(Logger):
         if (run := self._run) is None:
             return
         with self._harmless():
-            rows = [[record[column] for column in self._COLUMNS] for record in results]
+            rows = [[getattr(record, column) for column in self._COLUMNS] for record in results]
             try:
                 run.log({"results": self._wandb.Table(columns=list(self._COLUMNS), data=rows)})
             finally:

@@ -1,255 +1,192 @@
-"""The one evaluation loop: it takes an episode from wherever it stands to its end."""
+"""The one evaluation loop: it reads batches, steps a lane, and saves when that is due."""
 
-import copy
-import math
+import gc
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+import warnings
+import weakref
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 
-import numpy as np
-from torch import Tensor
-from tqdm import tqdm
+from torch import Tensor, nn
 
-from retta import records
-from retta.data.domain import CLEAN, Domain
-from retta.data.samples import InputSpec, Samples
-from retta.errors import first_line
-from retta.methods.parts.crops import Cropping
-from retta.models.weight_files import weights_file
+from retta.errors import first_line, some_of
+from retta.methods.state import Unsaveable
 from retta.runs import checkpoints, devices
-from retta.runs.async_scorer import AsyncScorer, Notes
-from retta.runs.budget import SaveBudget
+from retta.runs.async_scorer import AsyncScorer
+from retta.runs.cell_files import write_cell
 from retta.runs.cells import Episode, LegCells
-from retta.runs.checkpoints import section
-from retta.runs.cosines import gradient_cosines, mean_cosines
 from retta.runs.experiment import Experiment
-from retta.runs.leg_scorer import LegScorer, Progress
+from retta.runs.lane import Lane, build_lane
+from retta.runs.leg_scorer import LegScorer, Progress, Step
 from retta.runs.loggers import Logger
-from retta.runs.method_inputs import supplies
-from retta.runs.probe import clean_accuracy, probed_indices
-from retta.runs.resources import Resources, input_spec_of
-from retta.runs.results import write_result
-from retta.runs.status import note_status
-from retta.runs.time_left import TimeLeft
+from retta.runs.meter import Meter
+from retta.runs.method_inputs import MethodInputs
+from retta.runs.observers import Observer
+from retta.runs.observers.cosines import Cosines
+from retta.runs.observers.display import Display
+from retta.runs.observers.predictor import Features, SavedWeights
+from retta.runs.observers.probe import Probe
+from retta.runs.observers.unadapted import Unadapted
+from retta.runs.pace import Clock, Timings
+from retta.runs.resources import Resources
+from retta.runs.saving import Saver, usable_checkpoints
 from retta.streams.batches import Batch, Stream
-from retta.streams.orders import Indices
-from retta.streams.originals import uncut, unpacked
-from retta.streams.scenario import Visited
-from retta.system.files import size_of, write_atomically
 from retta.system.hashing import derive_seed
 from retta.system.signals import Signals
 
-_STATUS_SECONDS = 2  # between two notes of progress
-
 
 class Loop:
-    """An experiment's model and method, on their device."""
+    """Runs the episodes of one experiment, each from wherever it stands to its end."""
 
     def __init__(
-        self, experiment: Experiment, resources: Resources, signals: Signals, logger: Logger
+        self,
+        experiment: Experiment,
+        resources: Resources,
+        signals: Signals,
+        logger: Logger,
+        clock: Clock = time.monotonic,
     ) -> None:
-        self.experiment, self.signals, self.logger = experiment, signals, logger
-        self.resources, self.data = resources, resources.data(experiment.data)
-        self.classifier = classifier = copy.deepcopy(resources.classifier(experiment))
-        if self.data.outputs:
-            classifier.keep_outputs(self.data.outputs)
-        device = devices.resolve_device(experiment.device)
-        devices.make_current(device)
-        classifier.to(device)
-        self.learner = experiment.method.learner(classifier.network, classifier.fixed_layers)
-        self.learner.cautions.on_single_inputs = False  # the preflight has warned of those
-        legs = [leg for legs in experiment.scenario.episodes(experiment.domains) for leg in legs]
-        self.learner.expected_inputs = len(legs) * len(self._open(legs[0]).places)
-        logger.say(devices.announcement(device, self.learner.precision))
-        offers = supplies(experiment, resources, classifier, self.learner, signals)
-        start = time.perf_counter()
-        self.method = experiment.method.method(self.learner, offers)
-        self.preparing_seconds = time.perf_counter() - start  # mostly for clean inputs
-        self._save_at = self._note_at = math.inf
-        self._budget = SaveBudget(time.monotonic())
-        self._pace = TimeLeft(resources.opener(experiment), experiment.samples)
+        self.experiment = experiment
+        self.resources = resources
+        self.logger = logger
+        self.clock = clock
+        self.device = devices.resolve_device(experiment.device)
+        self.timings = Timings(clock)
+        self._saver = Saver(experiment, signals, self._say_once, clock)
+        self._inputs = MethodInputs(experiment, resources, while_waiting=signals.deliver)
+        episodes = experiment.scenario.episodes(experiment.domains)
+        self._all_inputs = sum(
+            resources.leg_length(experiment, leg) for legs in episodes for leg, _ in legs
+        )
 
     def run(self, episode: Episode, later: Sequence[Episode] = ()) -> None:
-        """`later` are those that the job has yet to run, for the time left."""
-        self.learner.reset()
-        self.learner.seed = derive_seed(self.experiment.seed, "method", *episode.cells[0].visit.key)
-        progress, scores = self._resume(episode)
-        progress.deterministic &= self.experiment.deterministic
-        self._save_at = time.monotonic() + self.experiment.checkpoint_seconds
-        self._note_at = 0.0
-        for own in episode.legs[progress.leg :]:
-            tally = self.tally(own, progress)
-            rest = [*episode.legs[progress.leg + 1 :], *(leg for e in later for leg in e.legs)]
-            self._pace.begin(own, rest)
-            if progress.step:
-                tally.load(scores)
-            self._adapt(episode, tally)
-            if self.experiment.probe:
-                self._probe(episode, tally)
-            self._finish(episode, tally)
-            progress = Progress(
-                progress.leg + 1,
-                deterministic=progress.deterministic,
-                counts_at_start={**self.learner.counts},
-            )
+        """Run an episode. `later` are those that the job has yet to run, for the time left."""
+        legs = (each.leg for coming in (episode, *later) for each in coming.legs)
+        inputs = [self.resources.leg_length(self.experiment, leg) for leg in legs]
+        display = Display(self.experiment, episode, inputs, self.logger, self.timings, self.clock)
+        with closing(display):
+            model = self._run(episode, [display, *self.observers(episode)])
         checkpoints.discard(episode.folder)
+        if model() is not None:  # a method's hooks can tie it into a cycle
+            gc.collect()
 
-    def tally(self, own: LegCells, progress: Progress) -> LegScorer:
-        """With the leg's stream."""
-        stream = self._open((own.leg, [cell.visit for cell in own.cells]))
-        read = partial(self.resources.streamed, self.experiment)
-        stream = self._with_originals(stream, read, own.leg.domains)
-        classes = len(self.data.outputs or range(self.classifier.classes))
-        return LegScorer(self.experiment, own.cells, stream, self.learner, classes, progress)
+    # A sample of steps changes these four.
 
-    def step(self, tally: LegScorer, batch: Batch, scoring: AsyncScorer, number: int) -> None:
-        """`number` counts from 0 within the leg."""
-        every, seen = self.experiment.cosines, {}
-        if every and number % every == 0 and batch.inputs is not None:
-            scoring.catch_up()
-            with tally.untimed():
-                inputs = self.classifier.prepare(batch.inputs.to(self.learner.device))
-                seen = gradient_cosines(self.learner, inputs, tally.stream.labels(batch))
-        logits = self._predict(batch)
-        scoring.add(batch, logits, self.learner.notes | seen)
+    def build(self) -> Lane:
+        return build_lane(self.experiment, self.resources, self.device, self._inputs)
 
-    def _open(self, visited: Visited) -> Stream:
-        own, needs = self.experiment, input_spec_of(self.classifier)
-        sources = [self.resources.streamed(own, needs, domain) for domain in visited[0].domains]
-        return self._stream(sources, own.scenario.places(visited, sources, own.seed, own.samples))
+    def stream(self, lane: Lane, planned: LegCells) -> Stream:
+        experiment = self.experiment
+        visited = planned.leg, [cell.visit for cell in planned.cells]
+        places = partial(
+            experiment.scenario.places, visited, seed=experiment.seed, length=experiment.samples
+        )
+        read = partial(self.resources.streamed, experiment)
+        uncut = lane.method.needs_originals
+        return self.resources.stream(experiment, planned.leg.domains, read, places, uncut)
 
-    def _stream(self, sources: Sequence[Samples], places: Indices) -> Stream:
-        own, encode = self.experiment, self.classifier.input.encode
-        return Stream(sources, places, own.batch_size, encode, own.skip_damaged)
+    def predict(self, lane: Lane, batch: Batch) -> Tensor | None:
+        return lane.predict(batch)
 
-    def _with_originals(
-        self,
-        stream: Stream,
-        read: Callable[[InputSpec, Domain], Samples],
-        domains: Sequence[Domain],
-    ) -> Stream:
-        """Corruptions are generated after the cut, and a Dataset's tensors are never cut."""
-        is_cut = self.data.example is None and not any(own.generated for own in stream.sources)
-        if not (isinstance(self.method, Cropping) and self.method.views > 1 and is_cut):
-            return stream
-        needs = uncut(input_spec_of(self.classifier))
-        return replace(stream, originals=[read(needs, domain) for domain in domains])
+    def observers(self, episode: Episode) -> list[Observer]:
+        experiment = self.experiment
+        observers: list[Observer] = [Unadapted(experiment, self.resources)]
+        if experiment.cosines:
+            observers.append(Cosines(experiment.cosines))
+        if experiment.save_features:
+            observers.append(Features())
+        if experiment.probe:
+            save = partial(self._saver.save_if_due, episode)
+            observers.append(Probe(experiment, self.resources, save))
+        if experiment.save_weights:
+            observers.append(SavedWeights(self.resources.classifier(experiment).trained))
+        return observers
 
-    def _predict(self, batch: Batch) -> Tensor | None:
-        if batch.inputs is None:
-            return None
-        device, prepare = self.learner.device, self.classifier.prepare
-        inputs = prepare(batch.inputs.to(device, non_blocking=True))
-        if batch.originals and isinstance(self.method, Cropping):
-            pixels, sizes = batch.originals
-            wholes = unpacked(pixels.to(device, non_blocking=True), sizes)
-            return self.method(inputs, (prepare(whole)[0] for whole in wholes))
-        return self.method(inputs)
+    def _run(self, episode: Episode, observers: Sequence[Observer]) -> weakref.ref[nn.Module]:
+        """Run the legs. Return a reference by which to see whether the lane's model is freed."""
+        meter = Meter(self.device, self.clock)
+        lane, progress, scores = self._resume(episode)
+        self._say_once(devices.announcement(self.device, lane.learner.precision))
+        progress.deterministic &= self.experiment.deterministic
+        self._saver.begin()
+        for planned in episode.legs[progress.leg :]:
+            with meter.unmeasured():
+                stream = self.stream(lane, planned)
+                leg = LegScorer(self.experiment, planned.cells, stream, lane, meter, progress)
+                if progress.step:
+                    leg.load(scores)
+            meter.restart(progress.seconds, progress.peak_memory)
+            self._adapt(episode, leg, observers)
+            with meter.unmeasured():
+                self._finish(episode, leg, observers)
+            progress = progress.of_next_leg(lane.learner.counts)
+        if leaks := lane.state.leaks():
+            warnings.warn(
+                f"The method changed {some_of(leaks)}, which no reset or checkpoint reaches, so "
+                "its results may depend on what ran before. Keep such state on the method.",
+                stacklevel=2,
+            )
+        return weakref.ref(lane.learner.model)
 
-    def _adapt(self, episode: Episode, tally: LegScorer) -> None:
-        device, stream, start = self.learner.device, tally.stream, tally.progress.step
-        names = {own.cell.visit.domain.name for own in tally.cells}
-        title = f"{episode.title.partition(' ')[0]} {'mixed' if len(names) > 1 else min(names)}"
-        title = " ".join([title, *self.experiment.swept])
-        bar = tqdm(desc=title, total=len(stream), initial=start, leave=False, disable=None)
+    def _adapt(self, episode: Episode, leg: LegScorer, observers: Sequence[Observer]) -> None:
+        def score(step: Step) -> None:
+            leg.add(step)
+            for observer in observers:
+                observer.after_step(leg, step)
 
-        def score(batch: Batch, logits: Tensor | None, notes: Notes) -> None:
-            for visit, row in tally.add(batch, logits, notes):
-                self.logger.step(visit, row)
-            if (accuracy := tally.accuracy()) is not None:
-                bar.set_postfix_str(f"accuracy {accuracy:.1f}%", refresh=False)
-            bar.update()
-            self._pace.step(len(stream))
-            if time.monotonic() >= self._note_at:
-                so_far = "" if accuracy is None else f", {accuracy:.1f}% so far"
-                left = self._pace.seconds_left(tally.progress.step / len(stream))
-                facts = {
-                    "accuracy": accuracy,
-                    "ends_at": None if left is None else time.time() + left,
-                }
-                note_status(episode.folder, progress=_place(episode, tally) + so_far, **facts)
-                self._note_at = time.monotonic() + _STATUS_SECONDS * (left is not None)
+        start = leg.progress.step
+        batches = leg.stream.batches(start, self.device, self.experiment.workers)
+        with AsyncScorer(score, self.device) as scoring:
+            for number, batch in enumerate(self.timings.timed(batches), start):
+                step = Step(number, batch)
+                for observer in observers:
+                    observer.before_step(leg, step)
+                step.logits = self.predict(leg.lane, batch)
+                step.notes = leg.lane.learner.notes | step.notes
+                scoring.add(step)
+                self._saver.save_if_due(episode, leg, scoring.catch_up)
 
-        with bar, AsyncScorer(score, device) as scoring:
-            batches = stream.batches(start, device, self.experiment.workers)
-            for number, batch in enumerate(batches, start):
-                self.step(tally, batch, scoring, number)
-                self._save_if_due(episode, tally, scoring.catch_up)
-
-    def _probe(self, episode: Episode, tally: LegScorer) -> None:
-        own = self.experiment
-        clean = self.data.open(input_spec_of(self.classifier), Domain(CLEAN), own.seed)
-        chosen = probed_indices(own, clean)
-        stream = self._stream([clean], np.stack([np.zeros_like(chosen), chosen], 1))
-        stream = self._with_originals(stream, partial(self.data.open, seed=0), [Domain(CLEAN)])
-        save = partial(self._save_if_due, episode, tally)
-        with tally.untimed():
-            found = clean_accuracy(self.learner, stream, self._predict, own.workers, save)
-        for cell in tally.cells:
-            cell.probed = {records.CLEAN_ACCURACY: found}
-
-    def _save_if_due(
-        self, episode: Episode, tally: LegScorer, catch_up: Callable[[], None] = lambda: None
-    ) -> None:
-        stopping, interval = bool(self.signals.pending), self.experiment.checkpoint_seconds
-        if not (stopping or time.monotonic() >= self._save_at):
-            return
-        size = sum(tensor.nbytes for tensor in self.learner.live_state().values())
-        self._save_at = self._budget.affords_at(size)
-        if stopping or not interval or time.monotonic() >= self._save_at:
-            catch_up()
-            devices.synchronize(self.learner.device)  # the wait is the step's, and not the save's
-            start = time.monotonic()
-            self._save(episode, tally)
-            self._budget.spend(time.monotonic() - start, size)
-            if stopping:
-                self.signals.deliver()
-            self._save_at = time.monotonic() + interval
-
-    def _finish(self, episode: Episode, tally: LegScorer) -> None:
-        accuracy = tally.accuracy()
+    def _finish(self, episode: Episode, leg: LegScorer, observers: Sequence[Observer]) -> None:
+        accuracy = leg.accuracy()
         outcome = "has no labels to score" if accuracy is None else f"scored {accuracy:.2f}%"
         try:
-            tally.flush()
-            for own in tally.cells:
-                if self.experiment.cosines:
-                    own.probed |= mean_cosines(own.cell.folder / records.TRACE)
-                if self.experiment.save_weights:
-                    weights = weights_file(self.classifier.trained)
-                    write_atomically(own.cell.folder / records.WEIGHTS, weights)
-                write_result(self.experiment, self.classifier, tally, own)
+            leg.flush()
+            for observer in observers:
+                observer.end_of_leg(leg)
+            remarks = [write_cell(self.experiment, leg, cell) for cell in leg.cells]
         except OSError as error:
             raise OSError(f"It {outcome}, but could not be saved: {first_line(error)}") from error
-        part = f" ({tally.cells[0].cell.visit.title})" * (len(episode.legs) > 1)
-        self.logger.say(f"{episode.title}{part} {outcome} in {tally.progress.seconds:.1f} s")
+        title = episode.title
+        if len(episode.legs) > 1:
+            title += f" ({leg.cells[0].cell.visit.title})"
+        self.logger.say(f"{title} {outcome} in {leg.progress.seconds:.1f} s")
+        for remark in filter(None, remarks):
+            self.logger.say(f"  {remark}")
 
-    def _save(self, episode: Episode, tally: LegScorer) -> None:
-        tally.flush()
-        parts = {"scores": tally.state(), "learner": self.learner.live_state()}
-        state = {f"{part}/{k}": v for part, items in parts.items() for k, v in items.items()}
-        checkpoints.save(episode.folder, episode.stamp, tally.progress.as_facts(), state)
-        place = _place(episode, tally)
-        note_status(episode.folder, saved=place, progress=place)
+    def _resume(self, episode: Episode) -> tuple[Lane, Progress, dict[str, Tensor]]:
+        """Return a lane at the episode's latest checkpoint, with the progress and scores there."""
+        if saved := next(usable_checkpoints(episode), None):
+            try:
+                if saved.progress.unsaved:
+                    raise Unsaveable(saved.progress.unsaved)
+                lane = self._lane_for(episode)
+                lane.state.load(saved.method)
+            except Unsaveable as reason:
+                self.logger.say(
+                    f"{episode.title} starts over, as its method could not be saved: {reason}."
+                )
+            else:
+                self.logger.say(f"{episode.title} resumes after step {saved.progress.step}")
+                return lane, saved.progress, dict(saved.scores)
+        return self._lane_for(episode), Progress(deterministic=True), {}
 
-    def _resume(self, episode: Episode) -> tuple[Progress, Mapping[str, Tensor]]:
-        """Load the latest checkpoint whose earlier results and journals are all still there."""
-        for facts, state in episode.checkpoints():
-            progress = Progress.from_facts(facts)
-            earlier = (cell for _, cells in episode.legs[: progress.leg] for cell in cells)
-            if all(cell.record() for cell in earlier) and all(
-                size_of(cell.folder / name) >= own.journal_sizes.get(name, math.inf)
-                for cell, own in zip(episode.legs[progress.leg].cells, progress.cells, strict=True)
-                for name in cell.needed
-                if name != records.WEIGHTS
-            ):
-                self.learner.load_state_dict(section(state, "learner/"))
-                self.logger.say(f"{episode.title} resumes after step {progress.step}")
-                scores = section(state, "scores/")  # copied, so that the file is let go
-                return progress, {key: value.clone() for key, value in scores.items()}
-        return Progress(deterministic=True), {}
+    def _lane_for(self, episode: Episode) -> Lane:
+        lane = self.build()
+        first = episode.cells[0].visit
+        lane.learner.seed = derive_seed(self.experiment.seed, "method", *first.key)
+        lane.learner.expected_inputs = self._all_inputs
+        return lane
 
-
-def _place(episode: Episode, tally: LegScorer) -> str:
-    part = f" of part {tally.progress.leg + 1}/{len(episode.legs)}" * (len(episode.legs) > 1)
-    return f"step {tally.progress.step}/{len(tally.stream)}{part}"
+    def _say_once(self, line: str) -> None:
+        self.logger.say_once(line, self.resources.said)

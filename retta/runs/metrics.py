@@ -24,7 +24,7 @@ Unadapted = Callable[[], Sequence[Tensor]]  # what the model predicts there with
 class Metric(Protocol):
     """Each cell makes its own. The constructor may declare `classes` and the cell's `length`.
 
-    A checkpoint saves its attributes, or its `state_dict` if it has `load_state_dict` too.
+    One that has no `load_state_dict` is saved as a `Stateful` is, by its attributes.
     """
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
@@ -37,14 +37,24 @@ class Metric(Protocol):
         """One number, or several by name."""
 
 
+class Stateful:
+    """The default way to save a metric: its state is its attributes, apart from functions."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not callable(value)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+
+
 def top1(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Predictions and their confidences. A logit that is not finite gives -1, which is wrong."""
+    """Return predictions and confidences. A logit that is not finite gives -1, which is wrong."""
     confidence, predicted = logits.softmax(1).max(1)
     finite = logits.isfinite().all(1)
     return predicted.where(finite, -1), confidence.where(finite, 0)
 
 
-class Accuracy:
+class Accuracy(Stateful):
     def __init__(self) -> None:
         self.seen, self.labelled, self.finite, self.top1, self.top5 = (_zeros() for _ in range(5))
 
@@ -66,7 +76,7 @@ class Accuracy:
         }
 
 
-class Calibration:
+class Calibration(Stateful):
     """The expected calibration error: how far confidence is from accuracy, in equal bins."""
 
     def __init__(self) -> None:
@@ -83,17 +93,17 @@ class Calibration:
         self.correct_in_bin.index_add_(0, bins, correct.double())
 
     def bins(self) -> dict[str, Any]:
-        """The sums for a reliability diagram. An older release's checkpoint did not hold them."""
+        """Return the sums for a reliability diagram, if they cover every labelled input."""
         confidence = (self.confidence_excess + self.correct_in_bin).round(decimals=4)
         sums = {"inputs": self.in_bin, "correct": self.correct_in_bin, "confidence": confidence}
         is_whole = self.labelled and self.in_bin.sum() == self.labelled
-        return {"bins": {name: own.tolist() for name, own in sums.items()}} if is_whole else {}
+        return {"bins": {key: sums[key].tolist() for key in sums}} if is_whole else {}
 
     def result(self) -> dict[str, Any]:
         return {"calibration_error": _percent(self.confidence_excess.abs().sum(), self.labelled)}
 
 
-class Collapse:
+class Collapse(Stateful):
     """Whether adaptation narrowed the predictions, or they were constant without it.
 
     The last quarter's predictions must have under half the entropy of its labels, since under
@@ -102,7 +112,7 @@ class Collapse:
     """
 
     def __init__(self, classes: int, length: int) -> None:
-        self.length, self.seen = length, _zeros()
+        self.length, self.seen = torch.tensor(length), _zeros()
         self.all_predictions, self.all_labels = _zeros(classes), _zeros(classes)
         self.late_predictions, self.late_labels = _zeros(classes), _zeros(classes)
 
@@ -118,7 +128,7 @@ class Collapse:
             histogram += _counted(classes, len(histogram))
         self.seen += len(labels)
 
-    def result(self, unadapted: Unadapted) -> dict[str, Any]:
+    def verdict(self, unadapted: Unadapted) -> dict[str, Any]:
         classes, is_labelled = len(self.all_labels), bool(self.late_labels.any())
         spread = _spread(self.late_predictions)
         is_constant = _share_of_commonest(self.all_predictions) >= _NEARLY_ALL and (
@@ -129,7 +139,7 @@ class Collapse:
         is_narrow = LAST_PART * self.seen >= LEAST_FOR_SPREAD and 2 * spread < expected > 0.5
         is_collapsed = False
         if is_narrow or is_constant:
-            before = max((_spread(_counted(own, classes)) for own in unadapted()), default=0.0)
+            before = max((_spread(_counted(one, classes)) for one in unadapted()), default=0.0)
             is_collapsed = before > spread + _CLEARLY_WIDER and (is_labelled or before > 2 * spread)
         return {
             "collapsed": is_collapsed,
@@ -138,7 +148,7 @@ class Collapse:
         }
 
 
-class LogitSummary:
+class LogitSummary(Stateful):
     """What the figures need: the mean logit at each rank, and the stream's last points."""
 
     def __init__(self, classes: int) -> None:
@@ -157,7 +167,7 @@ class LogitSummary:
         return {"mean_by_rank": by_rank, "energy": energies, "entropy": entropies}
 
 
-class PredictionsHash:
+class PredictionsHash(Stateful):
     """Equal for two runs only if every prediction is."""
 
     def __init__(self) -> None:

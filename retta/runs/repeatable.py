@@ -16,7 +16,7 @@ _REFUSAL = " does not have a deterministic implementation"
 
 @contextmanager
 def repeatable_kernels(is_wanted: bool) -> Iterator[None]:
-    """Torch's switch also reaches cuDNN's choice of kernels, and Inductor's where it can."""
+    """Use only such kernels within the block, in cuDNN too, and in Inductor where it can."""
     with ExitStack() as undo:
         if is_wanted:
             undo.enter_context(_naming_refusals())

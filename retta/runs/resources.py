@@ -1,17 +1,20 @@
 """What the experiments of one sweep share: loaded models, data sets and their digests."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from retta.data.domain import CLEAN, Domain
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.outliers import Outliers, joined
-from retta.data.samples import DataSet, InputSpec, Samples
+from retta.data.samples import UNLABELLED, DataSet, InputSpec, Samples
 from retta.errors import Complaints, require
 from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
@@ -19,6 +22,10 @@ from retta.records.ledger import Ledger
 from retta.runs.class_words import in_words
 from retta.runs.code_digest import CodeReader
 from retta.runs.experiment import Experiment
+from retta.streams.batches import Stream
+from retta.streams.orders import Indices
+from retta.streams.originals import uncut
+from retta.streams.schedules import Leg
 from retta.system.calls import call_offering, open_parameters
 
 
@@ -27,6 +34,7 @@ class Resources:
 
     def __init__(self, files: FileLists | None = None) -> None:
         self.files = files or FileLists()
+        self.said: set[str] = set()  # the lines that a command prints only once
         self.data = cache(self._data)
         self.ledger = cache(Ledger)
         self._classifier = lru_cache(3)(self._load)
@@ -34,12 +42,12 @@ class Resources:
         self._words = cache(lambda data: in_words(self.data(data).class_names()))
         self._open = cache(self._samples)
         self._outliers = cache(lambda root: Outliers(self.files, root))
-        self._source = cache(lambda data, needs: self.data(data).source(needs))
+        self._source = cache(self._clean_inputs)
         self.code = CodeReader()
         self._lengths: dict[Any, int] = {}
 
     def classifier(self, experiment: Experiment) -> Classifier:
-        """Shared, so copy it before changing it."""
+        """Return the model as it was loaded. It is shared, so change only a copy."""
         load, data = experiment.model, experiment.data
         side = self._side(data) if "image_side" in open_parameters(load) else None
         names = self._words(data) if "class_names" in open_parameters(load) else None
@@ -47,15 +55,24 @@ class Resources:
             load, None if self.data(data).example is None else data, side, names
         )
 
+    def copy_of_classifier(self, experiment: Experiment, device: torch.device) -> Classifier:
+        """Return the caller's own copy, which has only the outputs that the data uses."""
+        classifier = copy.deepcopy(self.classifier(experiment))
+        if outputs := self.data(experiment.data).outputs:
+            classifier.keep_outputs(outputs)
+            classifier = replace(classifier, classes=len(outputs))
+        classifier.to(device)
+        return classifier
+
     def model_key(self, experiment: Experiment) -> tuple[object, ...]:
-        """Equal for experiments that load the same classifier, and known without loading it."""
+        """Return a key that is equal for experiments with one classifier, without loading it."""
         load, data = experiment.model, experiment.data
         asks = {"image_side", "class_names"} & open_parameters(load).keys()
         return (load, data) if asks or self.data(data).example is not None else (load,)
 
     def check(self, experiment: Experiment, domains: list[Domain]) -> None:
         """Raise unless all the data is there."""
-        probed = [Domain(CLEAN)] * bool(experiment.probe)
+        probed = [Domain(CLEAN)] if experiment.probe else []
         with Complaints() as complaints:
             complaints.passes(self.data(experiment.data).check, [*domains, *probed])
             if root := experiment.scenario.outliers:
@@ -68,36 +85,81 @@ class Resources:
             _require_source(experiment, size)
 
     def opener(self, experiment: Experiment, outliers: bool = True) -> Callable[[Domain], Samples]:
-        """For a domain's names, labels and digests. Generated noise here is not the seed's."""
+        """Return what opens a domain for its names and labels. Its noise is not the seed's."""
         root = experiment.scenario.outliers if outliers else None
         return partial(self._open, experiment.data, root, self.needs(experiment), seed=0)
 
     def streamed(self, experiment: Experiment, needs: InputSpec, domain: Domain) -> Samples:
-        """With the noise of the experiment's seed."""
+        """Open a domain with the noise of the experiment's seed."""
         root = experiment.scenario.outliers
         return self._samples(experiment.data, root, needs, domain, experiment.seed)
 
+    def stream(
+        self,
+        experiment: Experiment,
+        domains: Sequence[Domain],
+        open_domain: Callable[[InputSpec, Domain], Samples],
+        places: Callable[[Sequence[Samples]], Indices],
+        with_originals: bool,
+    ) -> Stream:
+        """Return the batches of these domains, in the order that `places` gives their inputs."""
+        needs, encode = self.needs(experiment), self.classifier(experiment).input.encode
+        parts = [open_domain(needs, domain) for domain in domains]
+        options = experiment.batch_size, encode, experiment.skip_damaged
+        # Corruptions are generated after the cut, and a Dataset's tensors are never cut.
+        is_generated = any(part.generated for part in parts)
+        is_cut = self.data(experiment.data).example is None and not is_generated
+        wanted = domains if with_originals and is_cut else ()
+        originals = [open_domain(uncut(needs), domain) for domain in wanted]
+        return Stream(parts, places(parts), *options, originals)
+
     def source(self, experiment: Experiment) -> Samples | None:
-        """The clean inputs, if the method declares that it needs some."""
+        """Return the clean inputs, if the method declares that it needs some."""
         if not experiment.method.needs_source:
             return None
-        source = self._source(experiment.data, self.needs(experiment))
+        source = self._source(experiment.data, self.needs(experiment), _needs_labels(experiment))
         _require_source(experiment, len(source or ()))
         return source
 
     def stream_length(self, experiment: Experiment, domain: Domain) -> int:
-        """The number of inputs in one turn of a domain."""
-        own = experiment
-        if (key := (own.data, id(own.scenario), domain, own.samples)) not in self._lengths:
-            samples, rng = self.opener(own)(domain), np.random.default_rng(0)
-            self._lengths[key] = len(own.scenario.indices(samples, rng, own.samples))
+        """Return the number of inputs in one turn of a domain."""
+        scenario = experiment.scenario
+        if (
+            key := (experiment.data, id(scenario), domain, experiment.samples)
+        ) not in self._lengths:
+            samples, rng = self.opener(experiment)(domain), np.random.default_rng(0)
+            self._lengths[key] = len(scenario.indices(samples, rng, experiment.samples))
         return self._lengths[key]
+
+    def inputs_by_domain(self, experiment: Experiment, leg: Leg) -> list[tuple[Domain, int]]:
+        """Return each of a leg's domains with the number of its inputs, over all its turns."""
+        turns = list(leg.turns or range(len(leg.domains)))
+        return [
+            (domain, turns.count(place) * self.stream_length(experiment, domain))
+            for place, domain in enumerate(leg.domains)
+        ]
+
+    def leg_length(self, experiment: Experiment, leg: Leg) -> int:
+        return sum(inputs for _, inputs in self.inputs_by_domain(experiment, leg))
 
     def needs(self, experiment: Experiment) -> InputSpec:
         return input_spec_of(self.classifier(experiment))
 
     def _data(self, make: Callable[..., DataSet]) -> DataSet:
         return call_offering(make, files=self.files)
+
+    def _clean_inputs(
+        self, data: Callable[..., DataSet], needs: InputSpec, labelled: bool
+    ) -> Samples | None:
+        if not labelled:
+            return self.data(data).source(needs)
+        source = self.data(data).labelled_source(needs)
+        require(
+            source is None or UNLABELLED not in source.labels,
+            "This method needs clean inputs with their labels, and these have none. Give them in "
+            "a folder for each class, as data.clean=DIR.",
+        )
+        return source
 
     def _samples(
         self,
@@ -132,19 +194,26 @@ def input_spec_of(classifier: Classifier) -> InputSpec:
     return InputSpec(classifier.classes, crop, classifier.class_names)
 
 
+def _needs_labels(experiment: Experiment) -> bool:
+    makers = experiment.method.makers
+    return any("labelled_source_batches" in open_parameters(make) for make in makers)
+
+
 def _require_source(experiment: Experiment, size: int) -> None:
-    asked = experiment.method.source_samples or 0
-    require(
-        size or asked, "This method needs clean inputs. Give a folder of them as data.clean=DIR."
+    method = experiment.settings["method"]
+    classes = (getattr(make, "func", make) for make in experiment.method.makers)
+    advice = "".join(
+        f" {line}" for each in classes if (line := getattr(each, "without_source", ""))
     )
     require(
         size,
-        "EATA needs clean inputs. Give a folder of them as data.clean=DIR; ImageNet's are also "
-        "found as $RETTA_DATA/imagenet. ETA (method=eta, or base=eta) is EATA without them.",
+        f"The method {method['name']} needs clean inputs. Give a folder of them as "
+        f"data.clean=DIR; ImageNet's are also found as $RETTA_DATA/imagenet.{advice}",
     )
-    key = "base" if "base" in experiment.settings["method"] else "method"
+    asked = experiment.method.source_samples or 0
+    key = "base" if "base" in method else "method"
     require(
         size >= asked,
-        f"EATA asks for {asked:,} clean images, and there are {size:,}. "
+        f"The method {method['name']} asks for {asked:,} clean images, and there are {size:,}. "
         f"Add more, or set {key}.fisher_samples={size}.",
     )

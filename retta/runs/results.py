@@ -5,20 +5,18 @@ import math
 import platform
 import time
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import retta
 from retta.records import predictions
 from retta.records.folders import PREDICTIONS, TRACE, WEIGHTS, save_record
 from retta.records.record import COUNTS, Measure, Record, percent_updated
 from retta.runs.cells import Cell
-from retta.system.files import size_of, write_json
+from retta.system.files import size_of
 
 # The results of each measure, by the names in `Request.measures`.
 Measured = Mapping[str, Mapping[str, float | None]]
@@ -141,50 +139,3 @@ def _revision() -> str:
     for path in sorted(package.rglob("*.py")):
         content.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
     return f"r{content.hexdigest()[:11]}"
-
-
-def write_result(experiment: Any, classifier: Any, leg: Any, own: Any) -> None:
-    """Gather a record from the loop's scorers, until the loop does so itself."""
-    from retta.records.folders import LOGITS
-    from retta.runs import devices
-    from retta.runs.collapse import unadapted_predictions
-
-    cell, learner = own.cell, leg.learner
-    for_figures = own.scores.logits.result() | own.scores.calibration.bins()
-    write_json(cell.folder / LOGITS, for_figures, indent=None)
-    counts = learner.counts - Counter(leg.progress.counts_at_start)
-    unadapted = partial(
-        unadapted_predictions, learner, leg.stream, leg.cells.index(own), classifier.prepare
-    )
-    summary = own.scores.summary(unadapted)
-    metrics = summary.pop("metrics")
-    measured = {name: metrics for name in cell.request.measures if name.startswith("metrics.")}
-    for name in cell.request.measures.keys() - measured.keys():
-        is_probe = name == "probe"
-        measured[name] = {
-            k: v for k, v in own.probed.items() if (k == "clean_accuracy") == is_probe
-        }
-    due = counts["episodes"] or counts["due"] or counts["steps"]
-    record = replace(
-        cell.foreseen(),
-        **summary,
-        stream_length=own.scores.length,
-        on_the_fly=own.samples.is_corrupted_as_read,
-        damaged=own.progress.damaged,
-        damaged_named=own.progress.damaged_named,
-        counts=counts,
-        updates_due=due if learner.parameters else 0,
-        online=bool(learner.parameters) and not counts["episodes"],
-        seconds=leg.progress.seconds,
-        share=own.scores.length / len(leg.stream.places),
-        peak_memory_bytes=leg.progress.peak_memory,
-        hardware=devices.describe(learner.device),
-        fused=leg.progress.fused,
-        deterministic=leg.progress.deterministic,
-        adapted=list(learner.parameters),
-        assumptions=[*classifier.assumptions, *own.samples.assumptions],
-        label_of=dict(own.samples.label_of),
-        chance_check=experiment.chance_check,
-    )
-    period = cell.settings["method"].get("period", 0)
-    write_record(cell, record, measured, own.scores.hash.result()["predictions"], period)

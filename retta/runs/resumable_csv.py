@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -11,7 +13,7 @@ from retta.system.files import spreadsheet_text
 
 
 class ResumableCsv:
-    """Rows wait in memory until `flush`, and the caller flushes at least every checkpoint."""
+    """Appends rows to the first `keep` bytes of a file. They wait in memory until `flush`."""
 
     _MOST_WAITING = 2**16  # characters
 
@@ -24,7 +26,7 @@ class ResumableCsv:
             self.add([columns])
 
     def add(self, rows: Iterable[Iterable[object]]) -> None:
-        cells = ([f"{x:.6g}" if isinstance(x, float) else x for x in row] for row in rows)
+        cells = (map(_written, row) for row in rows)
         csv.writer(self._waiting, lineterminator="\n").writerows(cells)
         if self._waiting.tell() > self._MOST_WAITING:
             self.flush()
@@ -47,8 +49,13 @@ class Trace(ResumableCsv):
 
     def __init__(self, path: Path, columns: Sequence[str], step: int = 0) -> None:
         self.path, self.columns = path, list(columns)
+        self._sums: dict[str, float] = {}
+        self._counts = Counter[str]()
         if step:
             self._rewrite(step)
+            with path.open(encoding="utf-8", errors="replace") as file:
+                for row in csv.DictReader(file):
+                    self._count(row)
         super().__init__(path, columns, keep=path.stat().st_size if step else 0)
 
     def add_step(self, row: Mapping[str, object]) -> None:
@@ -57,6 +64,19 @@ class Trace(ResumableCsv):
             self.flush()
             self._rewrite(float("inf"), new)
         self.add([map(row.get, self.columns)])
+        self._count({name: _written(value) for name, value in row.items()})
+
+    def means(self, names: Iterable[str]) -> dict[str, float | None]:
+        """Return the mean of each of these columns that has a finite value."""
+        counted = (name for name in names if self._counts[name])
+        return {name: float(_written(self._sums[name] / self._counts[name])) for name in counted}
+
+    def _count(self, row: Mapping[str, str]) -> None:
+        """Add up the values as they are written, so that a resumed trace has the same sums."""
+        for name, text in row.items():
+            if text and math.isfinite(value := float(text)):
+                self._sums[name] = self._sums.get(name, 0.0) + value
+                self._counts[name] += 1
 
     def _rewrite(self, last_step: float, new: Sequence[str] = ()) -> None:
         def is_kept(line: str) -> bool:
@@ -72,3 +92,9 @@ class Trace(ResumableCsv):
                 file.flush()
                 os.fsync(file.fileno())
         temporary.replace(self.path)
+
+
+def _written(value: object) -> str:
+    if value is None:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,7 +1,7 @@
 """One cell's metrics, built in and the user's, and their state as a checkpoint holds it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from retta.errors import InputError, require
+from retta.runs.checkpoints import section
 from retta.runs.metrics import (
     Accuracy,
     Calibration,
@@ -16,72 +17,94 @@ from retta.runs.metrics import (
     LogitSummary,
     Metric,
     PredictionsHash,
-    Unadapted,
+    Stateful,
 )
 from retta.system.calls import call_offering
 
+_BUILT_IN = ("accuracy", "calibration", "collapse", "logits", "hash")
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, dict, Counter)}
 
 
 class Scores:
     def __init__(
-        self, classes: int, length: int, own: Mapping[str, Callable[..., Metric]] | None = None
+        self, classes: int, length: int, added: Mapping[str, Callable[..., Metric]] | None = None
     ) -> None:
         self.classes, self.length = classes, length
-        self.accuracy, self.logits, self.hash = Accuracy(), LogitSummary(classes), PredictionsHash()
-        self.calibration, self._collapse = Calibration(), Collapse(classes, length)
-        self._built_in: list[Any] = [self.accuracy, self.calibration, self._collapse]
-        self._built_in += [self.logits, self.hash]
-        self._own: dict[str, Any] = {
+        self.accuracy = Accuracy()
+        self.calibration = Calibration()
+        self.collapse = Collapse(classes, length)
+        self.logits = LogitSummary(classes)
+        self.hash = PredictionsHash()
+        self._built_in: dict[str, Any] = {name: getattr(self, name) for name in _BUILT_IN}
+        self._added: dict[str, Any] = {
             name: call_offering(make, classes=classes, length=length)
-            for name, make in (own or {}).items()
+            for name, make in (added or {}).items()
         }
-        for name, metric in self._own.items():
+        for name, metric in self._added.items():
             require(
                 hasattr(metric, "update") and hasattr(metric, "result"),
                 f"The metric '{name}' needs the methods update(logits, labels) and result().",
             )
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        for metric in self._built_in:
+        for metric in self._built_in.values():
             metric.update(logits, labels)
-        for metric in self._own.values():
+        for metric in self._added.values():
             metric.update(logits.clone(), labels.clone())
 
-    def summary(self, unadapted: Unadapted = list) -> dict[str, Any]:
-        built_in = self.accuracy.result() | self.calibration.result()
-        built_in |= self._collapse.result(unadapted)
-        own: dict[str, float | None] = {}
-        for name, metric in self._own.items():
+    def summary(self) -> dict[str, Any]:
+        """Return the results that every record has."""
+        return self.accuracy.result() | self.calibration.result()
+
+    def added_results(self) -> dict[str, dict[str, float | None]]:
+        """Return each added metric's numbers by their names, under its key in a command."""
+        taken = {*self.summary(), *self.collapse.verdict(list)}
+        results: dict[str, dict[str, float | None]] = {}
+        for name, metric in self._added.items():
             result = metric.result()
+            numbers = results[f"metrics.{name}"] = {}
             for key, value in (result if isinstance(result, Mapping) else {name: result}).items():
                 require(
-                    key not in own and key not in built_in,
+                    key not in taken,
                     f"The metric '{name}' gives a result named '{key}', which is taken. Rename it.",
                 )
-                own[str(key)] = None if value is None else as_number(value, f"The metric '{key}'")
-        return built_in | {"metrics": own}
+                taken.add(key)
+                number = None if value is None else as_number(value, f"The metric '{key}'")
+                numbers[str(key)] = number
+        return results
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """What JSON can hold, and the tensors."""
+        """Return what JSON can hold, and the tensors. The built-in metrics have only tensors."""
         tensors = {
-            name: value
-            for metric in self._built_in
-            for name, value in vars(metric).items()
-            if isinstance(value, Tensor)
+            f"{name}/{key}": value
+            for name, metric in self._built_in.items()
+            for key, value in metric.state_dict().items()
         }
-        return {
-            name: _packed(_state_of(m), name, tensors) for name, m in self._own.items()
-        }, tensors
+        facts = {
+            name: _packed(dict(_saved_as(metric).state_dict(metric)), name, tensors)
+            for name, metric in self._added.items()
+        }
+        return facts, tensors
 
     def load(self, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-        for metric in self._built_in:  # attributes of one name have one meaning
-            vars(metric).update(
-                {key: tensors[key].clone() for key in vars(metric) & tensors.keys()}
-            )
-        for name, metric in self._own.items():
-            state = _unpacked(facts[name], tensors)
-            getattr(metric, "load_state_dict", vars(metric).update)(state)
+        for name, metric in self._built_in.items():
+            state = section(tensors, f"{name}/")
+            metric.load_state_dict({key: value.clone() for key, value in state.items()})
+        for name, metric in self._added.items():
+            _saved_as(metric).load_state_dict(metric, _unpacked(facts[name], tensors))
+
+
+def measure(
+    metrics: Mapping[str, Callable[..., Metric]],
+    classes: int,
+    length: int,
+    batches: Iterable[tuple[Tensor, Tensor]],
+) -> dict[str, dict[str, float | None]]:
+    """Return `Scores.added_results` for batches of logits and labels that a cell has kept."""
+    scores = Scores(classes, length, metrics)
+    for logits, labels in batches:
+        scores.update(logits.double(), labels.long())
+    return scores.added_results()
 
 
 def as_number(value: Any, what: str) -> float:
@@ -92,18 +115,17 @@ def as_number(value: Any, what: str) -> float:
         raise InputError(f"{what} must be one number, but it is {kind}.") from None
 
 
-def _state_of(metric: Any) -> Any:
-    if hasattr(metric, "load_state_dict"):
-        return dict(metric.state_dict())
-    return {name: value for name, value in vars(metric).items() if not callable(value)}
+def _saved_as(metric: Any) -> Any:
+    """Return the class whose `state_dict` and `load_state_dict` serve this metric."""
+    return type(metric) if hasattr(metric, "load_state_dict") else Stateful
 
 
 def _packed(value: Any, metric: str, tensors: dict[str, Tensor]) -> Any:
-    """The value as JSON, with its tensors moved to `tensors`."""
+    """Return the value as JSON, with its tensors moved to `tensors`."""
     if isinstance(value, Tensor | np.ndarray | np.number | np.bool_):
-        own = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-        tensors[key := f"own/{len(tensors)}"] = own.detach().clone()
-        return ["tensor" if own is value else "array", key]
+        tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+        tensors[key := f"own/{len(tensors)}"] = tensor.detach().clone()
+        return ["tensor" if tensor is value else "array", key]
     if value is None or isinstance(value, int | float | str):
         return value
     require(

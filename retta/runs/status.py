@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retta.records import read_record
+from retta.records.folders import read_record
 from retta.system.files import read_json, write_json
 from retta.system.locks import NoLocks, claim, is_held
 
@@ -22,13 +22,13 @@ def lock_of(folder: Path) -> Path:
 
 
 def note_status(folder: Path, **changes: Any) -> None:
-    """For the holder of the claim. The status is a courtesy, so a full disk is no error here."""
+    """Update the status of a folder that the caller holds. A full disk is no error here."""
     with suppress(OSError):
         write_json(folder / STATUS, (_noted(folder) or {}) | changes)
 
 
 def note_unless_held(folder: Path, **changes: Any) -> None:
-    """On behalf of a job that has not started, or that could not say so itself."""
+    """Update the status of a job that has not started, or that could not do so itself."""
     with claim(lock_of(folder)) as is_ours:
         if is_ours:
             note_status(folder, **changes)
@@ -46,7 +46,7 @@ def note_failure(folder: Path, cause: str) -> None:
 
 @contextmanager
 def launcher_lock(output: Path) -> Iterator[Path]:
-    """A lock that is held for as long as this command means to start its waiting episodes."""
+    """Hold a lock for as long as this command means to start its waiting episodes."""
     with claim(lock := output / ".jobs" / f"{uuid.uuid4().hex[:12]}.lock"):
         try:
             yield lock
@@ -67,7 +67,7 @@ class Submission(NamedTuple):
 
 
 def note_submission(folder: Path, submission: Submission) -> None:
-    """Apart from the status, since the job may hold the claim by now."""
+    """Write it in a file apart from the status, since the job may hold the claim by now."""
     with suppress(OSError):
         write_json(folder / _SUBMISSION, submission._asdict())
 
@@ -92,7 +92,7 @@ class Status(NamedTuple):
 
 
 def read_status(folder: Path, queue: Mapping[str, str] | None = None) -> Status | None:
-    """None if the folder's status file is torn or someone else's.
+    """Return how a folder's work stands, or None if its status file is torn or someone else's.
 
     `queue` holds the states of the Slurm jobs that were asked about.
     """
@@ -101,16 +101,17 @@ def read_status(folder: Path, queue: Mapping[str, str] | None = None) -> Status 
     title, state = noted.get("title", folder.name), noted["state"]
     detail, saved = noted["detail"], noted.get("saved", "")
     results, command = noted.get("results") or (), noted.get("command")
-    counts = max(len(results), 1), sum(bool(read_record(folder / name)) for name in results)
+    cells = max(len(results), 1)
+    cells_done = sum(bool(read_record((folder / name).parent)) for name in results)
     job, _, logs = submission_of(folder) or ("", "", "")
     on_slurm = (queue or {}).get(job)
     # A command that runs its jobs itself has taken the episode over.
-    found = Status(state, title, detail, saved, *counts, job="" if command else job)
+    found = Status(state, title, detail, saved, cells, cells_done, job="" if command else job)
     if state == "running" and is_held(lock_of(folder)):
         detail = ", ".join(filter(None, [detail, noted.get("progress")]))
         accuracy, ends_at = noted.get("accuracy"), noted.get("ends_at")
         return found._replace(detail=detail, is_alive=True, accuracy=accuracy, ends_at=ends_at)
-    if counts[0] == counts[1]:
+    if cells == cells_done:
         return found._replace(state="done", detail="", saved="")
     if state == "running" and _noted(folder) != noted:  # it ended just now
         return read_status(folder, queue)

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     inputs: Tensor | None  # encoded; None if every input was damaged
     parts: Tensor  # for each input, which of the stream's parts it is from
     indices: Tensor  # and its place there
-    damaged: list[tuple[int, str]]  # the part and the message of each
+    damaged: list[tuple[int, int, str]]  # the part, the place and the message of each
     originals: tuple[Tensor, list[tuple[int, int]]] | None = None  # packed
 
     @property
@@ -58,7 +58,7 @@ class Stream(Dataset[Batch]):
                 read.append(self.parts[part].read(index))
                 taken.append((part, index))
             except DamagedImage as error:
-                damaged.append((part, str(error)))
+                damaged.append((part, index, str(error)))
         parts, indices = torch.tensor(taken).view(-1, 2).unbind(1)
         batch = Batch(self.encode(read) if read else None, parts.clone(), indices.clone(), damaged)
         whole = [self.originals[part].read(index) for part, index in taken if self.originals]
@@ -77,5 +77,5 @@ class Stream(Dataset[Batch]):
         workers = choose_workers(workers, device, self.batch_size * _BYTES_PER_INPUT)
         for batch in decoded(self, range(start, len(self)), workers, device.type == "cuda"):
             if batch.damaged and not self.skip_damaged:
-                raise DamagedImage(f"{batch.damaged[0][1]} Replace it, or set skip_damaged=true.")
+                raise DamagedImage(f"{batch.damaged[0][2]} Replace it, or set skip_damaged=true.")
             yield batch

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-FROM_SOURCE = ("source_batches", "fisher")
+FROM_SOURCE = ("source_batches", "labelled_source_batches", "fisher")
 SUPPLIES = ("mean", "std", "class_names", *FROM_SOURCE)  # what a method may ask for
 
 

@@ -25,7 +25,7 @@ class Heap:
     most_used: int = 0
 
     def trim_if_fullest(self) -> None:
-        """At a step's fullest point, what is free is gaps. Earlier, it is about to be needed."""
+        """Trim at a step's fullest point, where what is free is gaps and not about to be needed."""
         if not _IS_GLIBC:
             return
         info = _libc.mallinfo2()

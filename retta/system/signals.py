@@ -21,8 +21,9 @@ class Interrupted(BaseException):
 
 
 class Signals:
-    """A second Ctrl-C or SIGTERM is not held, since the step in hand may be stuck in a read.
+    """Holds stop signals until the job delivers them.
 
+    A second Ctrl-C or SIGTERM is not held, since the step in hand may be stuck in a read.
     Within `echo_seconds` it is taken for the same request, which a wrapper has passed on.
     """
 

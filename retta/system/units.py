@@ -2,7 +2,8 @@
 
 
 def duration(seconds: float) -> str:
-    """
+    """Return a time in the unit that suits it.
+
     >>> [duration(seconds) for seconds in (0.24, 59, 400, 9000, 400_000)]
     ['0.2 s', '59 s', '6.7 min', '2.5 h', '4.6 days']
     """
@@ -13,7 +14,8 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
-    """
+    """Return a number of bytes in the unit that suits it.
+
     >>> [size(count) for count in (3000, 5e8, 2**31)]
     ['2.9 KiB', '477 MiB', '2.0 GiB']
     """
@@ -22,4 +24,5 @@ def size(count: float) -> str:
 
 
 def _amount(number: float, unit: str) -> str:
-    return f"{number:,.{int(number < 9.95)}f} {unit}"
+    decimals = 1 if number < 9.95 else 0
+    return f"{number:,.{decimals}f} {unit}"

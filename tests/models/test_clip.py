@@ -23,7 +23,7 @@ from retta.report import published_clip
 from retta.runs.class_words import in_words
 from retta.score import jet, reference
 from retta.score.jet import ANY_OTHER
-from tests.runs.test_resume import assert_same_results, experiment_for, run, stopped
+from tests.runs.running import assert_same_results, experiment_for, run, stopped
 from tests.score.test_models import gradient, perturbed
 from tests.support import QUICK, record_in, records_in, write_classes, write_garments, write_image
 

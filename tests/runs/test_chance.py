@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import retta
-from retta.runs import chance, rehearsal
+from retta.runs import chance, checks
 from retta.runs.chance import Guesses
 from tests.support import outcomes_in, record_in, records_in, write_garments
 
@@ -82,11 +82,11 @@ def test_it_runs_once_for_a_model_and_data_set_and_changes_nothing(cli, monkeypa
         calls.append(chance.check_chance(*arguments))
         return calls[-1]
 
-    monkeypatch.setattr(rehearsal, "check_chance", counted)
+    monkeypatch.setattr(checks, "check_chance", counted)
     cli(f"{line} output=checked")
     cli(f"{line} output=checked")  # with nothing left to do
     assert len(calls) == 1 and calls[0]["passed"]
     assert [record["chance_check"] for record in records_in("checked")] == calls * 4
-    monkeypatch.setattr(rehearsal, "check_chance", lambda *_: None)
+    monkeypatch.setattr(checks, "check_chance", lambda *_: None)
     cli(f"{line} output=unchecked")
     assert outcomes_in("checked") == outcomes_in("unchecked")

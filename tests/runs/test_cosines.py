@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import retta
-from retta.runs.cosines import gradient_cosines
+from retta.runs.observers.cosines import gradient_cosines
+from tests.runs.running import experiment_for, run, stopped
 from tests.support import record_in
 
 
@@ -24,8 +25,7 @@ def test_they_agree_with_forward_mode_on_a_norm_written_out(norm):
         h = (h - h.mean(axis, True)) / (h.var(axis, False, True) + 1e-5).sqrt()
         return model[3:](h * model[2].weight + model[2].bias)
 
-    learner._generators.clear()
-    v = torch.randn(x.shape, generator=learner.generator("cosines"), dtype=x.dtype)
+    v = torch.randn(x.shape, generator=retta.Learner(model).generator("cosines"), dtype=x.dtype)
     zero, one = torch.tensor(0.0).double(), torch.tensor(1.0).double()
 
     def slope(t):
@@ -42,11 +42,12 @@ def test_they_agree_with_forward_mode_on_a_norm_written_out(norm):
     assert list(found.values())[:3] == pytest.approx(list(map(float, expected)), 1e-8)
 
 
-def test_they_change_no_prediction_and_no_count(cli):
-    line = "method=retta corruption=fog samples=32 batch_size=8"
-    cli(line, "output=plain")
-    cli(line, "output=seen", "cosines=2")
-    plain, seen = record_in("plain"), record_in("seen")
+def test_they_change_no_prediction_and_no_count(tmp_path):
+    line = "method=retta samples=32 batch_size=8"
+    run(experiment_for(line), tmp_path / "plain")
+    stopped(job := experiment_for(f"{line} cosines=2"), tmp_path / "seen", at=2)
+    assert run(job, tmp_path / "seen") == 2
+    plain, seen = record_in(tmp_path / "plain"), record_in(tmp_path / "seen")
     assert (plain["hashes"], plain["counts"]) == (seen["hashes"], seen["counts"])
     before, trace = (pd.read_csv(own["folder"] / "trace.csv") for own in (plain, seen))
     pd.testing.assert_frame_equal(before, trace[before.columns])

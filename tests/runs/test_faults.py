@@ -1,11 +1,9 @@
 """Kills, races, a full disk and failing cells."""
 
-import multiprocessing
 import random
 import re
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -13,27 +11,11 @@ import pytest
 import torch
 
 import retta
-from retta.cli import run
+from tests.runs.running import start, wait_for
 from tests.support import outcomes_in, record_in, records_in, require_command
 
 KILLS = 50
 SWEEP = "method=deyo corruption=noise batch_size=8 samples=80"
-
-
-def start(line):
-    """Forked, so that each of the many starts need not import torch again."""
-    process = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(run(line.split()))
-    )
-    process.start()
-    return process
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 120
-    while process.is_alive() and not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def last_write(folder):

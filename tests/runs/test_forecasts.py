@@ -1,8 +1,9 @@
-"""A dry run's estimates, the time left and the live view. Clocks are made up, never read."""
+"""Sampled steps, a dry run's estimates and the time left. Clocks are made up, never read."""
 
 import itertools
 import re
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,45 +11,71 @@ import pytest
 import torch
 
 import retta
-from retta.config.command import parse_command
-from retta.runs import estimate, loop, trial
-from retta.runs import time_left as pace
-from retta.runs.status import lock_of
-from retta.sweep import planned
+from retta import sweep
+from retta.runs.estimate import estimates
+from retta.runs.job import Job
+from retta.runs.plan import Planner
+from retta.runs.sampling import sample_steps
+from retta.runs.status import lock_of, read_status
 from retta.system import hardware
 from retta.system.files import write_json
 from retta.system.locks import claim
+from tests.runs.running import RESOURCES, Stopper, experiment_for, run
+from tests.support import QUICK, record_in
 
 
 @pytest.fixture
-def second_a_step(monkeypatch):
+def clock(monkeypatch):
     """Each of Tent's steps takes one second, and nothing else takes any time."""
-    clock, step = SimpleNamespace(now=0.0), retta.Tent.step
-    clock.perf_counter = clock.monotonic = clock.time = lambda: clock.now
+    state, step = SimpleNamespace(now=0.0), retta.Tent.step
 
     def slow(*arguments):
-        clock.now += 1
+        state.now += 1
         return step(*arguments)
 
     monkeypatch.setattr(retta.Tent, "step", slow)
-    for module in (estimate, loop, pace, trial):
-        monkeypatch.setattr(module, "time", clock)
+    return lambda: state.now
 
 
-def test_time_and_disk_are_scaled_from_a_few_steps(cli, second_a_step):
-    words = ["method=tent", "corruption=[fog,snow]", "samples=320", "batch_size=16"]
-    words += ["save_predictions=true"]
-    with planned(parse_command(words)) as sweep:
-        (own,) = estimate.estimates(sweep.jobs, sweep.resources)
-    assert own.seconds == 40 and not Path("results").exists()
-    cli("", *words)
-    assert own.disk == pytest.approx(
-        sum(p.stat().st_size for p in Path().rglob("*.*") if p.is_file()), 0.1
-    )
-    assert "will take" not in cli("dry_run=true", *words).out  # as all is finished
+def estimate_of(experiment, clock):
+    job = Job(experiment, Planner(RESOURCES).plan(experiment))
+    return estimates([job], RESOURCES, clock=clock)[0]
 
 
-def test_jobs_past_slurms_limits_are_named(cli, second_a_step):
+def test_a_sample_is_the_start_of_the_real_run(tmp_path, clock, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    line = "method=tent corruption=[fog,snow] batch_size=4"
+    sample = sample_steps(experiment_for(f"{line} samples=40"), 3, RESOURCES, leg=1, clock=clock)
+    assert not list(tmp_path.iterdir())
+    run(experiment_for("method=tent corruption=snow batch_size=4 samples=12"), tmp_path)
+    (record,) = sample.records
+    assert record.hashes["predictions"] == record_in(tmp_path)["hashes"]["predictions"]
+    assert (sample.step_seconds, sample.pace.seconds_for(40)) == ([1, 1, 1], 10)
+
+
+def test_time_and_disk_are_scaled_from_a_few_steps(tmp_path, clock, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = experiment_for("method=tent corruption=[fog,snow] samples=320 batch_size=16")
+    estimate = estimate_of(job, clock)
+    assert estimate.seconds == 40 and not list(tmp_path.iterdir())
+    run(job, job.output)
+    written = sum(path.stat().st_size for path in job.output.glob("tent/*/*"))
+    # The figures' points stop growing at 500, so the estimate does not scale them.
+    points = sum(path.stat().st_size for path in job.output.rglob("logits.json"))
+    assert 0.95 * (written - points) < estimate.disk < 1.05 * written
+    assert estimate_of(job, clock) is None
+
+
+def test_a_method_that_gathers_inputs_is_timed_over_whole_periods(monkeypatch):
+    """By a clock on which only an update takes time."""
+    updates, descend = [], retta.Learner.descend
+    monkeypatch.setattr(retta.Learner, "descend", lambda *a: updates.append(1) or descend(*a))
+    job = experiment_for(f"method=rotta {QUICK['rotta']} batch_size=1 samples=20")
+    assert estimate_of(job, lambda: len(updates)).seconds == pytest.approx(4, 0.1)
+
+
+def test_jobs_past_slurms_limits_are_named(cli, clock, monkeypatch):
+    monkeypatch.setattr(sweep, "estimates", partial(estimates, clock=clock))
     line = "method=tent corruption=fog batch_size=8 samples=80,800,2400 dry_run=true launcher=slurm"
     out = cli(line, "launcher.minutes=1", "launcher.requeues=2", "launcher.gpus=0").out
     assert re.findall(r"\[([\d.]+ \w+),", out) == ["10 s", "1.7 min", "5.0 min"]
@@ -74,11 +101,17 @@ def test_a_method_that_fails_spoils_only_its_own_estimate(cli, monkeypatch):
     assert "1 job(s) will take" in out
 
 
-def test_the_time_left_covers_the_jobs_later_cells(cli, second_a_step, monkeypatch):
-    notes = []
-    monkeypatch.setattr(loop, "note_status", lambda _, **facts: notes.append(facts))
-    cli("method=tent corruption=[fog,snow] samples=40 batch_size=8")
-    assert [own["ends_at"] for own in notes] == [None, *[10] * (len(notes) - 1)] and len(notes) > 3
+def test_the_time_left_covers_the_jobs_later_cells(tmp_path, clock):
+    class Watching(Stopper):
+        def step(self, visit, row):
+            (folder,) = tmp_path.glob(f"tent/{visit.title}*")
+            ends_at = read_status(folder).ends_at
+            left.append(ends_at and round(ends_at - time.time()))
+
+    left, job = [], experiment_for("method=tent corruption=[fog,snow] samples=40 batch_size=8")
+    run(job, tmp_path, Watching(), clock=clock)
+    # Each step sees the note of an earlier one, and notes are two seconds apart.
+    assert left == [None, None, None, 7, 7, None, 4, 4, 2, 2]
 
 
 def test_the_live_view_counts_cells_and_ends_with_the_work(cli, monkeypatch):

@@ -4,7 +4,6 @@ import itertools
 import threading
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,9 +18,9 @@ from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
 from retta.runs import async_scorer as behind
 from retta.runs import devices
+from retta.runs.leg_scorer import Step
 from retta.runs.resources import Resources
-from retta.system import hardware
-from tests.runs.test_resume import (
+from tests.runs.running import (
     Stopper,
     assert_same_results,
     experiment_for,
@@ -58,11 +57,11 @@ def test_the_next_step_does_not_wait_for_the_scoring(as_if_apart):
     as_if_apart()
     next_step, scored = threading.Event(), []
 
-    def score(batch, logits, notes):
-        scored.append((next_step.wait(30), logits.tolist(), notes))
+    def score(step):
+        scored.append((next_step.wait(30), step.logits.tolist(), step.notes))
 
     with behind.AsyncScorer(score, torch.device("cpu")) as scoring:
-        scoring.add(None, logits := torch.zeros(1), notes := {"kept": 1})
+        scoring.add(Step(0, None, logits := torch.zeros(1), notes := {"kept": 1}))
         logits += 1
         notes.clear()
         next_step.set()
@@ -81,9 +80,9 @@ def test_a_failure_while_scoring_behind_fails_the_cell(job, tmp_path, as_if_apar
     assert "No space left" in cause
 
 
-def test_every_run_names_its_device_and_precision(cli):
-    said = cli("method=source corruption=fog samples=2 precision=bf16").err
-    assert f"Running on cpu ({devices.describe(torch.device('cpu'))}) in bf16" in said
+def test_a_command_names_its_device_and_precision_once(cli):
+    said = cli("method=source seed=0,1 corruption=[fog,snow] samples=2 precision=bf16").err
+    assert said.count(f"Running on cpu ({devices.describe(torch.device('cpu'))}) in bf16") == 1
 
 
 def test_fp32_on_a_gpu_mentions_tf32(monkeypatch):
@@ -145,16 +144,6 @@ def test_a_gpu_that_torch_cannot_use_is_never_passed_over_silently(
 
 def test_an_apple_gpu_is_refused_with_the_reason(cli):
     assert "float64" in cli("device=mps", status=2).err
-
-
-@pytest.mark.parametrize(("accepts", "options"), [(1, [-3, -1]), (0, [-3])])
-def test_the_allocator_is_tuned_wholly_or_not_at_all(monkeypatch, accepts, options):
-    asked = []
-    libc = SimpleNamespace(mallopt=lambda option, value: asked.append(option) or accepts)
-    monkeypatch.setattr(hardware.ctypes, "CDLL", lambda name: libc)
-    monkeypatch.setattr(hardware.platform, "libc_ver", lambda: ("glibc", "2.31"))
-    hardware.keep_freed_memory()
-    assert asked == options
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,7 @@
 
 import importlib
 import sys
-import time
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -177,15 +175,3 @@ def test_code_without_a_file_has_a_digest_too():
     source = "class Cell:\n    def step(self): return [Cell for _ in range(1)]"
     assert digest_of(source) == digest_of(f"\n\n{source}") != digest_of(source.replace("1", "2"))
     assert own_code_digest(retta.ReTTA) is None
-
-
-def test_a_continual_stream_of_short_domains_is_checkpointed(cli, monkeypatch):
-    """On a clock that only steps move: a domain takes 20 seconds, and the limit is 30."""
-    from retta.runs import checkpoints, loop
-
-    steps, saved, step = [], [], retta.Tent.step
-    monkeypatch.setattr(retta.Tent, "step", lambda *args: steps.append(1) or step(*args))
-    monkeypatch.setattr(loop, "time", Mock(wraps=time, monotonic=lambda: 10 * len(steps)))
-    monkeypatch.setattr(checkpoints, "save", lambda *_: saved.append(len(steps)))
-    cli(f"{LINE} method=tent scenario=continual corruption=noise checkpoint_seconds=30")
-    assert saved == [3, 6]

@@ -5,48 +5,15 @@ import os
 import signal
 import time
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 
 import retta
 from retta.data.images import Crop
-from retta.runs import checkpoints, loop
 from retta.system.locks import claim, is_held
-from tests.runs.test_faults import start, wait_for
-from tests.support import outcomes_in
+from tests.runs.running import start, wait_for
 
 STREAM = "method=tent corruption=noise batch_size=4 samples=8"
-
-
-class Crash(BaseException):
-    pass
-
-
-@pytest.mark.parametrize("scenario", ["continual", "lifelong", "gradual", "mixed"])
-def test_a_kill_costs_at_most_checkpoint_seconds_though_each_domain_is_shorter(
-    cli, monkeypatch, scenario
-):
-    """By a clock on which a step takes a second, and a domain two."""
-    line = f"{STREAM} scenario={scenario} severity=2 checkpoint_seconds=2.5"
-    step, steps, stop = retta.Tent.step, [], None
-
-    def timed(self, inputs):
-        if len(steps) == stop:
-            raise Crash
-        steps.append(None)
-        return step(self, inputs)
-
-    monkeypatch.setattr(retta.Tent, "step", timed)
-    monkeypatch.setattr(loop, "time", Mock(wraps=time, monotonic=lambda: len(steps)))
-    cli(f"{line} output=whole")
-    total, steps, stop = len(steps), [], len(steps) - 1
-    cli(f"{line} output=parts", status=1)
-    assert checkpoints.stamp_in(next(Path("parts").glob("tent/*")))
-    steps, stop = [], None
-    cli(f"{line} output=parts")
-    assert total >= 6 and len(steps) - 1 <= 2.5
-    assert outcomes_in("parts") == outcomes_in("whole")
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 1)])
@@ -105,7 +72,6 @@ def test_status_shows_progress_and_whether_waiting_cells_will_start(cli, monkeyp
         return step(self, inputs)
 
     monkeypatch.setattr(retta.Tent, "step", watched)
-    monkeypatch.setattr(loop, "_STATUS_SECONDS", 0)
     cli(f"{STREAM} samples=16 output=out".replace(" samples=8", ""), status=143)
     during, after = seen[0], cli("status out").out
     assert "step 2/4, " in during and "% so far" in during

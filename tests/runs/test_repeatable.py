@@ -10,7 +10,7 @@ from torch.backends import cudnn
 import retta
 from retta.errors import InputError
 from retta.runs.repeatable import repeatable_kernels
-from tests.runs.test_resume import METHODS, experiment_for, run, stopped
+from tests.runs.running import METHODS, experiment_for, run, stopped
 from tests.support import QUICK, record_in, records_in, slow_but
 
 LINE = "method=tent corruption=fog samples=2 output=out"

@@ -1,31 +1,19 @@
 """A stopped run continues to exactly the result of one that was never stopped."""
 
+import itertools
 import os
 import re
 import signal
-from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from retta.config.builder import Builder
-from retta.config.composer import Composer
-from retta.config.overrides import parse_axes
 from retta.errors import InputError
-from retta.runs.job import Job, run_job
-from retta.runs.loggers import Logger
-from retta.runs.plan import Planner
-from retta.runs.resources import Resources
-from retta.system.signals import Interrupted
-from tests.support import QUICK, outcomes_in, random_images, records_in, slow_but
+from tests.runs.running import METHODS, assert_same_results, experiment_for, run, stopped
+from tests.support import QUICK, outcomes_in, random_images, records_in
 
-METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
-METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
-METHODS += ["rotta", "note", "cmf", "t3a", "foa", "tda", "retta base=tent", "retta base=roid"]
-METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
 SCENARIOS = {
     "mild": "batch_size=4 samples=14",
     "label_shift": "batch_size=4 samples=14 model=pocket_gn",
@@ -37,55 +25,14 @@ SCENARIOS = {
 }
 
 
-composer, builder = cache(Composer), Builder(Resources())
+def every_pair():
+    """The quick ones hold every method in one scenario, and every scenario with two methods."""
+    for method, scenario in itertools.product(METHODS, SCENARIOS):
+        is_quick = scenario == "continual" or method in ("sar", "rotta")
+        yield pytest.param(method, scenario, marks=[] if is_quick else [pytest.mark.slow])
 
 
-@cache
-def experiment_for(line):
-    words = f"corruption=impulse_noise lr=0.01 save_predictions=true {line}".split()
-    (composed,) = composer().sweep(parse_axes(words))
-    return builder.experiment(composed)
-
-
-class Stopper(Logger):
-    """Counts steps, and sends this process a signal during one of them."""
-
-    def __init__(self, at=None, number=signal.SIGUSR2):
-        self.steps, self.at, self.number, self.latest = 0, at, number, None
-
-    def step(self, visit, row):
-        if row["step"] == self.latest:  # a step of a mixed stream has a row for each cell
-            return
-        self.steps, self.latest = self.steps + 1, row["step"]
-        if self.steps == self.at:
-            os.kill(os.getpid(), self.number)
-
-
-def failures_of(job, output, logger, **changes):
-    job = replace(job, output=output, logger=lambda: logger, **changes)
-    return run_job(Job(job, Planner(builder.resources).plan(job)), builder.resources)
-
-
-def run(job, output, logger=None, **changes):
-    logger = logger or Stopper()
-    assert not failures_of(job, output, logger, **changes)
-    return logger.steps
-
-
-def stopped(job, output, at, number=signal.SIGUSR2, **changes):
-    with pytest.raises((Interrupted, KeyboardInterrupt)):
-        run(job, output, Stopper(at, number), **changes)
-    return next(output.rglob("checkpoint.safetensors"))
-
-
-def assert_same_results(one, other):
-    assert outcomes_in(one) == outcomes_in(other) != {}
-    for path in one.rglob("predictions.csv"):
-        assert path.read_bytes() == (other / path.relative_to(one)).read_bytes()
-
-
-@pytest.mark.parametrize("scenario", slow_but(SCENARIOS, "mild", "continual"))
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "scenario"), list(every_pair()))
 def test_every_method_in_every_scenario(tmp_path, method, scenario):
     model = {"note": "model=pocket_bn", "foa": "model=pocket_ln"}.get(method, "")
     stream = re.sub(r"model=\w+", "", SCENARIOS[scenario]) if model else SCENARIOS[scenario]
@@ -147,6 +94,7 @@ DAMAGE = {
     "cut checkpoint": (lambda path: os.truncate(path, 100), 3),
     "zeroed block": (lambda path: path.write_bytes(path.read_bytes()[:-900] + bytes(900)), 3),
     "torn last row": (lambda path: os.truncate(path.with_name("trace.csv"), 9999), 2),
+    "cut answers": (lambda path: os.truncate(path.with_name("predictions.npy"), 200), 6),
     "lost trace": (lambda path: path.with_name("trace.csv").unlink(), 6),
     "both lost": (lambda path: [p.write_bytes(b"") for p in path.parent.glob("checkpoint*")], 6),
 }
@@ -190,7 +138,7 @@ def test_a_checkpoint_from_a_later_release_is_refused(job, tmp_path):
     path = stopped(job, tmp_path, 2)
     with safe_open(path, "pt") as file:
         header = file.metadata()
-    assert header["format"] == "1"
+    assert header["format"] == "2"
     save_file({k: v.clone() for k, v in load_file(path).items()}, path, header | {"format": "99"})
     with pytest.raises(InputError, match="Upgrade retta"):
         run(job, tmp_path)

@@ -11,7 +11,8 @@ def summary_of(logits, labels, batch=7, unadapted=()):
     scores = Scores(logits.shape[1], len(labels))
     for part in zip(logits.split(batch), labels.split(batch), strict=True):
         scores.update(*part)
-    return scores.summary(lambda: [torch.as_tensor(unadapted, dtype=torch.long)])
+    answers = torch.as_tensor(unadapted, dtype=torch.long)
+    return scores.summary() | scores.collapse.verdict(lambda: [answers])
 
 
 def test_scores_weigh_each_sample_alike():

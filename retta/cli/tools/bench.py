@@ -131,12 +131,14 @@ def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker
 
 def _build(config: dict[str, Any], classifier: "Classifier", fuse: "Fuse") -> "Method":
     from retta.config.builder import method_factory
-    from retta.runs.method_inputs import input_supplies, stand_ins
+    from retta.runs.method_inputs import input_supplies
 
     node = config["method"]
     options = (node.get("learner") or {}) | {"_target_": "retta.diagnostics.bench.cases.FixedShare"}
     recipe = method_factory(config | {"method": node | {"learner": options}, "fuse": fuse})
     learner = recipe.learner(classifier.network, classifier.fixed_layers)
     names = {"class_names": lambda: [str(index) for index in range(classifier.classes)]}
-    offers = stand_ins(classifier, learner) if recipe.needs_source else {}
+    example = classifier.prepare(classifier.input.example().to(learner.device))
+    clean = {"source_batches": lambda: [example], "fisher": lambda: learner.drift() + 1}
+    offers = clean if recipe.needs_source else {}
     return recipe.method(learner, offers | input_supplies(classifier) | names)

@@ -48,7 +48,8 @@ def status(parser: argparse.ArgumentParser) -> Run:
         for each in found:
             if arguments.all or each.state != "done":
                 saved = f" (saved at {each.saved})" if each.saved else ""
-                print(f"{each.state:8} {_named(each)}  {each.detail}{saved}".rstrip())
+                so_far = "" if each.accuracy is None else f", {each.accuracy:.1f}% so far"
+                print(f"{each.state:8} {_named(each)}  {each.detail}{so_far}{saved}".rstrip())
         counts = Counter(each.state for each in found)
         return print(", ".join(f"{counts[state]} {state}" for state in STATES))
 
@@ -107,9 +108,7 @@ def _view(found: Sequence[Status]) -> Group:
     for each in (own for own in found if own.state == "running"):
         accuracy = "" if each.accuracy is None else f"{each.accuracy:.1f}%"
         to_go = duration(max(0, each.ends_at - time.time())) if each.ends_at else ""
-        table.add_row(
-            *map(Text, (_named(each), accuracy, to_go, each.detail.split(f", {accuracy} so")[0]))
-        )
+        table.add_row(*map(Text, (_named(each), accuracy, to_go, each.detail)))
     failed = [
         Text(f"failed: {_named(own)}: {own.detail}") for own in found if own.state == "failed"
     ]

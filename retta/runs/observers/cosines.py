@@ -1,9 +1,6 @@
 """Would a loss lead where the labels lead? Only the runner asks, so no method sees a label."""
 
-import csv
-import math
-from collections import Counter, defaultdict
-from pathlib import Path
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -12,15 +9,35 @@ from torch import Tensor
 from retta.learner import losses
 from retta.learner.learner import Learner
 from retta.methods.parts.chunks import fixed_size
+from retta.runs.leg_scorer import LegScorer, Step
+from retta.runs.observers import Observer
 from retta.score.directions import gaussian
 from retta.score.estimators import ssm
 
 NAMES = ("entropy_cosine", "ssm_cosine", "ssm_length_ratio", "balanced_lambda1")
 
 
+@dataclass(frozen=True)
+class Cosines(Observer):
+    """Notes `gradient_cosines` in the trace at every so many steps, and their means in the cell."""
+
+    every: int
+
+    def before_step(self, leg: LegScorer, step: Step) -> None:
+        if step.number % self.every == 0 and step.batch.inputs is not None:
+            with leg.meter.unmeasured():
+                inputs = leg.lane.prepared(step.batch.inputs)
+                labels = leg.stream.labels(step.batch)
+                step.notes |= gradient_cosines(leg.lane.learner, inputs, labels)
+
+    def end_of_leg(self, leg: LegScorer) -> None:
+        for cell in leg.cells:
+            cell.observed["cosines"] = cell.trace.means(NAMES)
+
+
 @torch.enable_grad()
 def gradient_cosines(learner: Learner, inputs: Tensor, labels: Tensor) -> dict[str, float]:
-    """The cosines of ∇H and of g_SSM with the supervised gradient, over the whole batch.
+    """Return the cosines of ∇H and of g_SSM with the supervised gradient, over the whole batch.
 
     Beside them stand ‖g_SSM‖/‖∇H‖, and the λ₁ that the paper's balance would give those two.
     """
@@ -40,15 +57,3 @@ def gradient_cosines(learner: Learner, inputs: Tensor, labels: Tensor) -> dict[s
     found = [(g @ g_labels) / (g.norm() * g_labels.norm()) for g in (g_entropy, g_ssm)]
     found += [g_ssm.norm() / g_entropy.norm(), losses.balance(g_entropy, g_ssm)]
     return dict(zip(NAMES, map(float, found), strict=True))
-
-
-def mean_cosines(trace: Path) -> dict[str, float | None]:
-    """Over the steps at which they were measured."""
-    sums, counts = defaultdict[str, float](float), Counter[str]()
-    with trace.open(encoding="utf-8", errors="replace") as file:
-        for row in csv.DictReader(file):
-            for name in NAMES:
-                if math.isfinite(value := float(row.get(name) or "nan")):
-                    sums[name] += value
-                    counts[name] += 1
-    return {name: float(f"{sums[name] / counts[name]:.6g}") for name in counts}

@@ -1,0 +1,173 @@
+"""Trying out the parts of a sweep before any job starts."""
+
+import warnings
+from collections.abc import Callable, Hashable
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from retta.data.domain import CLEAN, Domain
+from retta.data.samples import UNLABELLED, Samples
+from retta.errors import Complaints, InputError, some_of
+from retta.learner import norms
+from retta.learner.learner import Learner
+from retta.methods.state import Unsaveable
+from retta.runs.chance import check_chance
+from retta.runs.class_words import require_same_order
+from retta.runs.experiment import Experiment
+from retta.runs.lane import Lane, trial_lane
+from retta.runs.observers.predictor import features_of
+from retta.runs.observers.probe import probed_indices
+from retta.runs.resources import Resources
+from retta.runs.scores import Scores
+from retta.system.calls import call_offering
+
+
+class Preflight:
+    """Builds each distinct part of a sweep once, to meet its complaints now."""
+
+    def __init__(self, resources: Resources, complaints: Complaints) -> None:
+        self._resources = resources
+        self._complaints = complaints
+        self.lines: list[str] = []  # on what was assumed, and which layers each method adapts
+        self._chance_checks: dict[Hashable, dict[str, Any] | None] = {}
+        self._has_poor_batches: dict[Hashable, bool] = {}
+        self._passed: dict[Hashable, bool] = {}
+
+    def passes(self, experiment: Experiment, has_data: bool) -> bool:
+        """Return whether the experiment can be planned. What fails is added to the complaints."""
+        resources, stream = self._resources, _stream_key(experiment)
+        model, data, method = experiment.model, experiment.data, id(experiment.method)
+
+        def once(check: Callable[[Experiment], object], *depends_on: Hashable) -> bool:
+            if (key := (check, *depends_on)) not in self._passed:
+                self._passed[key] = self._complaints.passes(check, experiment)
+            return self._passed[key]
+
+        once(_try_logger, experiment.logger)
+        once(self._open_ledger, experiment.ledger)
+        has_source = once(resources.check_source, data, method)
+        if not once(resources.classifier, *resources.model_key(experiment)):
+            return False
+        once(self._try_metrics, model, id(experiment.metrics))
+        has_stream = has_data and once(self._open_stream, stream)
+        if has_stream and experiment.probe:
+            once(self._try_probe, model, data, repr(experiment.probe))
+        batches = self._has_poor_batches.get(stream), experiment.batch_size == 1
+        observers = bool(experiment.probe), experiment.save_features
+        has_lane = has_source and once(self._try_lane, model, data, method, batches, observers)
+        return has_lane and has_stream
+
+    def chance_check(self, experiment: Experiment) -> dict[str, Any] | None:
+        if (key := (experiment.model, experiment.data)) not in self._chance_checks:
+            self._chance_checks[key] = check_chance(experiment, self._resources)
+        return self._chance_checks[key]
+
+    def _open_stream(self, experiment: Experiment) -> None:
+        classifier = self._resources.classifier(experiment)
+        opened = list(map(self._resources.opener(experiment), domains_met(experiment)))
+        if zero_shot := classifier.zero_shot:
+            require_same_order(zero_shot.class_names, opened[0].class_names)
+        for part in (classifier, *opened):
+            self.lines += [f"assumed: {line}" for line in part.assumptions]  # type: ignore[attr-defined]
+        few = [_has_few_classes(experiment, samples) for samples in opened]  # tries each order
+        self._has_poor_batches[_stream_key(experiment)] = experiment.batch_size == 1 or any(few)
+
+    def _try_lane(self, experiment: Experiment) -> None:
+        lane = trial_lane(experiment, self._resources)
+        self.lines.append(_what_adapts(experiment.settings["method"]["name"], lane.learner))
+        if (
+            lane.learner.couples_inputs
+            and self._has_poor_batches.get(_stream_key(experiment))
+            and lane.method.needs_diverse_batches(experiment.batch_size)
+        ):
+            warnings.warn(
+                "BatchNorm takes poor statistics from batches that hold one image or few "
+                "classes, as these do. Shuffle the stream into larger batches (scenario=mild), "
+                "or use a GroupNorm or LayerNorm model, as the papers do for such streams.",
+                stacklevel=2,
+            )
+        if experiment.probe:
+            _try_pausing(lane)
+        if experiment.save_features:
+            example = lane.prepared(lane.classifier.input.example())
+            features_of(lane.learner.model, norms.stored, example)
+
+    def _open_ledger(self, experiment: Experiment) -> None:
+        if experiment.ledger:
+            self._resources.ledger(experiment.ledger)
+
+    def _try_probe(self, experiment: Experiment) -> None:
+        clean = self._resources.opener(experiment, outliers=False)(Domain(CLEAN))
+        probed_indices(experiment, clean)
+
+    def _try_metrics(self, experiment: Experiment) -> None:
+        """Score, save and load made-up predictions that hold every class, right and wrong."""
+        if not experiment.metrics:
+            return
+        classes = self._resources.classifier(experiment).classes
+        labels = torch.arange(classes).repeat(2)
+        predicted = labels.roll(1).where(labels % 2 == 1, labels)
+        scores = Scores(classes, len(labels), experiment.metrics)
+        scores.update(torch.eye(classes, dtype=torch.float64)[predicted], labels)
+        scores.load(*scores.state())
+        scores.added_results()
+
+
+def domains_met(experiment: Experiment) -> list[Domain]:
+    episodes = experiment.scenario.episodes(experiment.domains)
+    return list(dict.fromkeys(d for legs in episodes for leg, _ in legs for d in leg.domains))
+
+
+def _stream_key(experiment: Experiment) -> Hashable:
+    inputs = experiment.model, experiment.data, tuple(experiment.domains)
+    return *inputs, id(experiment.scenario), experiment.samples, experiment.batch_size
+
+
+def _try_logger(experiment: Experiment) -> None:
+    call_offering(experiment.logger, group="")
+
+
+def _try_pausing(lane: Lane) -> None:
+    try:
+        with lane.state.paused():
+            pass
+    except Unsaveable as reason:
+        raise InputError(
+            f"The probe must undo each of its steps, and cannot: {reason}. Leave out probe=."
+        ) from reason
+
+
+def _has_few_classes(experiment: Experiment, samples: Samples) -> bool:
+    """Return whether a typical batch has one class, or at most half as many as a shuffled one."""
+    rng, size = np.random.default_rng(0), experiment.batch_size
+    labels = samples.labels[experiment.scenario.indices(samples, rng, experiment.samples)]
+
+    def typical(labels: NDArray[np.int64]) -> float:
+        starts = range(0, min(len(labels), 100 * size), size)
+        return median(len(set(labels[start : start + size].tolist())) for start in starts)
+
+    if UNLABELLED in labels or min(size, len(labels)) < 4:  # too few to tell
+        return False
+    return typical(labels) <= max(1, typical(rng.choice(samples.labels, len(labels))) / 2)
+
+
+def _what_adapts(name: str, learner: Learner) -> str:
+    """Say which layers a method adapts, and which norm layers it leaves out if it adapts others."""
+    model, adapted = learner.model, set(learner.parameters.values())
+    keys = [key for key, parameter in model.named_parameters() if parameter in adapted]
+    # A parameter of the model itself, such as a ViT's class token, stands for its own layer.
+    layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in keys))
+    count = sum(model.get_parameter(key).numel() for key in keys)
+    line = f"{name} adapts {count:,} parameters"
+    if layers:
+        line += f" in {len(layers)} layers, {layers[0]} to {layers[-1]}"
+    if added := sum(parameter.numel() for parameter in adapted) - count:
+        line += f", and {added:,} of its own"
+    left_out = norms.norms_left_out(model, adapted)
+    if 0 < len(left_out) < len(norms.norms_left_out(model, [])):
+        line += f". It leaves out {some_of(left_out, 4)}"
+    return line

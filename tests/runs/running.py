@@ -1,0 +1,101 @@
+"""Ways to run, stop and kill an experiment without going through a whole command."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from retta.config.builder import Builder
+from retta.config.composer import Composer
+from retta.config.overrides import parse_axes
+from retta.runs.job import Job, run_job
+from retta.runs.loggers import Logger
+from retta.runs.method_factory import MethodFactory
+from retta.runs.plan import Planner
+from retta.runs.resources import Resources
+from retta.system.signals import Interrupted
+from tests.support import outcomes_in
+
+METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
+METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
+METHODS += ["rotta", "note", "cmf", "t3a", "foa", "tda", "retta base=tent", "retta base=roid"]
+METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
+
+RESOURCES = Resources()
+_composer, _builder = cache(Composer), Builder(RESOURCES)
+
+
+@cache
+def experiment_for(line):
+    every = f"corruption=impulse_noise lr=0.01 save_predictions=true {line}".split()
+    words = list({word.partition("=")[0]: word for word in every}.values())
+    (composed,) = _composer().sweep(parse_axes(words))
+    return _builder.experiment(composed)
+
+
+def with_method(experiment, make):
+    """The experiment with a class of the test's own in its method's place."""
+    return replace(experiment, method=MethodFactory([make], experiment.method.make_learner))
+
+
+class Stopper(Logger):
+    """Counts steps, keeps what is said, and sends this process a signal during one step."""
+
+    def __init__(self, at=None, number=signal.SIGUSR2):
+        self.steps, self.at, self.number, self.latest, self.said = 0, at, number, None, []
+
+    def step(self, visit, row):
+        if row["step"] == self.latest:  # a step of a mixed stream has a row for each cell
+            return
+        self.steps, self.latest = self.steps + 1, row["step"]
+        if self.steps == self.at:
+            os.kill(os.getpid(), self.number)
+
+    def say(self, message):
+        self.said.append(message)
+
+
+def failures_of(job, output, logger, clock=time.monotonic, **changes):
+    job = replace(job, output=output, logger=lambda: logger, **changes)
+    return run_job(Job(job, Planner(RESOURCES).plan(job)), RESOURCES, clock=clock)
+
+
+def run(job, output, logger=None, **changes):
+    """Run to the end, and return the number of steps that took."""
+    logger = logger or Stopper()
+    assert not failures_of(job, output, logger, **changes)
+    return logger.steps
+
+
+def stopped(job, output, at, number=signal.SIGUSR2, **changes):
+    with pytest.raises((Interrupted, KeyboardInterrupt)):
+        run(job, output, Stopper(at, number), **changes)
+    return next(output.rglob("checkpoint.safetensors"))
+
+
+def assert_same_results(one, other):
+    assert outcomes_in(one) == outcomes_in(other) != {}
+    for path in (*one.rglob("predictions.csv"), *one.rglob("*.npy")):
+        assert path.read_bytes() == (other / path.relative_to(one)).read_bytes()
+
+
+def start(line):
+    """Start a command in a fork, so that each of many starts need not import torch again."""
+    from retta import cli
+
+    context = multiprocessing.get_context("fork")
+    process = context.Process(target=lambda: sys.exit(cli.run(line.split())))
+    process.start()
+    return process
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while process.is_alive() and not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
