@@ -15,17 +15,22 @@ if TYPE_CHECKING:
     from retta.errors import InputError as InputError
     from retta.learner.learner import Learner as Learner
     from retta.methods.aea import AEA as AEA
+    from retta.methods.asr import ASR as ASR
     from retta.methods.cmf import CMF as CMF
     from retta.methods.cotta import CoTTA as CoTTA
     from retta.methods.deyo import DeYO as DeYO
     from retta.methods.eata import EATA as EATA
     from retta.methods.eata import ETA as ETA
     from retta.methods.foa import FOA as FOA
+    from retta.methods.imse import IMSE as IMSE
     from retta.methods.lame import LAME as LAME
     from retta.methods.memo import MEMO as MEMO
     from retta.methods.method import Method as Method
     from retta.methods.note import NOTE as NOTE
+    from retta.methods.ptta import PTTA as PTTA
     from retta.methods.rdumb import RDumb as RDumb
+    from retta.methods.recap import ReCAP as ReCAP
+    from retta.methods.rem import REM as REM
     from retta.methods.retta import ReTTA as ReTTA
     from retta.methods.roid import ROID as ROID
     from retta.methods.rotta import RoTTA as RoTTA
@@ -39,6 +44,7 @@ if TYPE_CHECKING:
     from retta.methods.tpt import TPT as TPT
     from retta.methods.unadapted import Norm as Norm
     from retta.methods.unadapted import Source as Source
+    from retta.methods.wrapped import wrap as wrap
     from retta.methods.zero import ZERO as ZERO
     from retta.methods.zerosiam import ZeroSiam as ZeroSiam
     from retta.models.zero_shot import ZeroShot as ZeroShot

@@ -9,4 +9,5 @@ learner:
 entropy: shannon  # or come
 entropy_threshold: 0.5  # of ln K
 entropy_margin: 0.4  # of ln K
-plpd_threshold: ${oc.select:model.tuned.plpd_threshold,${choose:${scenario.wild},0.2,0.3}}
+# The model may have one for the method that runs, such as PTTA on this base.
+plpd_threshold: ${oc.select:model.tuned.${method.name}.plpd_threshold,${oc.select:model.tuned.plpd_threshold,${choose:${scenario.wild},0.2,0.3}}}

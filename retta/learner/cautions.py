@@ -14,7 +14,7 @@ class Cautions:
     _reached: set[str] | None = None  # a method may take its gradients without the learner
 
     def note_batch(self, size: int) -> None:
-        """A later batch of one is only the end of a stream, or what a filter has kept."""
+        """Warn of a first batch of one. A later one is a stream's end, or what a filter kept."""
         if self.on_single_inputs and size == 1:
             warnings.warn(
                 "BatchNorm takes poor statistics from a batch of one input, and accuracy can fall "

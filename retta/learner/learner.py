@@ -165,11 +165,14 @@ class Learner:
         initial.data = initial.data.to(self.device)
         self._learn({name: initial}, options)
 
-    def follow(self, name: str, parameter: Tensor) -> None:
-        """Count a parameter as adapted, although something else than the learner updates it."""
+    def follow(self, name: str, parameter: Tensor, source: Tensor | None = None) -> None:
+        """Count a parameter as adapted, although something else than the learner updates it.
+
+        `source` is its first value, if it has moved already.
+        """
         require(name not in self.parameters, _TAKEN.format(name=name))
         self.parameters[name] = parameter
-        self._source[name] = parameter.detach().clone()
+        self._source[name] = parameter.detach().clone() if source is None else source
 
     def once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """Return a copy of `compute()`, which a job's episodes work out only once between them."""
@@ -207,13 +210,8 @@ class Learner:
             self.is_stepping = was_stepping
         self.counts["steps"] += 1
 
-    def predict(
-        self,
-        inputs: Tensor,
-        statistics: Statistics = from_batch,
-        weights: Mapping[str, Tensor] | None = None,
-    ) -> Tensor:
-        """Return the model's logits. `weights` take the place of its parameters of those names."""
+    def predict(self, inputs: Tensor, statistics: Statistics = from_batch) -> Tensor:
+        """Return the model's logits."""
         require(statistics is stored or not self._is_scripted, _SCRIPTED)
         if statistics is from_batch:
             self.cautions.note_batch(len(inputs))
@@ -221,11 +219,7 @@ class Learner:
         self.is_predicting = True
         try:
             with evaluating(self.model, statistics), self.autocast():
-                if weights:
-                    named = {f"module.{name}": weight for name, weight in weights.items()}
-                    logits = torch.func.functional_call(self._logits, named, inputs)
-                else:
-                    logits = self._logits(inputs)
+                logits = self._logits(inputs)
         finally:
             self.is_predicting = False
         for assumption in self._logits.assumptions if is_first else ():
@@ -239,6 +233,13 @@ class Learner:
         self.counts["forward"] += len(inputs)
         self._finite = logits.detach().isfinite().all() & self._finite
         return logits
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Tensor]]:
+        """Yield a list that gains the logits of each `predict` in the block, without a graph."""
+        seen: list[Tensor] = []
+        with self._logits.register_forward_hook(lambda *call: seen.append(call[2].detach())):
+            yield seen
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Run the block in half precision, if the learner has that."""

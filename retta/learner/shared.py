@@ -3,13 +3,21 @@
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
 from retta.learner.changes import Baseline
 from retta.learner.contents import Slot
-from retta.learner.snapshots import Named
+from retta.learner.snapshots import Named, Snapshot, walk
 
+_LEARNING = (nn.Module, Optimizer, LRScheduler, Tensor, np.ndarray, torch.Generator)
 _INSTALLED = tuple(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib"))
 
 
@@ -17,14 +25,37 @@ class SharedState:
     """Watches what the classes and functions of some objects hold or name, beside the objects."""
 
     def __init__(self, things: Sequence[object]) -> None:
-        self._classes: set[type] = set()
-        roots = dict(named for thing in things for named in self._shared_by(thing))
-        self._baseline = Baseline(roots, things, self._shared_by)
+        shared_by = _Reach()
+        roots = dict(named for thing in things for named in shared_by(thing))
+        self._baseline = Baseline(roots, things, shared_by)
 
     def changed(self) -> list[str]:
         return list(dict.fromkeys(self._baseline.changed_names()))
 
-    def _shared_by(self, thing: object) -> Iterator[Named]:
+
+@contextmanager
+def outside_kept(makers: Sequence[object]) -> Iterator[None]:
+    """After the block, restore the modules, optimizers and tensors that a method's makers lead to.
+
+    Such are an adapter among their arguments, or in a closure or a global. Plain lists and numbers
+    there are left alone, as they may be the user's log.
+    """
+    found = walk({"method": list(makers)}, (), _Reach())
+    learning = [thing for _, thing, _ in found if isinstance(thing, _LEARNING)]
+    snapshot = Snapshot({"method": learning}, ())
+    try:
+        yield
+    finally:
+        snapshot.restore(must_be_whole=False)
+
+
+class _Reach:
+    """Gives the globals that a user's function names, and the attributes of a user's class."""
+
+    def __init__(self) -> None:
+        self._classes: set[type] = set()
+
+    def __call__(self, thing: object) -> Iterator[Named]:
         if isinstance(thing, FunctionType) and _is_users(thing.__globals__):
             module = thing.__globals__.get("__name__")
             for name in _names_in(thing.__code__):

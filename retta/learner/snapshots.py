@@ -71,17 +71,18 @@ class Snapshot:
     def __init__(self, roots: Mapping[str, Any], apart: Iterable[object]) -> None:
         self._held = [(name, thing, _copied(held)) for name, thing, held in walk(roots, apart)]
 
-    def restore(self) -> None:
+    def restore(self, must_be_whole: bool = True) -> None:
         changed = []
         for name, thing, then in self._held:
             if _is_same(contents_of(thing), then) and not inspect.isgenerator(thing):
                 continue
-            if isinstance(then, Hidden):
+            if not isinstance(then, Hidden):
+                changed.append((thing, then))
+            elif must_be_whole:
                 raise Unsaveable(
                     f"A step of this method cannot be undone, as {described(name, thing)} hides "
                     "its state. Keep that state in tensors, numbers, lists or dicts."
                 )
-            changed.append((thing, then))
         write_all(changed)
 
 
@@ -94,11 +95,13 @@ def _copied(contents: Any) -> Any:
 
 
 def _is_same(now: Any, then: Any) -> bool:
-    """Compare objects by identity. Raw bytes count as changed: writing them is as quick."""
+    """Compare values by equality, and objects by identity."""
     if now is then:
         return True
     if type(now) is not type(then):
         return False
+    if isinstance(now, Raw):
+        return now.data.cpu().equal(then.data)
     if isinstance(now, tuple):
         return len(now) == len(then) and all(map(_is_same, now, then))
     return isinstance(now, PLAIN) and bool(now == then)

@@ -41,7 +41,7 @@ class CMF(DiversityWeighted):
 
     def anchor(self) -> None:
         learner, memory = self.learner, self.learner.memory
-        weights, source = learner.weights(), learner.source_weights()
+        weights, source = learner.weights(), self.anchor_weights()
         kappa = self.process_noise * len(weights) / _VIT_B
         estimate = memory.get("estimate", source).lerp(source, self.source_pull)
         variance = (1 - self.source_pull) ** 2 * float(memory.get("variance", 0)) + kappa

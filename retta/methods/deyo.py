@@ -9,7 +9,7 @@ from torch import Tensor
 from retta.errors import require_range
 from retta.learner.losses import max_entropy
 from retta.methods.method import Objective, SelectiveMethod, weighted_entropy
-from retta.methods.parts.views import shuffle_patches
+from retta.methods.parts.views import plpd, shuffle_patches
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,11 @@ class DeYO(SelectiveMethod):
         confident = learner.select(h < self.entropy_threshold * max_entropy(logits))
         if len(confident) == 0:
             return logits
-        with torch.no_grad():
-            destroyed = self.destroy(inputs[confident], learner.generator("destroy"))
-            p, predicted = logits[confident].softmax(1).max(1, keepdim=True)
-            plpd = (p - learner.predict(destroyed).softmax(1).gather(1, predicted)).squeeze(1)
-        by_shape = learner.select(plpd > self.plpd_threshold)
+        fall = plpd(learner, inputs[confident], logits[confident], self.destroy)
+        by_shape = learner.select(fall > self.plpd_threshold)
         if len(by_shape) == 0:
             return logits
         kept = confident[by_shape]
-        weights = (self.entropy_margin * max_entropy(logits) - h[kept]).exp() + plpd[by_shape].exp()
+        weights = (self.entropy_margin * max_entropy(logits) - h[kept]).exp() + fall[by_shape].exp()
         learner.descend(objective(learner, self.selection(inputs, logits, kept, weights)))
         return logits

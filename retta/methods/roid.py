@@ -39,4 +39,4 @@ class ROID(DiversityWeighted):
 
     def anchor(self) -> None:
         learner = self.learner
-        learner.assign(learner.weights().lerp(learner.source_weights(), self.source_pull))
+        learner.assign(learner.weights().lerp(self.anchor_weights(), self.source_pull))

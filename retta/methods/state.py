@@ -7,6 +7,7 @@ counters on itself, and change the model in any way, so every object that it lea
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, is_dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from retta.learner.contents import Slot
 from retta.learner.learner import Learner
 from retta.learner.passes import is_copy
 from retta.learner.shared import SharedState
+from retta.learner.shared import outside_kept as outside_kept
 from retta.learner.snapshots import Snapshot
 from retta.learner.snapshots import Unsaveable as Unsaveable
 
@@ -28,8 +30,10 @@ def is_built_in(part: Any) -> bool:
     """Return whether a method, with its base and the functions that it is given, is all ours."""
     if not str(getattr(part, "__module__", "")).startswith("retta."):
         return False
-    if isinstance(part, type) or not is_dataclass(part):
+    if isinstance(part, type | FunctionType):
         return True
+    if not is_dataclass(part):
+        return False
     given = (getattr(part, each.name) for each in fields(part) if each.init)
     return all(is_built_in(each) for each in given if callable(each))
 

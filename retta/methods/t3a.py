@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from retta.errors import require_count
 from retta.learner import norms
@@ -16,6 +16,7 @@ from retta.learner.losses import entropy
 from retta.learner.passes import Predictor
 from retta.methods.method import OnStoredStatistics
 from retta.methods.parts.head import class_weights, head_of, predict_with_features
+from retta.methods.parts.layers import replacing
 from retta.methods.parts.source import class_means
 
 _KEPT = ("supports", "labels", "entropies")
@@ -60,16 +61,15 @@ class T3A(OnStoredStatistics):
     @contextmanager
     def predicting(self, inputs: Tensor) -> Iterator[Predictor]:
         """Put the classes' directions into the head, unless it drops some of its classes."""
-        head, classes = head_of(self.learner), len(class_weights(self.learner))
-        weight, bias = head.weight, head.bias
-        if "supports" in self.learner.memory and classes == len(weight):
-            head.weight = nn.Parameter(self._directions(classes).to(weight), requires_grad=False)
-            if bias is not None:
-                head.bias = nn.Parameter(torch.zeros_like(bias), requires_grad=False)
-        try:
+        head, weights = head_of(self.learner), {}
+        if "supports" in self.learner.memory and len(class_weights(self.learner)) == len(
+            head.weight
+        ):
+            weights["weight"] = self._directions(len(head.weight))
+            if head.bias is not None:
+                weights["bias"] = torch.zeros_like(head.bias)
+        with replacing(head, weights):
             yield self.learner.model, norms.stored
-        finally:
-            head.weight, head.bias = weight, bias
 
     @torch.no_grad()
     def step(self, inputs: Tensor) -> Tensor:

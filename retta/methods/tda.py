@@ -59,9 +59,12 @@ class TDA(Cropping):
             return z
         y, (low, high) = z.argmax(1, keepdim=True), (math.log2(z.shape[1]) * b for b in _UNSURE)
         if_unsure = h.where((low < h) & (h < high), torch.inf)
-        own, plausible = torch.zeros_like(z).scatter(1, y, 1), ((p > _PLAUSIBLE) & (p < 1)).to(z)
+        one_hot, plausible = (
+            torch.zeros_like(z).scatter(1, y, 1),
+            ((p > _PLAUSIBLE) & (p < 1)).to(z),
+        )
         for i in range(len(z)):
-            self._offer("positive", self.capacity, y[i], h[i], f[i], own[i])
+            self._offer("positive", self.capacity, y[i], h[i], f[i], one_hot[i])
             self._offer("negative", self.negative_capacity, y[i], if_unsure[i], f[i], plausible[i])
             z[i] += self.alpha * self._recall("positive", self.beta, f[i])
             z[i] -= self.negative_alpha * self._recall("negative", self.negative_beta, f[i])
@@ -78,7 +81,7 @@ class TDA(Cropping):
         return z.mean(0), f.mean(0), z.softmax(1).mean(0), marginal_entropy(z)
 
     def _offer(self, cache: str, size: int, y: Tensor, h: Tensor, f: Tensor, votes: Tensor) -> None:
-        """It replaces class y's least sure entry if it is surer. Empty ones have H = ∞."""
+        """Replace class y's least sure entry, if this one is surer. Empty ones have H = ∞."""
         memory, entry = self.learner.memory, {"entropy": h, "features": f, "votes": votes}
         if f"{cache}_entropy" not in memory:
             for part, value in entry.items():

@@ -8,6 +8,7 @@ from torch import Tensor
 from retta.errors import require
 from retta.learner import norms
 from retta.learner.learner import Learner
+from retta.learner.wrappers import hides_its_norms
 from retta.methods.method import Method, OnStoredStatistics
 
 
@@ -35,8 +36,9 @@ class Norm(Method):
     uses_lr = False
 
     def __post_init__(self) -> None:
+        model = self.learner.model
         require(
-            norms.batch_norms(self.learner.model),
+            norms.batch_norms(model) or hides_its_norms(model),  # the learner refuses the latter
             "Norm changes only what BatchNorm layers do, and this model has none, so it would be "
             "Source under another name. Use method=source, or Tent for other norm layers.",
         )

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import retta
 from retta.contract import Contract
-from tests.methods.test_parity import TRACES, as_input, section
+from tests.methods.traces import TRACES, as_input, section
 
 open_clip = pytest.importorskip("open_clip")
 TRACE = load_file(TRACES / "clip.safetensors")

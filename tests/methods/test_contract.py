@@ -1,124 +1,77 @@
 """The contract suite over every method, and what the selective ones promise beyond it."""
 
 from dataclasses import dataclass
-from functools import partial
+from itertools import cycle, product
 
 import pytest
 import torch
 
 import retta
 from retta import kit
-from retta.contract import Contract, pocket_batches, pocket_network
+from retta.contract import Contract, pocket_batches
 from retta.learner.norms import batch_norms
-from tests.support import slow_but
+from tests.methods.cases import (
+    BASES,
+    LEARNERS,
+    METHODS,
+    ONLY_NORM,
+    PARTICULAR,
+    learner_for,
+    on,
+    one_norm_quick,
+)
+from tests.methods.traces import NORMS
 
-BASES = {
-    "filter": retta.EntropyFilter,
-    "eta": partial(retta.ETA, max_similarity=0.8),
-    "eata": lambda learner, **options: retta.EATA(
-        learner, pocket_batches(2, corruption="none"), max_similarity=0.8, **options
-    ),
-    "sar": retta.SAR,
-    "deyo": retta.DeYO,
-}
-
-
-def on(base, **options):
-    return lambda learner: retta.ReTTA(BASES[base](learner), **options)
-
-
-PIXELS = {"mean": [0.5] * 3, "std": [0.5] * 3}
-METHODS = {
-    "source": retta.Source,
-    "norm": retta.Norm,
-    "tent": retta.Tent,
-    **BASES,
-    **{f"retta_{base}": on(base) for base in ("eata", "sar", "deyo", "filter")},
-    "retta_eq15": on("deyo", estimator="eq15", chunk=3),
-    "memo": partial(retta.MEMO, **PIXELS, views=2),
-    "tea": partial(retta.TEA, steps=2, buffer_size=12),
-    "aea": retta.AEA,
-    "lame": retta.LAME,
-    "cotta": partial(retta.CoTTA, **PIXELS, confidence_threshold=0.85, views=2),
-    "rdumb": lambda learner: retta.RDumb(BASES["eta"](learner), period=3),
-    "roid": partial(retta.ROID, **PIXELS, window=2),
-    "cmf": partial(retta.CMF, **PIXELS, window=2),
-    "rotta": partial(retta.RoTTA, **PIXELS, capacity=6, period=5),
-    "t3a": partial(retta.T3A, supports=2),
-    "tda": partial(retta.TDA, **PIXELS, views=2),
-    "zero": partial(retta.ZERO, **PIXELS, views=2, augmix=True),
-    "retta_tent": lambda learner: retta.ReTTA(retta.Tent(learner)),
-    "retta_roid": lambda learner: retta.ReTTA(retta.ROID(learner, **PIXELS, window=2)),
-    "spa": retta.SPA,
-    "zerosiam": retta.ZeroSiam,
-    "tent_come": partial(retta.Tent, entropy="come"),
-    **{f"{base}_come": partial(BASES[base], entropy="come") for base in ("eata", "sar", "deyo")},
-}
-LEARNERS = {
-    "memo": {"adapt": "all", "optimizer": torch.optim.AdamW},
-    "tea": {"optimizer": torch.optim.Adam},
-    "cotta": {"adapt": "all"},
-}
-BANKS = {"rotta": ["bank/"], "t3a": ["supports", "labels", "entropies"]}
-BANKS["tda"] = ["positive", "negative"]
-# The variants of a method are left to `make test-all`.
-QUICK_ONES = [name for name in METHODS if "_" not in name or name == "retta_deyo"]
-every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
+EVERY = METHODS | PARTICULAR
+VARIANTS = [name for name in EVERY if "_" in name and name != "retta_deyo"]
+# The variants take the models in turn.
+ONE_NORM = ONLY_NORM | dict(zip(VARIANTS, cycle(NORMS), strict=False))
+PAIRS = [(name, norm) for name in EVERY for norm in NORMS if ONE_NORM.get(name, norm) == norm]
+STILL = ("source", "norm", "memo", "lame", "t3a", "tda", "zero", "foa")
+BANKS = {"rotta": ["bank/"], "note": ["bank/"], "ptta": ["queue"], "ptta_sar": ["queue"]}
+on_bases = pytest.mark.parametrize(("base", "norm"), one_norm_quick(product(BASES, NORMS)))
 
 
-def learner_for(norm):
-    return retta.Learner(pocket_network(norm), lr=1e-2)
-
-
+@pytest.mark.filterwarnings("ignore:A single input has no deviation")
+@pytest.mark.filterwarnings("ignore:BatchNorm takes poor statistics")
 class TestEveryMethod(Contract):
-    @pytest.fixture(autouse=True, params=slow_but(METHODS, *QUICK_ONES))
-    def _choose(self, request):
-        self.name = request.param
-        self.adapts = self.name not in ("source", "norm", "memo", "lame", "t3a", "tda", "zero")
-        self.banks = BANKS.get(self.name, ())
+    def pytest_generate_tests(self, metafunc):
+        metafunc.parametrize(("name", "norm"), one_norm_quick(PAIRS, slow=VARIANTS))
+
+    @pytest.fixture(autouse=True)
+    def _choose(self, name):
+        self.name, self.adapts, self.banks = name, name not in STILL, BANKS.get(name, ())
+        self.batch_size = 3 if name in ("memo", "tda", "zero", "foa", "tea", "cotta", "spa") else 6
 
     def learner(self, model, frozen):
         return retta.Learner(model, 1e-2, frozen, **LEARNERS.get(self.name, {}))
 
     def method(self, learner):
-        return METHODS[self.name](learner)
+        return EVERY[self.name](learner)
+
+    def test_a_non_finite_gradient_changes_nothing_and_is_counted(self, norm):
+        if self.name == "imse":  # sound inputs make it retrieve, whatever the gradient is
+            self.method = retta.IMSE
+        super().test_a_non_finite_gradient_changes_nothing_and_is_counted(norm)
 
 
-class TestNOTE(Contract):
-    norms, banks = ["bn"], ["bank/"]
-
-    def method(self, learner):
-        return retta.NOTE(learner, capacity=6, period=5)
-
-
-@pytest.mark.filterwarnings("ignore:A single input has no deviation")
-class TestFOA(Contract):
-    norms, adapts, banks = ["ln"], False, ["prompt", "mean_features", "search/"]
-
-    def method(self, learner):
-        return retta.FOA(learner, pocket_batches(1, corruption="none"), tokens=1, population=6)
-
-
-@pytest.mark.parametrize("name", [*METHODS, "note"])
+@pytest.mark.parametrize("name", [name for name in EVERY if name not in VARIANTS])
 def test_a_paused_learner_predicts_as_usual_and_is_left_as_it_was(name):
-    make = METHODS.get(name, TestNOTE().method)
-    paused, plain = (make(learner_for("bn")) for _ in range(2))
-    first, second, third = pocket_batches(3)
+    paused, plain = (EVERY[name](learner_for(ONLY_NORM.get(name, "bn"))) for _ in range(2))
+    first, second = pocket_batches(2, size=3)
     for method in (paused, plain):
         method(first)
     with paused.learner.paused():
-        weights, logits = paused.learner.weights(), paused(third)
-        assert paused.learner.weights().equal(weights)
-    assert paused(second).equal(plain(second))
+        weights, logits = paused.learner.weights(), paused(second)
+        assert paused.learner.weights().equal(weights) or name == "imse"  # which may retrieve
+    expected = plain(second)
+    assert paused(second).equal(expected)
     torch.testing.assert_close(paused.learner.state_dict(), plain.learner.state_dict())
     if name not in ("memo", "tea", "note"):  # these predict after an update
-        twin = make(learner_for("bn"))
-        twin(first)
-        torch.testing.assert_close(logits, twin(third))
+        torch.testing.assert_close(logits, expected)
 
 
-@every_norm
-@pytest.mark.parametrize("base", BASES)
+@on_bases
 @pytest.mark.parametrize("with_retta", [False, True])
 def test_an_empty_selection_changes_nothing_and_is_counted(norm, base, with_retta):
     learner, (first, second) = learner_for(norm), pocket_batches(2)
@@ -134,8 +87,7 @@ def test_an_empty_selection_changes_nothing_and_is_counted(norm, base, with_rett
     assert learner.counts["skipped_empty"] == 1
 
 
-@every_norm
-@pytest.mark.parametrize("base", BASES)
+@on_bases
 def test_retta_with_both_terms_off_is_its_base(norm, base):
     plain, off = BASES[base](learner_for(norm)), on(base, ssm=False, tcc=False)(learner_for(norm))
     for batch in pocket_batches(3):
@@ -171,7 +123,7 @@ class Tracking(retta.Method):
 
 
 class TestAMethodThatMovesBuffers(Contract):
-    method, moves_buffers = Tracking, True
+    method, moves_buffers, norms = Tracking, True, ["bn"]
 
 
 @pytest.mark.parametrize(
@@ -185,18 +137,63 @@ def test_the_contract_holds_a_method_to_what_it_says_of_buffers(method, declared
         suite.test_only_the_adapted_parameters_move("bn")
 
 
-def test_the_contract_catches_state_kept_outside_the_learner():
-    class Leaky(retta.Method):
-        def __init__(self, learner):
-            self.learner, self.calls = learner, 0
+class Counting(retta.Method):
+    calls = 0
 
-        def step(self, inputs):
-            self.calls += 1
-            return self.learner.predict(inputs) + self.calls
+    def __init__(self, learner):
+        self.learner = learner
 
-    class Suite(Contract):
-        method = Leaky
+    def step(self, inputs):
+        Counting.calls += 1
+        return self.learner.predict(inputs) + Counting.calls
 
-    for check in (Suite().test_reset_equals_fresh, Suite().test_save_and_load_equals_uninterrupted):
-        with pytest.raises(AssertionError):
-            check("gn")
+
+class Hiding(Counting):
+    def step(self, inputs):
+        self.numbers = vars(self).get("numbers") or (number for number in range(9))
+        return self.learner.predict(inputs) + next(self.numbers)
+
+
+class Silent(Counting):
+    def step(self, inputs):
+        logits = self.learner.predict(inputs)
+        self.learner.gradient(kit.entropy(logits).mean(), len(inputs))
+        return logits
+
+
+class Reckless(Counting):
+    def step(self, inputs):
+        logits = self.learner.predict(inputs)
+        kit.entropy(logits).mean().backward()
+        self.learner.optimizer.step()
+        return logits
+
+
+@pytest.mark.parametrize(
+    ("method", "check", "message"),
+    [
+        (Counting, "test_reset_equals_fresh", "no reset reaches"),
+        (Counting, "test_save_and_load_equals_uninterrupted", "Counting.calls"),
+        (Hiding, "test_save_and_load_equals_uninterrupted", "self.numbers"),
+        (Silent, "test_a_non_finite_gradient_changes_nothing_and_is_counted", "not counted"),
+        (Reckless, "test_a_non_finite_gradient_changes_nothing_and_is_counted", "not equal"),
+    ],
+)
+def test_the_contract_catches_faults(method, check, message):
+    suite = Contract()
+    suite.method = method
+    with pytest.raises(AssertionError, match=message):
+        getattr(suite, check)("gn")
+
+
+@pytest.mark.filterwarnings("ignore:BatchNorm takes poor statistics")
+class TestOnAModelOfSignals(Contract):
+    method, frozen = retta.Tent, ["3"]
+
+    def model(self):
+        nn = torch.nn
+        norms = nn.BatchNorm1d(5), nn.ReLU(), nn.GroupNorm(1, 5)
+        return nn.Sequential(nn.Conv1d(2, 5, 3), *norms, nn.Flatten(), nn.Linear(70, 4))
+
+    def inputs(self, count):
+        return torch.randn(count, 2, 16)

@@ -9,7 +9,7 @@ import retta
 from retta import kit
 from retta.contract import pocket_batches
 from retta.errors import InputError
-from tests.methods.test_contract import every_norm, learner_for
+from tests.methods.cases import every_norm, learner_for
 
 
 class OwnFilter(kit.SelectiveMethod):
@@ -54,7 +54,7 @@ class Forgetful(kit.SelectiveMethod):
         return self.learner.predict(inputs)
 
 
-@pytest.mark.parametrize("base", [retta.Norm, Forgetful, lambda learner: learner])
+@pytest.mark.parametrize("base", [retta.Source, Forgetful, lambda learner: learner])
 def test_retta_says_how_to_write_a_base(base):
     with pytest.raises(InputError, match=r"subclass retta\.kit\.SelectiveMethod, define step"):
         retta.ReTTA(base(retta.Learner(torch.nn.LayerNorm(3))))

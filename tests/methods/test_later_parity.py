@@ -1,21 +1,28 @@
 """The later methods against traces from their authors' code, with fixed stand-ins for chance."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import count
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import retta
-from tests.methods.test_parity import MODELS, TOP, TRACES, as_input, section
-
-PIXELS = {"mean": [0.5] * 3, "std": [0.5] * 3}
-ADAM = {"optimizer": torch.optim.Adam}
-NESTEROV = {"optimizer": partial(torch.optim.SGD, momentum=0.9, nesterov=True)}
-close = partial(torch.testing.assert_close, rtol=0, atol=1e-8)
-loaded = cache(load_file)
+from tests.methods.cases import one_norm_quick
+from tests.methods.traces import (
+    ADAM,
+    NESTEROV,
+    NORMS,
+    PIXELS,
+    TOP,
+    as_input,
+    assert_weights,
+    close,
+    flip,
+    loaded,
+    section,
+    traced_model,
+)
 
 
 def numbers(shape):
@@ -24,10 +31,6 @@ def numbers(shape):
 
 def step_of(learner):
     return learner.counts["steps"] + 1
-
-
-def flip(pixels, generator):
-    return pixels.flip(-1)
 
 
 def xi(like, generator):
@@ -140,8 +143,8 @@ CASES = {
 }
 RECORDED = [
     (key.removesuffix(".logits"), norm)
-    for norm in MODELS
-    for key in sorted(loaded(TRACES / f"later_{norm}.safetensors"))
+    for norm in NORMS
+    for key in sorted(loaded(f"later_{norm}"))
     if key.endswith(".logits")
 ]
 
@@ -152,21 +155,18 @@ def test_every_case_has_a_trace():
 
 @pytest.mark.parametrize(
     ("name", "norm"),
-    [pytest.param(*case, marks=[pytest.mark.slow] * (case[0] == "memo")) for case in RECORDED],
+    one_norm_quick(RECORDED, slow=["memo", "roid_single", "cotta_cifar"]),
 )
 @pytest.mark.filterwarnings("ignore:BatchNorm takes")
 def test_trace(name, norm):
-    trace, later = (loaded(TRACES / f"{prefix}{norm}.safetensors") for prefix in ("", "later_"))
-    model, (make, options) = MODELS[norm](), CASES[name]
-    model.load_state_dict(section(trace, "weights."))
+    trace, later = loaded(norm), loaded(f"later_{norm}")
+    model, (make, options) = traced_model(norm), CASES[name]
     frozen = TOP[norm] if name == "sar_come" else []
-    method = make(retta.Learner(model.double(), float(trace["lr"]), frozen, **options), trace)
+    method = make(retta.Learner(model, float(trace["lr"]), frozen, **options), trace)
 
     for images, expected in zip(trace["images"], later[f"{name}.logits"], strict=True):
         batches = as_input(images).split(1 if name == "roid_single" else 32)
         close(torch.cat([method(batch) for batch in batches]), expected)
 
     if not name.startswith("cotta"):  # whose weights were not recorded
-        expected = section(trace, "weights.") | section(later, f"{name}.final.")
-        for key, value in model.state_dict().items():
-            close(value.double(), expected[key].double())
+        assert_weights(model, norm, section(later, f"{name}.final."))

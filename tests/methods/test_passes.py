@@ -9,7 +9,7 @@ import retta
 from retta.contract import pocket_batches
 from retta.methods.parts import chunks
 from retta.score.jet import Jet
-from tests.methods.test_contract import METHODS, learner_for, on
+from tests.methods.cases import METHODS, learner_for, on
 
 FILTERING = {name: METHODS[name] for name in ("filter", "eta", "sar", "deyo", "roid")}
 FILTERING |= {"retta_sar": on("sar"), "retta_deyo": on("deyo"), "tcc": on("deyo", ssm=False)}

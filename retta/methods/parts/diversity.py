@@ -27,6 +27,14 @@ class DiversityWeighted(Augmenting):
     def anchor(self) -> None:
         """Draw the weights back after an update."""
 
+    def set_anchor(self, weights: Tensor) -> None:
+        """Draw the weights toward these from now on, in place of θ₀."""
+        self.learner.memory["anchor"] = weights
+
+    def anchor_weights(self) -> Tensor:
+        memory = self.learner.memory
+        return memory["anchor"] if "anchor" in memory else self.learner.source_weights()
+
     def update_period(self, batch_size: int) -> int:
         return self.window if batch_size == 1 else batch_size
 
@@ -50,22 +58,23 @@ class DiversityWeighted(Augmenting):
         certainty = _min_max(-entropy(logits.detach()))
         kept = learner.select(diversity >= diversity.mean())
 
-        def loss_of(own: Tensor) -> Tensor:
+        def loss_of(z: Tensor) -> Tensor:
             views = learner.predict(self.augmented(inputs[kept], self.augment))
             learner.counts["backward"] += len(views)
-            return _likelihood_ratio(own) + symmetric_cross_entropy(own, views)
+            return _likelihood_ratio(z) + symmetric_cross_entropy(z, views)
 
         if len(kept):
             # The objective takes a mean over the kept inputs, and the paper over the batch.
             weights = (3 * diversity * certainty).exp()[kept] * len(kept) / len(inputs)
-            selection = Selection(inputs[kept], logits[kept], weights, entropy, learner, loss_of)
+            chosen = inputs[kept], logits[kept], weights
+            selection = Selection(*chosen, entropy, learner, loss_of, among=(inputs, logits))
             if learner.descend(objective(learner, selection)):
                 learner.memory["mean_probabilities"] = 0.9 * mean_p + 0.1 * p.mean(0)
                 self.anchor()
         return logits * _smoothed_prior(p) if self.prior_correction else logits
 
     def _single(self, single: Tensor, objective: Objective) -> Tensor:
-        """The latest inputs stand in for a batch: for each update, and for BatchNorm."""
+        """Let the latest inputs stand in for a batch: for each update, and for BatchNorm."""
         learner = self.learner
         learner.cautions.on_single_inputs = False
         window = torch.cat([learner.memory.get("window", single[:0])[1 - self.window :], single])

@@ -22,7 +22,7 @@ class Transformer(NamedTuple):
 
 
 def transformer_of(learner: Learner) -> Transformer:
-    found = [own for part in learner.model.modules() if (own := _as_transformer(part))]
+    found = [vit for part in learner.model.modules() if (vit := _as_transformer(part))]
     require(
         len(found) == 1,
         "FOA adds tokens to a vision transformer's input, so it needs one of timm's or CLIP's that "

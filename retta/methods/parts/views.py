@@ -57,7 +57,7 @@ _COLOUR_CHANGES: list[tuple[Callable[[Tensor, float], Tensor], float, float]] = 
 def jitter(
     pixels: Tensor, generator: torch.Generator, padding: str = "reflect", degrade: bool = False
 ) -> Tensor:
-    """One draw of colour and geometry for a batch in [0, 1]; `degrade` adds blur and noise."""
+    """Change a batch's colour and geometry by one draw. `degrade` adds blur and noise."""
     require_colours(pixels)
     rng, size, views = on_host(generator), list(pixels.shape[2:]), pixels.nan_to_num().clamp(0, 1)
     for choice in rng.permutation(len(_COLOUR_CHANGES)):
@@ -85,12 +85,12 @@ def require_colours(pixels: Tensor) -> None:
 
 
 def strong_jitter(pixels: Tensor, generator: torch.Generator) -> Tensor:
-    """CoTTA's and RoTTA's views."""
+    """Make CoTTA's and RoTTA's views."""
     return jitter(pixels, generator, padding="edge", degrade=True)
 
 
 def uniform(like: Tensor, generator: torch.Generator) -> Tensor:
-    """A number in [0, 1) for each of its values."""
+    """Draw a number in [0, 1) for each of its values."""
     return like.new_empty(like.shape).uniform_(generator=generator)
 
 
@@ -111,6 +111,16 @@ def shuffle_patches(images: Tensor, generator: torch.Generator, grid: int = 4) -
     return _resized(shuffled.permute(0, 3, 1, 4, 2, 5).reshape(tiled.shape), size)
 
 
+@torch.no_grad()
+def plpd(
+    learner: Learner, inputs: Tensor, logits: Tensor, destroy: Callable[..., Tensor]
+) -> Tensor:
+    """Return the fall in each predicted class's probability when the input is destroyed."""
+    destroyed = destroy(inputs, learner.generator("destroy"))
+    p, predicted = logits.softmax(1).max(1, keepdim=True)
+    return (p - learner.predict(destroyed).softmax(1).gather(1, predicted)).squeeze(1)
+
+
 def _resized(images: Tensor, size: list[int]) -> Tensor:
     if list(images.shape[2:]) == size:
         return images
@@ -118,6 +128,6 @@ def _resized(images: Tensor, size: list[int]) -> Tensor:
 
 
 def on_host(generator: torch.Generator) -> Generator:
-    """A generator for the draws that steer Python code, seeded from one on any device."""
+    """Seed a generator for the draws that steer Python code from one on any device."""
     seed = torch.randint(2**62, (), generator=generator, device=generator.device)
     return np.random.default_rng(int(seed))
