@@ -1,8 +1,8 @@
 """Finding the logits in whatever a model returns."""
 
 import re
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
@@ -116,6 +116,26 @@ class Logits(nn.Module):
                 "against class 0, and so for the two logits (-z/2, z/2)."
             )
         return notes
+
+
+@torch.no_grad()
+def keep_columns(network: nn.Module, batch: Tensor, columns: Sequence[int]) -> None:
+    """Cut a network's logits down to these: at its dense head if that comes to the same."""
+    logits, cut = network(batch), partial(_columns, torch.tensor(columns))
+    dense = (layer for layer in network.modules() if isinstance(layer, nn.Linear))
+    hooks = [m.register_forward_hook(cut) for m in dense if m.out_features == logits.shape[1]]
+    with suppress(Exception):  # a later layer needs all the columns
+        kept, expected = network(batch), logits[:, columns]
+        if kept.shape == expected.shape and torch.allclose(kept, expected, atol=1e-4):
+            return
+    for hook in hooks:
+        hook.remove()
+    network.register_forward_hook(cut)
+
+
+def _columns(columns: Tensor, module: nn.Module, args: Any, result: Any) -> Tensor:
+    logits = logits_of(result)
+    return logits.index_select(-1, columns.to(logits.device, non_blocking=True))
 
 
 def _hookable_layers(model: nn.Module) -> dict[nn.Module, str]:

@@ -45,16 +45,12 @@ def from_cifar(
     """Load a CIFAR model. `robustbench_dir` is its `model_dir`, if not ./models or ./ckpt."""
     require_choice("CIFAR model", name, ARCHITECTURES)
     require_count("model.num_classes", num_classes, 2)
-    require(
-        checkpoint or name in SHA256 | _IN_ROBUSTBENCH,
-        f"{name} has no published weights. Make some with `retta train {name}`, and give them as "
-        "model.checkpoint=FILE.",
-    )
     known = (10, 100) if "augmix" in name else (10,)
     require(
-        checkpoint or num_classes in known,
+        checkpoint or (name in SHA256 | _IN_ROBUSTBENCH and num_classes in known),
         f"{name} has no published weights for {num_classes} classes. Give yours as "
-        "model.checkpoint=FILE, or for CIFAR-100 choose model=cifar_augmix_resnext.",
+        "model.checkpoint=FILE: `retta train cifar_resnet20_gn` makes that model's. For CIFAR-100 "
+        "choose model=cifar_augmix_resnext.",
     )
     network = ARCHITECTURES[name](classes=num_classes)
     if name in _IN_ROBUSTBENCH:

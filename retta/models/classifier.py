@@ -1,29 +1,28 @@
 """A trained network, ready to run: its input pipeline, its classes and its identity."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from retta.errors import InputError, first_line, require, require_choice
-from retta.learner.losses import logits_of
 from retta.learner.norms import has_library_norms, suited_layout, thaw
 from retta.learner.norms import top_layers as top_layers
-from retta.learner.outputs import Logits
+from retta.learner.outputs import Logits, keep_columns
 from retta.learner.wrappers import copied, drop_compiled_forwards, unwrapped
 from retta.models.factories import Trained, as_stated
-from retta.models.guessing import input_assumptions, inputs_to_try
-from retta.models.inputs import IMAGENET_MEAN, IMAGENET_STD, ImageInput, Normalise, TensorInput
+from retta.models.inputs import ImageInput, Normalise, TensorInput, assumed_input, inputs_to_try
 from retta.models.text import Embed, FromEmbeddings, TextInput
 from retta.models.weight_files import load_checkpoint, weights_hash
 from retta.models.zero_shot import ZeroShot
 
 Input = ImageInput | TextInput | TensorInput
+_Feed = tuple[Input, nn.Module, list[str]]  # an input, its preparation, and what was assumed
 
 
 @dataclass(frozen=True)
@@ -62,19 +61,8 @@ class Classifier:
         """Drop the other classes at the head, so that every loss and threshold sees only these."""
         if self.zero_shot:
             self.zero_shot.keep_classes(outputs)
-            return
-        expected = _probe(self.network, self.prepare, self.input)[:, outputs]
-        layers = (m for m in self.network.modules() if isinstance(m, nn.Linear))
-        heads: list[nn.Module] = [layer for layer in layers if layer.out_features == self.classes]
-        keep = partial(_columns, torch.tensor(outputs))
-        hooks = [head.register_forward_hook(keep) for head in heads]
-        with suppress(InputError):
-            kept = _probe(self.network, self.prepare, self.input)
-            if kept.shape == expected.shape and torch.allclose(kept, expected, atol=1e-4):
-                return
-        for hook in hooks:  # those layers do not give the logits as they are
-            hook.remove()
-        self.network.register_forward_hook(keep)
+        else:
+            keep_columns(self.network, self.prepare(self.input.example()), outputs)
 
 
 def load_classifier(
@@ -99,7 +87,7 @@ def load_classifier(
     require(is_file or not checkpoint_part, "model.checkpoint_part needs model.checkpoint=FILE.")
     given = {key: value for key, value in (input or {}).items() if value is not None}
     if normalization == "imagenet":
-        given = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} | given
+        given = {"mean": ImageInput.mean, "std": ImageInput.std} | given
     factory = partial(factory, class_names=class_names) if class_names else factory
     built = _build(factory, checkpoint, checkpoint_part)
     model = unwrapped(built.network.eval())
@@ -112,24 +100,22 @@ def load_classifier(
     design = {**built.built_with, "norms": "library" if has_library_norms(model) else None}
     drop_compiled_forwards(model)
     thaw(model)
+    logits = Logits(FromEmbeddings(model) if isinstance(built.input, TextInput) else model, output)
+    network = logits.eval().get_submodule("module")
+    feed: _Feed
     if isinstance(built.input, TextInput):
-        logits = Logits(FromEmbeddings(model), output).eval()
-        feed = _Feed(built.input, Embed(model.base_model.embeddings))  # type: ignore
+        feed = built.input, Embed(model.get_submodule("base_model.embeddings")), []
+    elif example is None:
+        feed = _image_feed(logits, built, given, image_side)
     else:
-        logits = Logits(model, output).eval()
-        if example is None:
-            feed = _image_feed(logits, built, given, image_side)
-        else:
-            feed = _tensor_feed(logits, built, given, example, isinstance(factory, nn.Module))
-    classes = _probe(logits, feed.prepare, feed.input).shape[1]
-    network = logits.get_submodule("module")
-    preparing = list(feed.prepare.children())
+        feed = _tensor_feed(logits, built, given, example, isinstance(factory, nn.Module))
+    inputs, prepare, notes = feed
+    classes = _probe(logits, prepare, inputs).shape[1]
     return Classifier(
-        network if logits.is_plain else logits,
-        *(feed.input, feed.prepare, trained, classes, identity),
+        *(network if logits.is_plain else logits, inputs, prepare, trained, classes, identity),
         class_names=tuple(built.class_names) if len(built.class_names) == classes else (),
-        fixed_layers=[name for name, layer in network.named_modules() if layer in preparing],
-        assumptions=[*built.assumptions, *feed.assumptions, *logits.assumptions],
+        fixed_layers=[name for name, m in network.named_modules() if m in prepare.children()],
+        assumptions=[*built.assumptions, *notes, *logits.assumptions],
         design={key: v for key, v in (design | {"reading": logits.reading}).items() if v},
     )
 
@@ -155,12 +141,6 @@ def _build(factory: Callable[..., Any], checkpoint: Path | None, part: str | Non
     return replace(stated, assumptions=[*stated.assumptions, *notes], input_is_assumed=True)
 
 
-class _Feed(NamedTuple):
-    input: Input
-    prepare: nn.Module
-    assumptions: Iterable[str] = ()
-
-
 def _image_feed(logits: Logits, built: Trained, given: dict[str, Any], side: int | None) -> _Feed:
     """Find the first of the likely inputs that the model takes."""
     assert not isinstance(built.input, TextInput)
@@ -179,10 +159,10 @@ def _image_feed(logits: Logits, built: Trained, given: dict[str, Any], side: int
                 continue
             notes: list[str] = []
             if built.input_is_assumed:
-                notes += input_assumptions(model, images, bool(built.input), given, side or 0)
+                notes += assumed_input(model, images, bool(built.input), given, side or 0)
             if images.channels == 1:
                 notes.append("The model takes one channel, so images are turned grey.")
-            return _Feed(images, normalise, notes)
+            return images, normalise, notes
     raise failures[1]
 
 
@@ -195,11 +175,11 @@ def _tensor_feed(
         logits.float()
         notes.append("The model is in half precision and the data is not, so it runs in fp32.")
     if is_live and built.input_is_assumed and "mean" not in given:
-        return _Feed(TensorInput(example), nn.Identity(), notes)
+        return TensorInput(example), nn.Identity(), notes
     images = built.input if isinstance(built.input, ImageInput) else ImageInput()
     channels = 1 if example.ndim == 4 and example.shape[1] == 1 else 3
     scales = images.amended(**given | {"channels": channels}).scales()
-    return _Feed(TensorInput(example, *scales), nn.Identity(), notes)
+    return TensorInput(example, *scales), nn.Identity(), notes
 
 
 class _CannotRun(InputError):
@@ -212,30 +192,15 @@ def _probe(network: nn.Module, prepare: nn.Module, input: Input) -> Tensor:
         logits = network(prepare(input.example()))
     except InputError:
         raise
-    except NotImplementedError as error:
-        raise InputError(
-            f"The model cannot be called: {first_line(error)}. Give it a forward method that "
-            "returns the logits."
-        ) from error
     except Exception as error:  # a user's model can raise anything
-        given = "a batch of text"
+        given = f"{input.example().dtype} batches like {list(input.example().shape)}"
         if isinstance(input, ImageInput):
             given = f"RGB or grey images of {input.size} pixels; model.input.size sets their side"
-        elif isinstance(input, TensorInput):
-            given = f"the data's {input.pair.dtype} batches, {list(input.pair.shape)}"
         raise _CannotRun(
-            f"The model gives no logits for a batch of its input: {first_line(error)}. It must "
-            f"take {given}."
+            f"The model gives no logits for its input: {first_line(error)}. Give it a forward "
+            f"method that takes {given}."
         ) from error
     if len(logits) != 2:  # `view(-1, n)` turns a wrong size into more rows
-        raise _CannotRun(
-            f"The model's output for 2 inputs has shape {list(logits.shape)}. It must have one "
-            "row per input and one column per class. Check model.input.size."
-        )
+        raise _CannotRun(f"The model makes {len(logits)} rows of 2 inputs. Check model.input.size.")
     require(logits.isfinite().all(), "The model's logits are not finite. Check its weights.")
     return logits
-
-
-def _columns(outputs: Tensor, module: nn.Module, args: Any, result: Any) -> Tensor:
-    logits = logits_of(result)
-    return logits.index_select(-1, outputs.to(logits.device, non_blocking=True))

@@ -1,7 +1,6 @@
 """Loading a CLIP model: by its name and tag, from a file of weights, or from open_clip's folder."""
 
 import logging
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,7 +11,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from retta.errors import InputError, require, require_choice, some_of
+from retta.errors import InputError, first_line, require, require_choice, some_of
 from retta.models.factories import Trained, loads_checkpoint
 from retta.models.templates import PLACE, import_open_clip, templates_from
 from retta.models.weight_files import load_checkpoint, weights_hash
@@ -35,8 +34,7 @@ def from_clip(
 ) -> Trained:
     """Load a CLIP model. With a `checkpoint` file, the tag `pretrained` says what the file is."""
     open_clip, templates = import_open_clip(), templates_from(templates)
-    if checkpoint:
-        require(checkpoint.exists(), f"There is no {checkpoint}. Check model.checkpoint.")
+    require(not checkpoint or checkpoint.exists(), f"There is no model.checkpoint {checkpoint}.")
     if checkpoint and checkpoint.is_dir():
         name, checkpoint = f"{_FOLDER}{checkpoint}", None
     if name is None:
@@ -56,11 +54,6 @@ def from_clip(
         notes.append(
             f"A file does not say which activation it was trained with. {name} uses "
             f"{activation_of(clip)}, and OpenAI's weights need a name that ends in {_QUICK}."
-        )
-    elif name.startswith(_FOLDER):
-        notes.append(
-            "open_clip_config.json decides the model, whatever model.name says. Its activation is "
-            f"{activation_of(clip)}."
         )
     model = _with_head(clip, class_names, templates, tokenizer)
     first = templates[0].replace(PLACE, class_names[0])
@@ -106,10 +99,9 @@ def _loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each library on the way to the hub has exceptions of its own
-        cause = textwrap.shorten(str(error), 300).rstrip(".")
         raise InputError(
-            f"Cannot load {name.removeprefix(_FOLDER)}: {cause}. Give model.checkpoint: a file of "
-            "weights, or a folder with open_clip_config.json and open_clip_model.safetensors."
+            f"Cannot load {name.removeprefix(_FOLDER)}: {first_line(error)}. Give a file as "
+            "model.checkpoint, or a folder with open_clip_config.json and its weights."
         ) from error
     finally:
         logging.disable(before)
@@ -119,10 +111,8 @@ def _with_head(clip: Any, names: Sequence[str], templates: list[str], tokenizer:
     build = partial(ZeroShot, clip, names, templates, tokenizer)
     if len(names) * len(templates) < _MANY_PROMPTS:
         return build()
-    tokens = tokenizer(list(names)).tolist()
-    key = digest(
-        [weights_hash(clip), activation_of(clip), design_of(clip), tokens, list(names), templates]
-    )
+    network = weights_hash(clip), activation_of(clip), design_of(clip)
+    key = digest([*network, tokenizer(list(names)).tolist(), list(names), templates])
     path = Path(torch.hub.get_dir()) / "retta" / f"text-{key[:16]}.safetensors"
     with suppress(OSError, SafetensorError):
         return build(safetensors.torch.load(path.read_bytes())["text"])

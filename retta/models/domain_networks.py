@@ -13,8 +13,6 @@ from retta.models.factories import Trained, loads_checkpoint
 from retta.models.inputs import ImageInput
 from retta.models.weight_files import load_checkpoint
 
-_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
-
 
 @loads_checkpoint
 def from_adacontrast(
@@ -42,9 +40,8 @@ def from_domainbed(
     backbone = _resnet(name)
     classifier = nn.Linear(backbone.fc.in_features, num_classes or 0)
     backbone.fc = nn.Identity()
-    parts = OrderedDict(
-        featurizer=nn.Sequential(OrderedDict(network=backbone)), classifier=classifier
-    )
+    featurizer = nn.Sequential(OrderedDict(network=backbone))
+    parts = OrderedDict(featurizer=featurizer, classifier=classifier)
     as_saved = nn.ModuleDict({**parts, "network": nn.Sequential(*parts.values())})  # all twice
     notes = load_checkpoint(as_saved, _given(checkpoint), checkpoint_part)
     return Trained(nn.Sequential(parts), ImageInput(224, 224, crop_mode="squash"), notes)
@@ -57,7 +54,7 @@ def _given(checkpoint: Path | None) -> Path:
 
 
 def _resnet(name: str, **options: int) -> torchvision.models.ResNet:
-    require_choice("ResNet", name, _RESNETS)
+    require_choice("ResNet", name, [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)])
     return torchvision.models.get_model(name, **options)
 
 

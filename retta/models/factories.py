@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,10 +18,6 @@ from retta.models.publishers import timm_input, torchvision_input
 from retta.models.text import TextInput
 from retta.models.weight_files import load_checkpoint
 
-_OFFLINE = (
-    "To fill the cache, run this with dry_run=true where there is internet and HF_HUB_OFFLINE is "
-    "unset. Or fetch the weights elsewhere and give them as model.checkpoint=FILE."
-)
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
@@ -62,20 +59,13 @@ def from_timm(
     """Build one of timm's models. `crop_mode` replaces that of its configuration."""
     import timm  # slow to import, and many runs do without it
 
-    require_choice("crop mode", crop_mode or "center", ("center", "squash", "border"))
     if ":" not in name:
         architecture, _, tag = name.partition(".")
         require_choice("timm model", architecture, timm.list_models())
         if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
             raise unknown("timm checkpoint", name, tagged)
-    if checkpoint and num_classes is not None:
-        options["num_classes"] = num_classes
-    try:
-        network = timm.create_model(name, pretrained=checkpoint is None, **options)
-    except TypeError as error:
-        raise InputError(f"timm cannot build {name} with {options}: {error}.") from error
-    except Exception as error:  # each library on the way to the hub has exceptions of its own
-        raise InputError(f"No weights for {name}: {first_line(error)}. {_OFFLINE}") from error
+    build = partial(timm.create_model, pretrained=checkpoint is None)
+    network = _built(build, name, num_classes if checkpoint else None, options)
     trained = _stated_by_timm(network, options.get("img_size"), crop_mode)
     return _with_weights(trained, checkpoint, checkpoint_part, num_classes, network.num_classes)
 
@@ -100,16 +90,9 @@ def from_torchvision(
             options = {"aux_logits": name != "googlenet", "init_weights": False} | implied | options
         if name.startswith("vit_"):
             options.setdefault("image_size", release.meta["min_size"][0])
-        if num_classes is not None:
-            options["num_classes"] = num_classes
-    try:
-        network = zoo.get_model(name, weights=None if checkpoint else release, **options)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"torchvision cannot build {name} with {options}: {error}.") from error
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"No weights for {name}: {first_line(error)}. {_OFFLINE}") from error
-    names = release.meta["categories"] or ()
-    images = torchvision_input(release.transforms())
+    build = partial(zoo.get_model, weights=None if checkpoint else release)
+    network = _built(build, name, num_classes if checkpoint else None, options)
+    images, names = torchvision_input(release.transforms()), release.meta["categories"] or ()
     trained = Trained(network, images, class_names=names, built_with=implied)
     return _with_weights(trained, checkpoint, checkpoint_part, num_classes, 1000)
 
@@ -142,11 +125,10 @@ def from_text_hub(
     checkpoint: Path | None = None, max_tokens: int = 128, checkpoint_part: str | None = None
 ) -> Trained:
     """Load a fine-tuned BERT-like sequence classifier, by its folder or its name on the hub."""
-    if checkpoint is None:
-        raise InputError("Give a fine-tuned text classifier as model.checkpoint=DIR.")
+    require(checkpoint, "Give a fine-tuned text classifier as model.checkpoint=DIR.")
     require_count("model.max_tokens", max_tokens, 3)
-    network = hub.trained_model("AutoModelForSequenceClassification", checkpoint)
-    texts = TextInput(hub.from_pretrained("AutoTokenizer", checkpoint), max_tokens)
+    network = hub.trained_model("AutoModelForSequenceClassification", str(checkpoint))
+    texts = TextInput(hub.from_pretrained("AutoTokenizer", str(checkpoint)), max_tokens)
     return Trained(network, texts, class_names=hub.label_names(network.config))
 
 
@@ -158,18 +140,29 @@ def as_stated(network: Any) -> Trained:
                 return _stated_by_transformers(network, network.name_or_path)
         return Trained(network, None, class_names=hub.label_names(network.config))
     published = getattr(network, "pretrained_cfg", {})
-    if "input_size" in published and published.get("num_classes") == network.num_classes:
+    if published.get("num_classes") == vars(network).get("num_classes", 0):
         return _stated_by_timm(network)
     return Trained(network, None)
+
+
+def _built(build: Callable[..., Any], name: str, classes: int | None, options: Any) -> Any:
+    try:
+        return build(name, **options, **({} if classes is None else {"num_classes": classes}))
+    except TypeError as error:
+        raise InputError(f"Cannot build {name} with {options}: {error}.") from error
+    except Exception as error:  # each library on the way to the hub has exceptions of its own
+        raise InputError(
+            f"No weights for {name}: {first_line(error)}. To fill the cache, run this with "
+            "dry_run=true where there is internet and HF_HUB_OFFLINE is unset. Or fetch the "
+            "weights elsewhere and give them as model.checkpoint=FILE."
+        ) from error
 
 
 def _stated_by_timm(network: Any, size: Any = None, crop_mode: str | None = None) -> Trained:
     import timm.data
 
-    shape = size and (3, *timm.layers.to_2tuple(size))
-    config = timm.data.resolve_model_data_config(
-        network, {"input_size": shape, "crop_mode": crop_mode}
-    )
+    changes = {"input_size": size and (3, *timm.layers.to_2tuple(size)), "crop_mode": crop_mode}
+    config = timm.data.resolve_model_data_config(network, changes)
     names = network.pretrained_cfg.get("label_names") or ()
     if not names and (subset := timm.data.infer_imagenet_subset(network)):
         names = timm.data.ImageNetInfo(subset).label_names()
@@ -178,11 +171,8 @@ def _stated_by_timm(network: Any, size: Any = None, crop_mode: str | None = None
 
 def _stated_by_transformers(network: Any, name: str) -> Trained:
     images = hub.processor_input(hub.from_pretrained("AutoImageProcessor", name), network.config)
-    note = (
-        "The model's processor keeps each image's shape, which no batch can, so the model gets "
-        f"the central square at {images.size} pixels. model.input.size sets another."
-    )
-    notes = [] if images.transform else [note]
+    note = f"No batch holds the shapes that the processor gives, so images are cut to {images.size}"
+    notes = [] if images.transform else [f"{note} pixels square. model.input.size changes that."]
     return Trained(network, images, notes, hub.label_names(network.config))
 
 

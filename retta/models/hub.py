@@ -1,16 +1,16 @@
 """Models and image processors of Hugging Face's transformers, an optional dependency."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
 
-from retta.errors import InputError, first_line, require
+from retta.errors import InputError, first_line, require, some_of
 from retta.models.inputs import ImageInput
 from retta.models.publishers import timm_input
 from retta.system.hashing import digest
@@ -42,12 +42,8 @@ def from_pretrained(auto_class: str, name: str | Path, **options: Any) -> Any:
 def trained_model(auto_class: str, name: str | Path) -> Any:
     """Load a model, and refuse it if transformers had to fill in weights at random."""
     model, report = from_pretrained(auto_class, name, output_loading_info=True, dtype="float32")
-    missing = sorted(report["missing_keys"])
-    require(
-        not missing,
-        f"'{name}' has no trained weights for {', '.join(missing[:3])}. "
-        "Choose a checkpoint that was fine-tuned for classification.",
-    )
+    missing = some_of(sorted(report["missing_keys"]), 3)
+    require(not missing, f"'{name}' has no trained weights for {missing}. Take a fine-tuned model.")
     return model
 
 
@@ -76,67 +72,44 @@ def processor_input(processor: Any, config: Any) -> ImageInput:
     """
     if hasattr(processor, "data_config"):
         return timm_input(processor.data_config)
-    mode = "L" if getattr(config, "num_channels", 3) == 1 else "RGB"
-    black, white, red = (
-        _pixel_values(processor, Image.new(mode, shape, colour))
-        for colour, shape in [("black", (96, 64)), ("white", (64, 96)), ("red", (64, 64))]
-    )
-    std = 1 / (_centre(white) - _centre(black))
-    mean = -_centre(black) * std
-    bgr = bool((_centre(red) * std + mean).argmax() == 2)
-    settings = processor.to_dict()
-    stated = settings.get("size") or {}
-    side = stated.get("shortest_edge") or stated.get("height") or ImageInput.size
-    images = ImageInput(
-        *(side, side, Image.Resampling(settings.get("resample") or 0).name.lower()),
-        mean=[round(level, 6) + 0.0 for level in mean.tolist()],
-        std=[float(f"{level:.6g}") for level in std.tolist()],
-        bgr=bgr,
-    )
-    if black.shape != white.shape:
+    process = partial(_processed, processor, getattr(config, "num_channels", 3) == 1)
+    shapes = {"black": (96, 64), "white": (64, 96), "red": (64, 64)}
+    plain = [process(Image.new("RGB", shape, colour)) for colour, shape in shapes.items()]
+    black, white, red = (each[len(each) // 2, each.shape[1] // 2].double() for each in plain)
+    std = [float(f"{level:.6g}") for level in (1 / (white - black)).tolist()]
+    mean = [round(level, 6) + 0.0 for level in (black / (black - white)).tolist()]
+    size = getattr(processor, "size", None) or {}
+    side = size.get("shortest_edge") or size.get("height") or ImageInput.size
+    interpolation = Image.Resampling(getattr(processor, "resample", None) or 0).name.lower()
+    images = ImageInput(side, side, interpolation, mean, std, bgr=bool((red - black).argmax() == 2))
+    if plain[0].shape != plain[1].shape:
         return images
-    transform = _Processing(processor, mode, mean.float(), std.float(), bgr)
-    _, height, width = black.shape
-    probe = Image.linear_gradient("L").resize((height, height)).convert("RGB")
-    resize = height
-    if height == width and transform(probe).tobytes() != probe.tobytes():
-        resize = side if side > height else int(height / min(settings.get("crop_pct", 0.875), 0.95))
+    transform, (height, width, _) = partial(_unnormalised, process, images), plain[0].shape
+    fitting = Image.linear_gradient("L").resize((height, height)).convert("RGB")
+    zooms = height == width and transform(fitting).tobytes() != fitting.tobytes()
     return replace(
         images,
         size=height,
-        resize=resize,
-        crop_mode="squash" if stated.get("height") else "center",
+        resize=(side if side > height else height * 256 // 224) if zooms else height,
+        crop_mode="squash" if size.get("height") else "center",
         transform=transform,
         recipe=f"{type(processor).__name__} {digest(processor.to_json_string())[:8]}",
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Processing:
-    """A processor with its normalisation undone, since corruptions have to come before that."""
-
-    processor: Any
-    mode: str
-    mean: Tensor
-    std: Tensor
-    bgr: bool
-
-    def __call__(self, image: Image.Image) -> Image.Image:
-        values = _pixel_values(self.processor, image.convert(self.mode)).permute(1, 2, 0)
-        pixels = ((values * self.std + self.mean) * 255).round().clamp(0, 255).to(torch.uint8)
-        pixels = pixels.flip(-1) if self.bgr else pixels.expand(-1, -1, 3)
-        return Image.fromarray(pixels.contiguous().numpy())
-
-
-def _pixel_values(processor: Any, image: Image.Image) -> Tensor:
-    values = processor(image, return_tensors="pt").get("pixel_values")
+def _processed(processor: Any, is_grey: bool, image: Image.Image) -> Tensor:
+    """Return the processor's values, with the channels last."""
+    outputs = processor(image.convert("L") if is_grey else image, return_tensors="pt")
     require(
-        values is not None and values.ndim == 4,
+        "pixel_values" in outputs and outputs["pixel_values"].ndim == 4,
         f"{type(processor).__name__} turns an image into a sequence of tokens or patches, and "
         "retta adapts models that take a grid of pixels. Choose another model.",
     )
-    return values[0]
+    return outputs["pixel_values"][0].permute(1, 2, 0)
 
 
-def _centre(values: Tensor) -> Tensor:
-    return values[:, values.shape[1] // 2, values.shape[2] // 2].double()
+def _unnormalised(process: Any, images: ImageInput, image: Image.Image) -> Image.Image:
+    """Process the image and undo the normalisation, since corruptions have to come before that."""
+    levels = (process(image).numpy() * images.std + images.mean) * 255
+    pixels = levels.round().clip(0, 255).astype("uint8")
+    return Image.fromarray(pixels[..., ::-1] if images.bgr else pixels)

@@ -1,6 +1,6 @@
 """How samples become a model's input: `encode` in a loader's worker, `prepare` on the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,14 +11,13 @@ from torch import Tensor, nn
 
 from retta.errors import require, require_choice
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SETTINGS = ("size", "resize", "interpolation", "mean", "std", "channels")  # of model.input
 _LUMA = (0.299, 0.587, 0.114)  # as in Pillow's and torchvision's conversions to grey
 
 
 @dataclass(frozen=True)
 class ImageInput:
-    """The images that a model takes.
+    """The images that a model takes; by default those of ImageNet's usual models.
 
     A publisher's `transform` does all the resizing and cutting. The other fields describe it, and
     take over once the user changes it. `resize` equals `size` if it leaves a fitting image alone.
@@ -27,8 +26,8 @@ class ImageInput:
     size: int = 224
     resize: int = 256
     interpolation: str = "bilinear"
-    mean: Sequence[float] = IMAGENET_MEAN  # in the model's order of channels
-    std: Sequence[float] = IMAGENET_STD
+    mean: Sequence[float] = (0.485, 0.456, 0.406)  # in the model's order of channels
+    std: Sequence[float] = (0.229, 0.224, 0.225)
     crop_mode: str = "center"
     channels: int = 3  # 1 for a model of grey images
     bgr: bool = False
@@ -125,3 +124,57 @@ class Normalise(nn.Module):
             images = images.flip(-1)
         scaled = images.permute(0, 3, 1, 2).contiguous(memory_format=self.layout) / 255
         return scaled.sub_(self.mean).div_(self.std)
+
+
+def inputs_to_try(
+    network: nn.Module, stated: ImageInput | None, given: Mapping[str, Any], side: int | None
+) -> list[ImageInput]:
+    """List the likely inputs in order. `given` is by the user, and `side` is that of the data."""
+    candidates = [stated or ImageInput()]
+    if stated is None and side and side < ImageInput.size and "size" not in given:
+        candidates.insert(0, ImageInput(side, side))
+    if stated is None and given.keys().isdisjoint(("mean", "std")) and _normalising_layer(network):
+        candidates = [replace(images, mean=[0], std=[1]) for images in candidates]
+    return [each.amended(**{"channels": n, **given}) for each in candidates for n in (3, 1)]
+
+
+def assumed_input(
+    network: nn.Module, images: ImageInput, is_stated: bool, given: Mapping[str, Any], side: int
+) -> Iterator[str]:
+    """Say what was chosen for weights that come without an input, and how to change it."""
+    lacks = "The checkpoint states no" if is_stated else "The model states no"
+    whose = "the architecture's" if is_stated else "ImageNet's"
+    if "size" not in given:
+        origin = "the data's own" if not is_stated and side == images.size else whose
+        choice = f"{origin} {images.size} pixels."
+        if 0 < side < images.size:
+            choice += f" Images of {side} pixels are enlarged to that."
+        yield f"{lacks} input size, so it gets {choice} model.input.size sets another."
+    if side > images.size and not (images.transform or given.keys() >= {"resize", "interpolation"}):
+        yield (
+            f"Images are resized to {images.resize} pixels ({images.interpolation}), and the model "
+            f"gets the central {images.size}. model.input.resize and .interpolation change that."
+        )
+    scales = dict(zip(("mean", "std"), images.scales(), strict=True))
+    missing = [key for key in scales if key not in given]
+    keys = " and ".join(f"model.input.{key}" for key in missing)
+    if not is_stated and len(missing) == 2 and (layer := _normalising_layer(network)):
+        yield (
+            f"The model seems to normalise its input itself, by {layer}, so it gets pixels "
+            f"from 0 to 1. If it does not, set {keys}."
+        )
+    elif missing:
+        choice = " and ".join(f"{k} [{','.join(f'{v:.4g}' for v in scales[k])}]" for k in missing)
+        yield f"{lacks} normalisation, so it gets {whose} {choice}. To change that, set {keys}."
+
+
+def _normalising_layer(network: nn.Module) -> str | None:
+    """Name the mean and deviation that the model applies. A list on any other layer is a note."""
+    for name, module in network.named_modules():
+        kinds = (Tensor, list, tuple) if "normali" in type(module).__name__.lower() else Tensor
+        for keys in (("mean", "std"), ("mu", "sigma")):
+            found = (getattr(module, key, None) for key in keys)
+            scales = [torch.as_tensor(each) for each in found if isinstance(each, kinds)]
+            if len(scales) == 2 and scales[1].numel() in (1, 3) and (scales[1] != 1).any():
+                return " and ".join(f"{name}.{key}".removeprefix(".") for key in keys)
+    return None

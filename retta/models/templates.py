@@ -21,16 +21,15 @@ def import_open_clip() -> Any:
 
 def templates_from(given: str | Sequence[str]) -> list[str]:
     """List the templates of a usual set's name, a sentence, several, or a file of them."""
-    if isinstance(given, str) and PLACE not in given:
-        return list(_usual().get(given) or _read(given))
-    templates = [given] if isinstance(given, str) else given
-    require(
-        isinstance(templates, Sequence)
-        and templates
-        and all(isinstance(each, str) and PLACE in each for each in templates),
-        f"Each of model.templates needs {PLACE} in the place of the class name, as in "
-        f"'{SINGLE}'. Got {given!r:.100}.",
-    )
+    templates = given
+    if isinstance(given, str):
+        templates = [given] if PLACE in given else _usual().get(given) or _read(given)
+    require(isinstance(templates, Sequence) and templates, f"{given!r:.100} holds no template.")
+    for each in templates:
+        require(
+            isinstance(each, str) and PLACE in each,
+            f"The template {each!r:.100} has no {PLACE} for the class name, as '{SINGLE}' has.",
+        )
     return list(templates)
 
 
@@ -57,11 +56,4 @@ def _read(name: str) -> list[str]:
         f"model.templates is '{name:.100}', which is no file and has no {PLACE} for the class "
         f"name. Give {', '.join(_usual())}, a sentence such as '{SINGLE}', or a file of those.",
     )
-    lines = [line.strip() for line in read_lines(path)]
-    for number, line in enumerate(lines, 1):
-        require(
-            PLACE in line or not line,
-            f"Line {number} of {path} has no {PLACE} for the class name. Write each as '{SINGLE}'.",
-        )
-    require(any(lines), f"{path} is empty. Write a template such as '{SINGLE}' on each line.")
-    return list(filter(None, lines))
+    return [line.strip() for line in read_lines(path) if line.strip()]

@@ -1,7 +1,7 @@
 """A CLIP model of open_clip's as an ordinary classifier of named classes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -42,14 +42,10 @@ class ZeroShot(nn.Module):
         text_features: Tensor | None = None,
     ) -> None:
         super().__init__()
-        require(
-            hasattr(clip, "visual") and hasattr(clip, "encode_text"),
-            f"ZeroShot takes a model of open_clip's, not a {type(clip).__name__}.",
-        )
-        require(
-            not isinstance(class_names, str) and len(class_names) > 1,
-            "Give ZeroShot a list of two or more class names.",
-        )
+        is_clip = hasattr(clip, "visual") and hasattr(clip, "encode_text")
+        require(is_clip, f"ZeroShot takes a model of open_clip's, not a {type(clip).__name__}.")
+        are_several = not isinstance(class_names, str) and len(class_names) > 1
+        require(are_several, "Give ZeroShot a list of two or more class names.")
         vars(self)["clip"], self.visual = clip.eval(), clip.visual
         self.class_names, self.templates = list(class_names), templates_from(templates)
         self.tokenizer = tokenizer or import_open_clip().tokenize
@@ -63,12 +59,10 @@ class ZeroShot(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         features, exact = self.visual(images), self.head.weight.dtype
-        with ExitStack() as context:
-            if features.dtype != exact:  # logits near 60 would round to steps of 0.25
-                context.enter_context(torch.autocast(features.device.type, enabled=False))
-                features = features.to(exact)
-            width = features.shape[1]  # the norm has a rule for jets, and F.normalize has none
-            return self.head(F.rms_norm(features, [width], eps=1e-24) * width**-0.5)
+        width = features.shape[1]  # rms_norm has a rule for jets, and F.normalize has none
+        is_exact = features.dtype == exact  # in bf16, logits near 60 would round to steps of 0.25
+        with nullcontext() if is_exact else torch.autocast(features.device.type, enabled=False):
+            return self.head(F.rms_norm(features.to(exact), [width], eps=1e-24) * width**-0.5)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -191,9 +185,7 @@ def _cut(clip: Any, tokens: Tensor) -> Tensor:
 
 def _encoded(clip: Any, tokens: Tensor) -> Tensor:
     length = tokens.shape[1]
-    shorter = {
-        "positional_embedding": clip.positional_embedding[:length],
-        "attn_mask": clip.attn_mask[:length, :length],
-    }
+    positions, mask = clip.positional_embedding[:length], clip.attn_mask[:length, :length]
+    shorter = {"positional_embedding": positions, "attn_mask": mask}
     output = torch.func.functional_call(clip, shorter, (None, tokens))
     return output["text_features"] if isinstance(output, dict) else output[1]

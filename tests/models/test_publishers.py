@@ -192,7 +192,7 @@ def test_a_grey_processor(hf, saved_vit):
 def test_a_processor_that_keeps_each_shape_gets_a_square_and_says_so(hf, saved_vit):
     classifier = load_classifier(saved_vit(hf.ViTImageProcessor(size={"shortest_edge": 32})))
     (note,) = classifier.assumptions
-    assert "central square at 32 pixels" in note
+    assert "cut to 32 pixels square" in note
 
 
 def test_a_processor_that_makes_tokens_is_refused(hf):
