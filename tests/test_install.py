@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
 import torchvision
 
 from retta.models.cifar import ARCHITECTURES
 from tests.conftest import ROOT
-from tests.support import random_images, records_in, write_classes
+from tests.support import random_images, records_in, slow_but, write_classes
 
 README = (ROOT / "README.md").read_text()
+COMMANDS = re.findall(r"^retta (?!doctor)(.*?)(?: +#.*)?$", README, re.M)
 
 
 @pytest.mark.slow
@@ -46,7 +46,7 @@ def test_the_wheel_runs_from_any_folder(tmp_path):
         options = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
         return subprocess.check_output([sys.executable, *words], **options)
 
-    assert python("-c", "from retta.config.composer import ROOT; print(ROOT)").startswith(str(site))
+    assert python("-c", "import retta; print(retta.__file__)").startswith(str(site))
     words = [
         "-cn",
         "table1",
@@ -70,7 +70,7 @@ def test_the_readmes_library_example():
     assert names["frame"]["method"].tolist() == ["source", "tent", "retta"]
 
 
-@pytest.mark.parametrize("command", re.findall(r"^retta (?!doctor)(.*?)(?: +#.*)?$", README, re.M))
+@pytest.mark.parametrize("command", slow_but(COMMANDS, COMMANDS[0]))
 def test_the_readmes_commands(cli, command):
     """Each as written, on a few images and with random weights. The doctor has its own tests."""
     if command.startswith("report"):
@@ -81,7 +81,7 @@ def test_the_readmes_commands(cli, command):
     if "imagenet_c" in command:
         for folder in ("DIR/fog/3", "DIR/fog/5"):
             write_classes(Path(folder))
-        torch.save(timm.create_model("resnet50").state_dict(), "FILE")
+        torch.save(torchvision.models.resnet50().state_dict(), "FILE")
         small += " corruption=fog data.partial=true model.checkpoint=FILE"
     if "cifar10_c" in command:
         Path("DIR").mkdir()

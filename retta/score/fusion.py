@@ -21,7 +21,7 @@ Runner = Callable[..., Any]  # of a function and its arguments
 # The input values in a run, from which compiling pays on a CPU: 660 images of 224 pixels.
 CPU_BREAK_EVEN = 100_000_000
 
-_failures: dict[torch.device, str] = {}  # why the rules cannot be fused there
+failures: dict[torch.device, str] = {}  # why the rules cannot be fused there
 # The bench puts a runner here that counts the compiled kernels in place of running them.
 stand_in: ContextVar[Runner | None] = ContextVar("stand_in", default=None)
 
@@ -38,15 +38,15 @@ class Fused:
     required: bool
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if self.device not in _failures:
+        if self.device not in failures:
             try:
                 return (stand_in.get() or run_compiled)(function, *arguments)
             except FusionError as error:
-                _failures[self.device] = _explained(error, self.device)
+                failures[self.device] = _explained(error, self.device)
                 if not self.required:
-                    warnings.warn(f"{_failures[self.device]} Going on eagerly.", stacklevel=2)
+                    warnings.warn(f"{failures[self.device]} Going on eagerly.", stacklevel=2)
         if self.required:
-            raise InputError(f"{_failures[self.device]} Mend that, or set fuse=false.")
+            raise InputError(f"{failures[self.device]} Mend that, or set fuse=false.")
         return function(*arguments)
 
 
@@ -64,7 +64,7 @@ def choose_runner(fuse: Fuse, device: torch.device, values: int = 0) -> Runner:
 
 
 def is_fused(runner: Runner) -> bool:
-    return isinstance(runner, Fused) and runner.device not in _failures
+    return isinstance(runner, Fused) and runner.device not in failures
 
 
 _runner: ContextVar[Runner] = ContextVar("runner", default=eagerly)

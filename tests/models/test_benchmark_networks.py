@@ -2,9 +2,8 @@
 
 import hashlib
 import shutil
+from functools import partial
 
-import numpy as np
-import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -14,8 +13,9 @@ from torch import nn
 import retta
 from retta.errors import InputError
 from retta.models import cifar
+from retta.models.classifier import load_classifier
 from retta.models.domain_networks import from_adacontrast, from_domainbed
-from retta.score import reference
+from tests.score.exactness import assert_matches_reference
 from tests.support import random_images, record_in, slow_but, write_classes
 
 # The number of parameters, and a few of the published files' keys.
@@ -53,34 +53,41 @@ def test_a_wide_blocks_shortcut_takes_the_activated_input_only_where_the_width_c
 )
 def test_score_matching_is_exact_on_them(name):
     learner = retta.Learner(cifar.ARCHITECTURES[name]().double())
-    x, v = torch.randn(2, 2, 3, 32, 32, dtype=torch.float64)
-    exact = learner.gradient(reference.score_matching(learner.model, x, v), 2)
-    found = learner.gradient(retta.score_matching(learner.predict, x, v).mean(), 2)
-    assert (found - exact).norm() < 1e-8 * exact.norm()
+    x = torch.randn(2, 3, 32, 32, dtype=torch.float64)
+    assert_matches_reference(learner.model, x, learner.parameters.values())
 
 
 @pytest.mark.parametrize(("folder", "prefix"), [("models", ""), ("ckpt", "module.model.")])
-def test_robustbenchs_file_is_found_where_it_saves_it(cli, tmp_path, folder, prefix):
-    np.savez("set.npz", test_images=random_images(8), test_labels=np.arange(8))
-    line = "data=cifar10 data.root=set.npz model=cifar_augmix_wrn method=source corruption=none"
-    assert "load_model('Hendrycks2020AugMix_WRN'" in cli(line, status=2).err
+def test_robustbenchs_file_is_found_where_it_saves_it(tmp_path, monkeypatch, folder, prefix):
+    monkeypatch.chdir(tmp_path)
+    factory = partial(cifar.from_cifar, "cifar_augmix_wrn")
+    with pytest.raises(InputError, match="load_model\\('Hendrycks2020AugMix_WRN'"):
+        factory()
     network = cifar.ARCHITECTURES["cifar_augmix_wrn"]().eval()
     state = network.state_dict() | {name: torch.full((1, 3, 1, 1), 0.5) for name in ("mu", "sigma")}
     (place := tmp_path / folder / "cifar10/corruptions").mkdir(parents=True)
     saved = {"state_dict": {prefix + key: value for key, value in state.items()}}
-    torch.save(saved, place / "Hendrycks2020AugMix_WRN.pt")
-    cli(f"{line} output=out")
-    logits = network(torch.from_numpy(random_images(8)).permute(0, 3, 1, 2) / 127.5 - 1)
-    assert pd.read_csv(record_in("out")["folder"] / "trace.csv")["energy"][0] == pytest.approx(
-        -logits.logsumexp(1).mean().item(), abs=1e-4
-    )
+    torch.save(saved, path := place / "Hendrycks2020AugMix_WRN.pt")
+    classifier, pixels = load_classifier(factory), torch.from_numpy(random_images(2))
+    expected = network(pixels.permute(0, 3, 1, 2) / 127.5 - 1)
+    torch.testing.assert_close(classifier.network(classifier.prepare(pixels)), expected)
+    assert classifier.assumptions == load_classifier(factory, path).assumptions == []
+    assert load_classifier(factory, path.rename("mine.pt")).assumptions
 
 
-def test_another_networks_checkpoint_is_refused(cli):
-    np.savez("set.npz", test_images=random_images(8), test_labels=np.arange(8))
-    torch.save(cifar.ARCHITECTURES["cifar_resnet56"]().state_dict(), "deep.th")
-    line = "data=cifar10 data.root=set.npz model=cifar_resnet20 model.checkpoint=deep.th"
-    assert "deep.th" in cli(line, status=2).err
+def test_only_the_published_file_of_a_built_in_model_assumes_nothing(shared, tmp_path):
+    factory = partial(cifar.from_cifar, "cifar_resnet20")
+    published = load_classifier(factory, shared / "cifar10/resnet20-12fca82f.th", image_side=32)
+    assert published.assumptions == []
+    assert published.weights_hash.startswith("bb7e61c2")  # as in the committed ledgers
+    torch.save(cifar.ARCHITECTURES["cifar_resnet20"]().state_dict(), tmp_path / "mine")
+    assert "model.input.mean" in load_classifier(factory, tmp_path / "mine").assumptions[-1]
+
+
+def test_another_networks_checkpoint_is_refused(tmp_path):
+    torch.save(cifar.ARCHITECTURES["cifar_resnet56"]().state_dict(), tmp_path / "deep.th")
+    with pytest.raises(InputError, match=r"deep\.th does not fit"):
+        cifar.from_cifar("cifar_resnet20", checkpoint=tmp_path / "deep.th")
 
 
 def test_a_download_is_kept_only_if_its_checksum_is_right(tmp_path, monkeypatch):
@@ -105,10 +112,11 @@ def test_the_real_resnet20_scores_its_published_accuracy(cli, shared):
         assert hashlib.sha256(path.read_bytes()).hexdigest() == checksum
     line = f"data=cifar10 data.root={shared}/cifar10/cifar10.npz model=cifar_resnet20"
     line += f" model.checkpoint={shared}/cifar10/resnet20-12fca82f.th"
-    cli(f"{line} method=source corruption=none output=out")
+    assert "assumed:" not in cli(f"{line} method=source corruption=none output=out").err
     assert record_in("out")["accuracy"] == pytest.approx(91.73, abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is deprecated")
 def test_adacontrasts_checkpoint(tmp_path, cli):
     theirs = nn.Module()
@@ -128,6 +136,7 @@ def test_adacontrasts_checkpoint(tmp_path, cli):
     assert record_in("out/sar")["settings"]["batch_size"] == 128
 
 
+@pytest.mark.slow
 def test_domainbeds_checkpoint(tmp_path, cli):
     resnet, head = torchvision.models.resnet18().eval(), nn.Linear(512, 7)
     resnet.fc, x = nn.Identity(), torch.randn(2, 3, 32, 32)

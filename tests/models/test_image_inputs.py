@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
 import torchvision
 from PIL import Image
@@ -47,7 +46,8 @@ def test_small_images_are_never_enlarged_without_a_word(model, side, size, words
     classifier = load_classifier(model(), image_side=side)
     assert (classifier.input.size, classifier.input.resize) == size
     on_size, *on_cut, on_scales = classifier.assumptions
-    assert ["resized to 256 pixels (bilinear)" in said for said in on_cut] == [True] * (side == 375)
+    assert len(on_cut) == (side == 375)
+    assert all("resized to 256 pixels (bilinear)" in note for note in on_cut)
     assert words in on_size and "model.input.size" in on_size
     assert "ImageNet's mean [0.485,0.456,0.406] and std" in on_scales
 
@@ -56,8 +56,8 @@ def test_what_the_user_states_is_not_assumed():
     given = {"size": 48, "mean": 0.5, "std": 0.25}
     classifier = load_classifier(any_size(), input=given, image_side=32)
     assert (classifier.input.size, classifier.assumptions) == (48, [])
-    (said,) = load_classifier(any_size(), input=given | {"std": None}).assumptions
-    assert "ImageNet's std" in said and "mean" not in said
+    (note,) = load_classifier(any_size(), input=given | {"std": None}).assumptions
+    assert "ImageNet's std" in note and "mean" not in note
 
 
 def test_a_model_that_takes_neither_size_is_refused_with_the_key():
@@ -66,6 +66,8 @@ def test_a_model_that_takes_neither_size_is_refused_with_the_key():
 
 
 def test_published_settings_are_only_a_guess_for_a_checkpoint_of_ones_own(tmp_path):
+    import timm
+
     torch.save(timm.create_model("test_resnet", in_chans=1).state_dict(), tmp_path / "w")
     factory = partial(from_timm, "test_resnet", in_chans=1)
     classifier = load_classifier(factory, tmp_path / "w", image_side=32)
@@ -100,6 +102,7 @@ def test_a_grey_model_gets_what_pillow_would_give_it():
     torch.testing.assert_close(classifier.prepare(pixels), expected)
 
 
+@pytest.mark.slow
 def test_the_methods_that_change_pixels_take_grey_ones(cli):
     write_images(16)
     words = "method=memo,cotta,spa", QUICK["memo"], "method.confidence_threshold=1"
@@ -109,6 +112,7 @@ def test_the_methods_that_change_pixels_take_grey_ones(cli):
     assert retta.MEMO(retta.Learner(any_size(1)), views=2)(torch.rand(1, 1, 8, 8)).shape == (1, 2)
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_each_data_sets_own_size(cli):
     write_images(16), write_images(24)
     torch.save(any_size().state_dict(), "w.pt")

@@ -135,6 +135,11 @@ def test_constant_buffers_keep_the_models_own_values(tmp_path, prefix):
     assert weights_hash(wrapper.model) == weights_hash(trained) and wrapper.mean == 0.4
 
 
+def test_the_tensors_that_a_method_added_are_left_out_and_named(tmp_path):
+    save_file(small().state_dict() | {"method.projector": torch.eye(4)}, tmp_path / "w")
+    assert load_checkpoint(small(), tmp_path / "w")[0].endswith(": method.projector.")
+
+
 def test_a_normalising_layer_that_the_model_lacks_is_named(tmp_path):
     state = prefixed("model.", small().state_dict()) | {"normalize.mean": torch.ones(3)}
     torch.save(state, tmp_path / "w")
@@ -198,7 +203,12 @@ def test_other_weights_are_never_substituted(factory, words):
 
 def test_a_factorys_own_checkpoint_argument_is_not_the_weights(tmp_path):
     torch.save((trained := small()).state_dict(), tmp_path / "w")
-    classifier = load_classifier(lambda checkpoint=False: small(), tmp_path / "w")
+
+    def build(checkpoint=False) -> factories.Trained:  # an annotation declares nothing
+        assert checkpoint is False
+        return small()
+
+    classifier = load_classifier(build, tmp_path / "w")
     assert classifier.weights_hash == weights_hash(trained)
 
 

@@ -3,14 +3,17 @@
 import copy
 from importlib import import_module
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import retta
 from retta.learner.norms import batch_norms, is_norm, norms_left_out, top_layers
+from retta.models.cifar import from_cifar
 from retta.models.classifier import load_classifier
 from retta.models.weight_files import weights_hash
+from tests.score.exactness import assert_matches_reference
 
 CHANNELS_FIRST = [
     *(f"timm.layers.{name}" for name in ("RmsNorm2d", "SimpleNorm2d", "LayerNorm2d", "GroupNorm1")),
@@ -51,7 +54,7 @@ def images():
 
 
 @pytest.mark.parametrize("path", [*CHANNELS_FIRST, *CHANNELS_LAST, *FROZEN])
-def test_it_adapts_with_an_exact_gradient(path, assert_exact):
+def test_it_adapts_with_an_exact_gradient(path):
     from torchvision.ops import Permute
 
     norm = imported(path)(32)
@@ -62,10 +65,9 @@ def test_it_adapts_with_an_exact_gradient(path, assert_exact):
         <= set(learner.parameters)
         == {f"2.{k}" for k, _ in model[2].named_parameters()}
     )
-    in_single_precision = (
-        "Evo" in path or "Filter" in path or path.endswith(("RMSNorm", "T5LayerNorm"))
-    )
-    assert_exact(learner, images(), 1e-4 if in_single_precision else 1e-8)
+    casts_to_single = any(word in path for word in ("Evo", "Filter", "Llama", "T5"))
+    tolerance = 1e-4 if casts_to_single else 1e-8
+    assert_matches_reference(model, images(), learner.parameters.values(), tolerance=tolerance)
 
 
 @pytest.mark.parametrize("path", FROZEN)
@@ -90,6 +92,21 @@ def test_a_model_after_timms_freeze_keeps_its_activations_and_gets_another_ident
     assert top_layers(frozen) == top_layers(real) and not batch_norms(frozen)
     assert one.weights_hash == before and one.output_settings() != other.output_settings() == {}
     torch.testing.assert_close(*(retta.Norm(retta.Learner(c.network))(x) for c in (one, other)))
+
+
+@pytest.mark.slow
+def test_norm_on_a_frozen_resnet20_scores_as_on_the_real_one(shared):
+    import timm.utils
+
+    real = from_cifar("cifar_resnet20", checkpoint=shared / "cifar10/resnet20-12fca82f.th").network
+    timm.utils.freeze(frozen := copy.deepcopy(real))
+    x = torch.from_numpy(np.load(shared / "cifar10/cifar10.npz")["test_images"][:64])
+    x = x.permute(0, 3, 1, 2) / 255  # not normalised, which only a batch's statistics make up for
+    one, other, stored = (
+        method(retta.Learner(model))(x)
+        for method, model in [(retta.Norm, frozen), (retta.Norm, real), (retta.Source, real)]
+    )
+    assert one.equal(other) and not one.argmax(1).equal(stored.argmax(1))
 
 
 def test_a_block_is_no_norm_layer_whatever_its_name():

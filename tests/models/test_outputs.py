@@ -260,6 +260,7 @@ def test_torchscript_runs_as_trained_and_is_refused_for_anything_else():
             attempt()
 
 
+@pytest.mark.slow
 def test_the_runner_takes_them_too_and_says_what_it_assumed(cli, capsys):
     data = TensorDataset(torch.cat(batches()), torch.arange(13) % 3)
 

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 import retta
 from retta.errors import InputError
 from retta.score import compiler, fusion, variants
-from tests.score.test_models import assert_fused_chunks_match, assert_matches_reference, perturbed
+from tests.score.exactness import assert_matches_reference, assert_step_matches, perturbed
 from tests.support import record_in, records_in
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -37,7 +37,7 @@ def test_one_compilation_serves_every_size():
     def graphs_after(count, side, width, groups):
         model = small_resnet(width, groups)
         x = torch.randn(count, 3, side, side + 1, dtype=torch.float64)
-        assert_matches_reference(model, x, list(model.parameters()))
+        assert_matches_reference(model, x, model.parameters(), fuse=[True])
         return counters["stats"]["unique_graphs"]
 
     assert graphs_after(2, 8, 4, 2) == graphs_after(8, 12, 64, 8) == graphs_after(3, 7, 9, 3) > 0
@@ -47,8 +47,7 @@ def test_one_compilation_serves_every_size():
 def test_a_last_chunk_of_one_input():
     learner = retta.Learner(small_resnet(4), lr=1)
     x = torch.randn(3, 3, 8, 8, dtype=torch.float64)
-    v, g_ssm = assert_matches_reference(learner.model, x, list(learner.parameters.values()))
-    assert_fused_chunks_match(learner, x, v, g_ssm)
+    assert_step_matches(learner, x, fuse=True)
 
 
 def test_views_of_any_strides_share_a_variant():
@@ -119,7 +118,7 @@ def test_auto_fuses_on_cuda_and_in_long_runs():
 @pytest.fixture
 def compile_with(monkeypatch):
     """Puts a stand-in in torch.compile's place, in a process that has compiled nothing yet."""
-    monkeypatch.setattr(fusion, "_failures", {})
+    monkeypatch.setattr(fusion, "failures", {})
     monkeypatch.setattr(compiler, "checked", cache(compiler.checked.__wrapped__))
     return lambda stand_in: monkeypatch.setattr(torch, "compile", lambda f, **_: stand_in(f))
 
@@ -149,20 +148,35 @@ LINE = "corruption=fog samples=16 batch_size=8"
 
 
 @pytest.mark.parametrize("cause", FAULTS)
-def test_auto_says_why_and_goes_on_eagerly_where_true_fails(cli, compile_with, monkeypatch, cause):
+def test_auto_says_why_and_goes_on_eagerly_where_true_fails(compile_with, monkeypatch, cause):
     compile_with(FAULTS[cause])
     monkeypatch.setattr(fusion, "CPU_BREAK_EVEN", 0)
-    with warnings.catch_warnings(record=True, action="always") as said:
-        cli(f"{LINE} output=auto")
-    (warning,) = (str(each.message) for each in said if "fused" in str(each.message))
+    model, (x, v) = small_resnet(4), torch.randn(2, 2, 3, 8, 8, dtype=torch.float64)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        losses = [retta.score_matching(model, x, v, fuse) for fuse in ("auto", "auto", False)]
+    (warning,) = (str(each.message) for each in caught if "fused" in str(each.message))
     assert cause in warning and "\n" not in warning
+    assert losses[0].equal(losses[2]) and losses[1].equal(losses[2])
+    with pytest.raises(InputError, match=cause):
+        retta.score_matching(model, x, v, fuse=True)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*cannot be fused")
+def test_a_run_that_cannot_fuse_records_that_or_stops_before_any_work(
+    cli, compile_with, monkeypatch
+):
+    compile_with(broken)
+    monkeypatch.setattr(fusion, "CPU_BREAK_EVEN", 0)
+    cli(f"{LINE} output=auto")
     cli(f"{LINE} fuse=false output=eager")
     assert record_in("auto")["fused"] is False
     assert record_in("auto")["hashes"] == record_in("eager")["hashes"]
-    assert cause in cli(f"{LINE} method=deyo,retta fuse=true output=true", status=2).err
+    assert "No space" in cli(f"{LINE} method=deyo,retta fuse=true output=true", status=2).err
     assert not records_in("true")
 
 
+@pytest.mark.slow
 def test_the_record_says_what_ran_and_the_folder_does_not(cli, compile_with, monkeypatch):
     compile_with(faithful)
     monkeypatch.setattr(fusion, "CPU_BREAK_EVEN", 2 * 16 * 3 * 32 * 32)
@@ -175,6 +189,7 @@ def test_the_record_says_what_ran_and_the_folder_does_not(cli, compile_with, mon
     assert "auto, true or false" in cli("fuse=maybe", status=2).err
 
 
+@pytest.mark.slow
 def test_without_a_compiler(tmp_path):
     environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "retta", *LINE.split(), "fuse=true"]
