@@ -17,6 +17,7 @@ from retta.models.pocket import ARCHITECTURES, WEIGHTS
 from retta.models.publishers import timm_input, torchvision_input
 from retta.models.text import TextInput
 from retta.models.weight_files import load_checkpoint
+from retta.system.hashing import digest
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
@@ -66,7 +67,8 @@ def from_timm(
             raise unknown("timm checkpoint", name, tagged)
     build = partial(timm.create_model, pretrained=checkpoint is None)
     network = _built(build, name, num_classes if checkpoint else None, options)
-    trained = _stated_by_timm(network, options.get("img_size"), crop_mode)
+    stated = _stated_by_timm(network, options.get("img_size"), crop_mode)
+    trained = replace(stated, built_with=_folder_settings(name) if ":" in name else {})
     return _with_weights(trained, checkpoint, checkpoint_part, num_classes, network.num_classes)
 
 
@@ -84,12 +86,11 @@ def from_torchvision(
     releases = zoo.get_model_weights(name).__members__
     require_choice(f"weights for {name}", weights, releases)
     release, implied = releases[weights], {}
-    if checkpoint:  # torchvision sets these only as it downloads the weights
-        if name in ("inception_v3", "googlenet"):
-            implied = {} if "transform_input" in options else {"transform_input": True}
-            options = {"aux_logits": name != "googlenet", "init_weights": False} | implied | options
-        if name.startswith("vit_"):
-            options.setdefault("image_size", release.meta["min_size"][0])
+    if checkpoint and name in ("inception_v3", "googlenet"):  # as it builds them for a download
+        implied = {} if "transform_input" in options else {"transform_input": True}
+        options = {"aux_logits": name != "googlenet", "init_weights": False} | implied | options
+    elif checkpoint and name.startswith("vit_"):
+        options.setdefault("image_size", release.meta["min_size"][0])
     build = partial(zoo.get_model, weights=None if checkpoint else release)
     network = _built(build, name, num_classes if checkpoint else None, options)
     images, names = torchvision_input(release.transforms()), release.meta["categories"] or ()
@@ -129,7 +130,8 @@ def from_text_hub(
     require_count("model.max_tokens", max_tokens, 3)
     network = hub.trained_model("AutoModelForSequenceClassification", str(checkpoint))
     texts = TextInput(hub.from_pretrained("AutoTokenizer", str(checkpoint)), max_tokens)
-    return Trained(network, texts, class_names=hub.label_names(network.config))
+    names, files = hub.label_names(network.config), _folder_settings(str(checkpoint))
+    return Trained(network, texts, class_names=names, built_with=files)
 
 
 def as_stated(network: Any) -> Trained:
@@ -158,6 +160,13 @@ def _built(build: Callable[..., Any], name: str, classes: int | None, options: A
         ) from error
 
 
+def _folder_settings(name: str) -> dict[str, str]:
+    """Digest a local model's configuration and vocabulary, which its user may edit."""
+    folder, kinds = Path(name.removeprefix("local-dir:")), ("*config*", "*token*", "vocab*")
+    files = sorted({file for kind in kinds for file in folder.glob(kind) if file.is_file()})
+    return {"files": digest([file.read_bytes().hex() for file in files])[:12]} if files else {}
+
+
 def _stated_by_timm(network: Any, size: Any = None, crop_mode: str | None = None) -> Trained:
     import timm.data
 
@@ -173,7 +182,8 @@ def _stated_by_transformers(network: Any, name: str) -> Trained:
     images = hub.processor_input(hub.from_pretrained("AutoImageProcessor", name), network.config)
     note = f"No batch holds the shapes that the processor gives, so images are cut to {images.size}"
     notes = [] if images.transform else [f"{note} pixels square. model.input.size changes that."]
-    return Trained(network, images, notes, hub.label_names(network.config))
+    names = hub.label_names(network.config)
+    return Trained(network, images, notes, names, built_with=_folder_settings(name))
 
 
 def _with_weights(

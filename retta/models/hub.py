@@ -27,15 +27,16 @@ def import_transformers() -> Any:
 def from_pretrained(auto_class: str, name: str | Path, **options: Any) -> Any:
     """Load a model, processor, tokenizer or configuration, by its name on the hub or its folder."""
     loader = getattr(import_transformers(), auto_class)
+    advice = "Check the name (timm's take model=timm). Without internet, give a folder"
     if Path(name, "adapter_config.json").is_file():
         import_optional("peft", f"The adapter in {name}")
+        advice = "Merge the adapter with peft's merge_and_unload, and give a folder"
     try:
         return loader.from_pretrained(str(name), **options)
     except Exception as error:  # each library on the way to the hub has exceptions of its own
         raise InputError(
-            f"Cannot load '{name}': {first_line(error)}. Check the name, or use model=timm for one "
-            "of timm's. Without internet, give a folder where save_pretrained wrote the model and "
-            "its image processor or tokenizer."
+            f"Cannot load '{name}': {first_line(error)}. {advice} where save_pretrained wrote the "
+            "model and its image processor or tokenizer."
         ) from error
 
 

@@ -181,6 +181,15 @@ def test_cells_that_had_a_central_crop_are_not_reused(saved_vit):
     assert load().class_names == ()  # LABEL_0 and LABEL_1 name nothing
 
 
+def test_an_edit_to_a_folders_configuration_makes_another_model(saved_vit):
+    before = load_classifier(factory := saved_vit()).output_settings()
+    path = Path(factory.args[0], "config.json")
+    Path(path.parent, "README.md").write_text("Notes")
+    assert load_classifier(factory).output_settings() == before
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"hidden_act": "relu"}))
+    assert load_classifier(factory).output_settings() != before
+
+
 def test_a_grey_processor(hf, saved_vit):
     processor = hf.ViTImageProcessor(size=32, image_mean=[0.3], image_std=[0.2])
     images = load_classifier(saved_vit(processor, num_channels=1)).input
