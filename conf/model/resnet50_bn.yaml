@@ -8,4 +8,7 @@ lr: ${capped_rate:2.5e-4,${batch_size},32}
 top_layers: [layer4]
 pocket: pocket_bn
 tuned:
-  ptta: {plpd_threshold: 0.3, lr: "${capped_rate:2.5e-4,${batch_size},64}"}
+  ptta:
+    plpd_threshold: 0.3
+    lr: ${capped_rate:2.5e-4,${batch_size},64}
+    deyo: {lr: "${doubled_at_batch_1:${..lr},${batch_size}}"}

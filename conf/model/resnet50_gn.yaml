@@ -8,5 +8,8 @@ top_layers: [layer4]
 pocket: pocket_gn
 tuned:
   cotta: {lr: 1e-4}  # as in SPA's code
-  ptta: {plpd_threshold: 0.3, lr: "${capped_rate:2.5e-4,${batch_size},64}"}
+  ptta:
+    plpd_threshold: 0.3
+    lr: ${capped_rate:2.5e-4,${batch_size},64}
+    deyo: {lr: "${doubled_at_batch_1:${..lr},${batch_size}}"}
   recap: {variance_quantile: 0.987}  # the share of the authors' variances below their cap

@@ -9,8 +9,8 @@ from torch import nn
 
 from retta.errors import require
 from retta.learner.learner import Learner
+from retta.learner.norms import top_layers
 from retta.methods.method import Method
-from retta.models.classifier import top_layers
 from retta.system.calls import FROM_SOURCE, open_parameters
 
 Supplies = dict[str, Callable[[], Any]]  # each is worked out only if a method declares it
