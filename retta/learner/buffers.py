@@ -12,7 +12,7 @@ class Buffers:
     """A model's buffers as they were once, and how they have changed since."""
 
     def __init__(self, model: nn.Module, added: Mapping[str, nn.Module] | None = None) -> None:
-        """`added` are modules beside the model, by name."""
+        """Remember the buffers of the model, and of the `added` modules beside it."""
         self._roots = {"": model} | {f"added/{name}": each for name, each in (added or {}).items()}
         self._tensors = self._current()
         self._values = {name: _cloned(tensor) for name, tensor in self._tensors.items()}

@@ -89,6 +89,7 @@ def objects_in(contents: Any, label: str = "") -> Iterator[tuple[str, Any]]:
         yield label, contents
 
 
+@torch.inference_mode(False)
 def write_all(pairs: list[tuple[Any, Any]]) -> None:
     """Give each object its contents. A tensor needs its storage first, and its gradient's shape."""
 

@@ -276,7 +276,7 @@ class Learner:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Steps within the block predict as usual, but make no update and leave nothing behind."""
+        """Let the block's steps predict as usual, but make no update and leave nothing behind."""
         state, notes, self.is_paused = self.state_dict(), self.notes, True
         try:
             yield
@@ -388,6 +388,7 @@ class Learner:
 
     # The state
 
+    @torch.inference_mode(False)
     def forget(self) -> None:
         """Drop all that was learned, but keep the place in the stream."""
         self.restore_weights()

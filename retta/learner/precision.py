@@ -39,7 +39,7 @@ def tensor_cores(precision: str) -> Iterator[None]:
 
 
 def _cudnn_flag() -> bool:
-    """With every switch at "ieee", the flag can only disagree by being on."""
+    """Read the flag. With every switch at "ieee", it can only disagree by being on."""
     try:
         return cudnn.allow_tf32
     except RuntimeError:

@@ -16,6 +16,10 @@ class Unsaveable(InputError):
     """Some state cannot be surely saved or restored. The message says which."""
 
 
+class Constant:
+    """The base of objects that hold none of a method's state, and are not looked into."""
+
+
 class Hidden(NamedTuple):
     """Stands for the contents of an object that cannot be looked into."""
 
@@ -23,7 +27,7 @@ class Hidden(NamedTuple):
 
 
 def contents_of(thing: object) -> Any:
-    if isinstance(thing, Snapshot):
+    if isinstance(thing, Constant):
         return ()
     if kind := kind_of(thing):
         return kind.read(thing)
@@ -65,8 +69,8 @@ def described(name: str, thing: object) -> str:
     return f"{name} (of type {type(thing).__name__})"
 
 
-class Snapshot:
-    """A copy of all that some objects hold, to which they can return. It is a constant itself."""
+class Snapshot(Constant):
+    """A copy of all that some objects hold, to which they can return."""
 
     def __init__(self, roots: Mapping[str, Any], apart: Iterable[object]) -> None:
         self._held = [(name, thing, _copied(held)) for name, thing, held in walk(roots, apart)]

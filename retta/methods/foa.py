@@ -102,7 +102,7 @@ class FOA(OnStoredStatistics):
         return logits
 
     def _evaluate(self, inputs: Tensor, prompt: Tensor) -> tuple[Tensor, Tensor]:
-        """The prompt's fitness, which is better when lower, and the features for the head."""
+        """Return the prompt's fitness, which is better when lower, and the head's features."""
         logits, features = predict_with_prompt(self.learner, self._vit, inputs, prompt)
         fitness = entropy(logits).sum()
         if len(inputs) > 1:

@@ -75,7 +75,7 @@ class NOTE(Method):
 
     @contextmanager
     def predicting(self, inputs: Tensor) -> Iterator[Predictor]:
-        """No ordinary layer corrects for each input, so this has the running statistics alone."""
+        """Yield the running statistics alone, as no ordinary layer corrects for each input."""
         yield self.learner.model, following(recalled(self.learner, "moments"), 0)
 
     def step(self, inputs: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ class NOTE(Method):
     def _admit(
         self, rng: np.random.Generator, items: Sequence[Item], new: Item, offered: Sequence[int]
     ) -> int | None:
-        """Prediction-balanced reservoir sampling."""
+        """Find the newcomer's slot by prediction-balanced reservoir sampling."""
         chance, of_classes, of_inputs = self.draw(rng)
         if len(items) < self.capacity:
             return len(items)
@@ -116,7 +116,7 @@ class NOTE(Method):
             remember(learner, "moments", moments)
 
     def _normalise(self, moments: Moments, is_update: bool, layer: nn.Module, x: Tensor) -> Tensor:
-        """Instance-aware BatchNorm. Its variances are the unbiased ones."""
+        """Apply instance-aware BatchNorm. Its variances are the unbiased ones."""
         mean, variance = moments[layer]
         places, values = x[0, 0].numel(), x[:, 0].numel()
         input_mean, spread = mean_and_variance(x[..., None], tuple(range(2, x.ndim + 1)))

@@ -50,7 +50,7 @@ class REM(Method):
             logits = [learner.predict(inputs)]
         least_seen_first = vit.class_attention(features[last_qkv]).argsort(dim=1, stable=True)
         for number in range(1, self.passes):
-            kept = int(least_seen_first.shape[1] * (1 - number * self.hidden_share))
+            kept = int(least_seen_first.shape[1] * (1 - number * self.hidden_share) + 1e-9)
             with vit.only_patches(least_seen_first[:, :kept]):
                 logits.append(learner.predict(inputs))
         loss = torch.stack([self._loss(*pair) for pair in combinations(logits, 2)]).sum()

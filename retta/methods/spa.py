@@ -72,7 +72,7 @@ class SPA(Method):
         return logits
 
     def _pull(self, view: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """One view's gradient, and the inputs that it comes from."""
+        """Return one view's gradient, and the inputs that it comes from."""
         q = projected_logits(self.learner, predict_with_features(self.learner, view)[1])
         weaker = logits.softmax(1).amax(1) > q.softmax(1).amax(1)
         loss = (weaker * divergence(logits, q)).sum() / weaker.sum().clamp(min=1)
@@ -80,7 +80,7 @@ class SPA(Method):
 
 
 def mask_low_frequencies(images: Tensor, drawn: Tensor) -> Tensor:
-    """Drawn frequencies up to a tenth of the side, 22 at 224 pixels, are lost in mirrored pairs."""
+    """Remove the drawn frequencies up to a tenth of the side, in mirrored pairs."""
     (height, width), device = images.shape[2:], images.device
     u, v = ((torch.arange(n, device=device) + n // 2) % n - n // 2 for n in (height, width))
     u = u[:, None]

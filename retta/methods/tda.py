@@ -16,6 +16,7 @@ from retta.methods.parts.head import head_of, predict_with_features
 
 _UNSURE = 0.2, 0.5  # the band of H / log₂K, with H in nats as in the authors' code
 _PLAUSIBLE = 0.03  # the least probability of a class that an unsure image counts against
+_MOST_DENSE = 2048  # classes; a vote for every class in every entry grows as K²
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class TDA(Cropping):
     def _offer(self, cache: str, size: int, y: Tensor, h: Tensor, f: Tensor, votes: Tensor) -> None:
         """Replace class y's least sure entry, if this one is surer. Empty ones have H = ∞."""
         memory, entry = self.learner.memory, {"entropy": h, "features": f, "votes": votes}
+        if len(votes) > _MOST_DENSE:
+            entry["votes"], entry["classes"] = votes.topk(int(1 / _PLAUSIBLE))
         if f"{cache}_entropy" not in memory:
             for part, value in entry.items():
                 empty = torch.inf if part == "entropy" else 0
@@ -93,5 +96,10 @@ class TDA(Cropping):
             stored[y, slot] = value.where(h < worst[0], stored[y, slot])
 
     def _recall(self, cache: str, beta: float, f: Tensor) -> Tensor:
-        keys, votes = (self.learner.memory[f"{cache}_{part}"] for part in ("features", "votes"))
-        return (beta * (keys @ f - 1)).exp().flatten() @ votes.flatten(0, 1)
+        memory = self.learner.memory
+        keys, votes = memory[f"{cache}_features"], memory[f"{cache}_votes"].flatten(0, 1)
+        likeness = (beta * (keys @ f - 1)).exp().flatten()
+        if len(keys) <= _MOST_DENSE:
+            return likeness @ votes
+        classes, cast = memory[f"{cache}_classes"].flatten(), (likeness[:, None] * votes).flatten()
+        return f.new_zeros(len(keys)).index_add_(0, classes, cast)

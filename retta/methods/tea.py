@@ -68,7 +68,7 @@ class TEA(Method):
             return learner.predict(inputs)
 
     def _draw(self, inputs: Tensor, generator: torch.Generator) -> tuple[list[str], Tensor]:
-        """A chain that was never drawn would hold uniform noise, so it gets that now."""
+        """Draw the chains and their starts. One that was never drawn gets its noise now."""
         slots, restarts, starts = (self.draw_chains or self._at_random)(inputs, generator)
         chains = [f"chain_{slot}" for slot in slots.tolist()]
         for start, name, restart in zip(starts, chains, restarts.tolist(), strict=True):

@@ -1,6 +1,8 @@
 """Methods written as a user would, from `retta` and `retta.kit` alone."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
@@ -84,3 +86,9 @@ def test_no_gradient_passes_through_a_selections_weights():
         return kit.weighted_entropy(learner, selection)
 
     assert gradient(lambda weights: weights).equal(gradient(torch.detach))
+
+
+def test_the_manual_shows_every_part_and_its_examples_run():
+    page = (Path(__file__).parents[2] / "docs/kit.md").read_text()
+    assert [name for name in kit.__all__ if not re.search(rf"`(kit\.)?{name}\b", page)] == []
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from functools import partial
 
 import numpy as np
 import pytest
@@ -171,7 +172,7 @@ class Largest(torch.overrides.TorchFunctionMode):
         return result
 
 
-@pytest.mark.parametrize("method", [retta.T3A, retta.AEA])
+@pytest.mark.parametrize("method", [retta.T3A, retta.AEA, retta.TDA])
 def test_memory_is_linear_in_the_classes(method):
     def largest(classes):
         learner = retta.Learner(nn.Sequential(nn.LayerNorm(4), nn.Linear(4, classes)))
@@ -180,6 +181,20 @@ def test_memory_is_linear_in_the_classes(method):
         return watch.size
 
     assert largest(4400) <= 2 * largest(2200)
+
+
+@pytest.mark.parametrize("method", [retta.T3A, partial(retta.TDA, negative_alpha=0)])
+def test_classes_that_are_never_predicted_change_nothing(method):
+    """With thousands of classes these methods take a way that needs less memory."""
+    few, many = (
+        nn.Sequential(nn.LayerNorm(8), nn.Linear(8, count)).double() for count in (9, 2100)
+    )
+    with torch.no_grad():
+        many[1].weight.zero_()[:9] = few[1].weight.mul_(9)
+        many[1].bias.fill_(-99)[:9] = few[1].bias
+    first, second = (method(retta.Learner(model, 0.1)) for model in (few, many))
+    for batch in torch.randn(3, 8, 8).double():
+        torch.testing.assert_close(second(batch)[:, :9], first(batch))
 
 
 def test_recap_reads_its_variance_from_a_file_and_caps_a_measured_one(tmp_path):

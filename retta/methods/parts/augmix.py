@@ -26,7 +26,7 @@ _FRACTION_BITS = 22  # of Pillow's resampling weights
 
 
 def augmix(pixels: Tensor, count: int, generator: torch.Generator, fill: int = _GREY) -> Tensor:
-    """Views of an RGB image in [0, 1]: a random crop, mixed with three augmented copies of it.
+    """Make views of an RGB image in [0, 1]: random crops, each mixed with three changed copies.
 
     A batch of `count` images is taken for the crops. `fill` is the level of uncovered borders.
     """
@@ -54,7 +54,8 @@ def augmix(pixels: Tensor, count: int, generator: torch.Generator, fill: int = _
         for operation, members in stage.items():
             rows, table = _send(list(members), device), np.array(list(members.values()))
             given: list[object] = [_send(table, device)] if table.size else []
-            given += [fill] * (operation is _warp)
+            if operation is _warp:
+                given.append(fill)
             chains.index_copy_(0, rows, operation(chains.index_select(0, rows), *given))
 
     plain, *weights = _send(np.array(shares, np.float32).T[..., None, None, None], device)
@@ -70,7 +71,7 @@ def _send(values: ArrayLike, device: torch.device) -> Tensor:
 
 
 def random_box(width: int, height: int, rng: Generator) -> tuple[int, int, int, int]:
-    """Left, top, width and height of 8 to 100% of the area, with an aspect from 3/4 to 4/3."""
+    """Draw a left, top, width and height: 8 to 100% of the area, at an aspect from 3/4 to 4/3."""
     for _ in range(10):
         area, aspect = rng.uniform(0.08, 1) * width * height, (4 / 3) ** rng.uniform(-1, 1)
         across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
@@ -81,7 +82,7 @@ def random_box(width: int, height: int, rng: Generator) -> tuple[int, int, int, 
 
 
 def _crop(image: Tensor, boxes: Sequence[tuple[int, int, int, int, bool]]) -> Tensor:
-    """Each box, stretched to the image's size and mirrored if it says so."""
+    """Stretch each box to the image's size, and mirror it if it says so."""
     left, top, across, down, mirrored = np.array(boxes).T[..., None]
     height, width = image.shape[1:]
     columns = left + (np.arange(width) + 0.5) * across / width - 0.5
@@ -92,7 +93,7 @@ def _crop(image: Tensor, boxes: Sequence[tuple[int, int, int, int, bool]]) -> Te
 
 
 def _interpolate(images: Tensor, dim: int, places: np.ndarray) -> Tensor:
-    """Linearly along one axis, in fixed point, to the nearest byte."""
+    """Interpolate linearly along one axis, in fixed point, to the nearest byte."""
     one, before = 1 << _FRACTION_BITS, np.floor(places).astype(np.int64)
     share = np.rint((places - before) * one).astype(np.int32)
     taps = _send(np.clip([before, before + 1], 0, images.shape[dim] - 1), images.device)
@@ -134,7 +135,7 @@ def _solarize(images: Tensor, brightest_kept: Tensor) -> Tensor:
 
 
 def _warp(images: Tensor, matrices: Tensor, fill: int = _GREY) -> Tensor:
-    """Bilinear and truncating. Each matrix says where to look, in coordinates from -1 to 1."""
+    """Resample bilinearly, and truncate. Each matrix says where to look, from -1 to 1."""
     grid = F.affine_grid(matrices.view(-1, 2, 3), list(images.shape), align_corners=False)
     values = F.grid_sample(images.double(), grid, padding_mode="border", align_corners=False)
     outside = grid.abs_() > 1

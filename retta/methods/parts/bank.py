@@ -25,7 +25,7 @@ Admission = Callable[[Sequence[Item], Item, Sequence[int]], int | None]
 
 
 def uncertainty(logits: Tensor) -> Tensor:
-    """The entropy as RoTTA and NOTE write it, −Σ p ln(p + 1e-6)."""
+    """Return the entropy as RoTTA and NOTE write it, −Σ p ln(p + 1e-6)."""
     p = logits.softmax(1)
     return -(p * (p + 1e-6).log()).sum(1)
 
@@ -39,7 +39,7 @@ class Bank:
     period: int  # inputs from one update to the next
 
     def pieces(self, count: int) -> Iterator[slice]:
-        """A batch of that many inputs, cut wherever an update is due."""
+        """Cut a batch of that many inputs wherever an update is due."""
         cuts = range(self.period - sum(self._offered()) % self.period, count, self.period)
         return (slice(start, end) for start, end in pairwise([0, *cuts, count]))
 

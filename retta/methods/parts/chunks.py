@@ -17,7 +17,7 @@ _SHARE_OF_FREE_MEMORY = 0.5
 
 
 def fixed_size(inputs: Tensor) -> int:
-    """Few enough to stay near a CPU's cache, or to fit a small GPU."""
+    """Return a size small enough to stay near a CPU's cache, or to fit a small GPU."""
     return max(1, (4 if inputs.is_cpu else 16) * _IMAGE // inputs[0].numel())
 
 
@@ -51,7 +51,7 @@ class Chunks:
 
 
 def free_memory(device: torch.device) -> int | None:
-    """In bytes, with what torch holds but does not use. None for a device that is no GPU."""
+    """Return a GPU's free bytes, with what torch holds but does not use, or else None."""
     if device.type != "cuda":
         return None
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -59,7 +59,7 @@ def free_memory(device: torch.device) -> int | None:
 
 
 def saved_bytes(learner: Learner, inputs: Tensor) -> int:
-    """What a score-matching pass keeps for its backward pass, beside the weights."""
+    """Measure what a score-matching pass keeps for its backward pass, beside the weights."""
     saved: dict[torch.UntypedStorage, int] = {}
 
     def note(tensor: Tensor) -> None:

@@ -23,7 +23,7 @@ Augment = Callable[[Tensor, int, Sequence[int], torch.Generator], Tensor]
 def random_crops(
     image: Tensor, count: int, size: Sequence[int], generator: torch.Generator
 ) -> Tensor:
-    """Boxes of 8 to 100% of the area, scaled to `size` on the image's device. Half are mirrored."""
+    """Cut boxes of 8 to 100% of the area, scale them to `size`, and mirror half of them."""
     rng, (height, width), crops = on_host(generator), image.shape[1:], []
     for _ in range(count):
         left, top, across, down = random_box(width, height, rng)
@@ -57,7 +57,7 @@ class Cropping(Augmenting, OnStoredStatistics):
 
     @abstractmethod
     def step(self, inputs: Tensor, originals: Iterable[Tensor] | None = None) -> Tensor:
-        """`originals` are normalised as the inputs are, and may have any size."""
+        """Predict. `originals` are normalised as the inputs are, and may have any size."""
 
     @property
     def needs_images(self) -> bool:
@@ -80,7 +80,7 @@ class Cropping(Augmenting, OnStoredStatistics):
         return max(1, int(self.share * self.views))
 
     def views_of(self, inputs: Tensor, originals: Iterable[Tensor] | None) -> Iterator[Tensor]:
-        """Those of one image after another, so that memory does not grow with the batch."""
+        """Yield one image's views at a time, so that memory does not grow with the batch."""
         if self.views == 1:
             yield from inputs.split(1)
             return
@@ -93,5 +93,5 @@ class Cropping(Augmenting, OnStoredStatistics):
 
 
 def surest_first(logits: Tensor) -> Tensor:
-    """The rows' indices, by rising entropy."""
+    """Return the rows' indices, by rising entropy."""
     return entropy(logits.detach()).argsort(stable=True)

@@ -35,7 +35,7 @@ def transformer_of(learner: Learner) -> Transformer:
 def predict_with_prompt(
     learner: Learner, vit: Transformer, inputs: Tensor, prompt: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The logits, and for each block the class token that leaves it, after the next LayerNorm."""
+    """Return the logits, and the class token that leaves each block, after the next LayerNorm."""
     tokens: list[Tensor] = []
 
     def insert(_: object, args: tuple[Tensor]) -> Tensor | None:

@@ -24,10 +24,10 @@ class Search(Protocol):
     """One generation. What it learns goes into the learner's memory."""
 
     def ask(self) -> Tensor:
-        """New candidates, as rows."""
+        """Return new candidates, as rows."""
 
     def tell(self, candidates: Tensor, fitness: Tensor) -> None:
-        """Those candidates, then any others that were tried. A lower fitness is better."""
+        """Learn from those candidates, and then any others. A lower fitness is better."""
 
 
 class CMA:
