@@ -27,7 +27,7 @@ from retta.report.published_rows import outlook, publisher_of
 from retta.runs.cells import Episode
 from retta.runs.estimate import estimates
 from retta.runs.experiment import Experiment
-from retta.runs.job import Failures, Job, enter_in_ledger, without_repeats
+from retta.runs.job import Failures, Job, update_finished, without_repeats
 from retta.runs.preflight import preflight
 from retta.runs.resources import Resources
 from retta.system.hashing import digest
@@ -55,7 +55,7 @@ class Sweep:
         if done := sum(finished.values()):
             print(f"{done} cell(s) are finished already, and are not run again.", file=sys.stderr)
         for job in self.jobs:
-            enter_in_ledger(job, self.resources)
+            update_finished(job, self.resources)
         left = [job for job in self.jobs if any(e.folder not in finished for e in job.episodes)]
         if not left:
             return {}

@@ -116,8 +116,13 @@ def is_older_stamp_of(
     return stamp["work"] == digest(list(zip(digests, hashes, strict=True)))
 
 
-def upgrade_state(state: Mapping[str, T]) -> dict[str, T]:
-    """Return the tensors of a checkpoint of format 1, in which all metrics shared their names."""
+def upgrade_checkpoint(
+    facts: Mapping[str, Any], state: Mapping[str, T]
+) -> tuple[dict[str, Any], dict[str, T]]:
+    """Return a checkpoint of format 1 as today's.
+
+    Its metrics shared their names, and its peak of memory may be the whole process's.
+    """
     upgraded = dict(state)
     for key, value in state.items():
         part, _, rest = key.partition("/")
@@ -125,7 +130,7 @@ def upgrade_state(state: Mapping[str, T]) -> dict[str, T]:
         for metric, names in _METRIC_STATES.items():
             if part == "scores" and name in names:
                 upgraded[f"scores/{cell}/{metric}/{name}"] = value
-    return upgraded
+    return {**facts, "peak_memory": 0}, upgraded
 
 
 def traits_of(method: Mapping[str, Any], has_clean_inputs: bool) -> Traits:

@@ -7,7 +7,6 @@ classes and functions count by name. It also notes the modules and the files tha
 import copyreg
 import hashlib
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields, is_dataclass
@@ -27,11 +26,11 @@ from retta.data.samples import DataSet
 from retta.learner.learner import Learner
 from retta.methods.method import Method
 from retta.runs.named_files import names_in, paths_in
-from retta.runs.sources import Source, nested, source_of, spec_of, steps_of
+from retta.runs.sources import Source, is_installed, is_standard, nested, source_of, steps_of
 from retta.system.hashing import digest
 
-_LIBRARIES = {"retta", "torch", "torchvision", "timm", "transformers", "open_clip", "datasets"}
-_LIBRARIES |= {"numpy", *sys.stdlib_module_names}
+_NEVER_USERS = ("retta", "torch", "numpy")  # wherever they lie
+_LIBRARIES = ("torchvision", "timm", "transformers", "open_clip", "datasets")  # unless copied
 _IN_EVERY_MODULE = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
 _DOTTED = re.compile(r"\w+(\.\w+)+")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range)
@@ -44,41 +43,62 @@ class Walk:
         package: counts as the user's even if it is installed, as that of a part itself does.
     """
 
-    def __init__(self, package: str = "") -> None:
-        self.package = package
+    def __init__(self, package: str) -> None:
+        self._is_users = cache(partial(is_users, named=package))
         self.modules: set[str] = set()  # the user's, and names within retta
         self.files: list[Path] = []  # that arguments, defaults and attributes name
         self.methods: list[type[Method]] = []
         # What another process would import by name, and so might load differently.
         self.imported: dict[str, str] = {}
+        self._definitions: list[tuple[str, object]] = []
         self._known: dict[int, tuple[object, str]] = {}
         self._source: Source | None = None  # of the code that names the value in hand
         self._source_of = cache(source_of)
 
-    def digest_of(self, value: object) -> str:
+    def through(self, value: object) -> str:
+        """Return the digest of an object. What it names in files has digests in `imported`."""
+        found = self._digest_of_settings(value)
+        for name, definition in self._definitions:  # it grows, and so keeps the recursion shallow
+            described = self._describe(definition)
+            self.imported[name] = digest([self.imported.get(name), described])  # names can repeat
+        return found
+
+    def is_users(self, module: str | None) -> bool:
+        return self._is_users(str(module).partition(".")[0])
+
+    def _digest_of(self, value: object) -> str:
         if type(value) in _PLAIN:
             return ascii(value)
         if id(value) not in self._known:  # the value is kept, so that its id is not used again
-            self._known[id(value)] = value, "itself"
-            self._known[id(value)] = value, digest(self._describe(value))
+            name = self._importable_name(value)
+            self._known[id(value)] = value, name or "itself"
+            if name:
+                self._definitions.append((name, value))
+            else:
+                self._known[id(value)] = value, digest(self._describe(value))
         return self._known[id(value)][1]
 
-    def digest_of_settings(self, values: object) -> str:
+    def _digest_of_settings(self, values: object) -> str:
         """Return the digest of values that may name a file, or something in a module."""
         self.files += paths_in(values)
         for name in names_in(values):
             if _DOTTED.fullmatch(name):
                 self._meet(name)
-        return self.digest_of(values)
+        return self._digest_of(values)
 
-    def is_users(self, module: str | None) -> bool:
-        package = str(module).partition(".")[0]
-        if package == "__main__":
-            return True
-        return package not in _LIBRARIES and (package == self.package or not _is_installed(package))
+    def _importable_name(self, value: object) -> str | None:
+        """Return the name of a class or function that a user's file defines at its top."""
+        if isinstance(value, type):
+            module, name = value.__module__, value.__qualname__
+        elif isinstance(value, FunctionType):
+            module, name = _module_of(value), value.__code__.co_qualname
+        else:
+            return None
+        is_importable = "<" not in name and self.is_users(module) and self._source_of(module)
+        return f"{module}.{name}" if is_importable else None
 
     def _describe(self, value: Any) -> Any:
-        of = self.digest_of
+        of = self._digest_of
         if isinstance(value, Learner | DataSet | Dataset):  # what they hold has digests of its own
             return of(type(value))
         if isinstance(value, Tensor | np.ndarray):
@@ -92,7 +112,7 @@ class Walk:
         if isinstance(value, PurePath):
             return str(value)
         if isinstance(value, partial):
-            return of(value.func), self.digest_of_settings((value.args, value.keywords))
+            return of(value.func), self._digest_of_settings((value.args, value.keywords))
         if isinstance(value, MethodType):
             return of(value.__func__), of(value.__self__)
         if isinstance(value, property):
@@ -111,13 +131,13 @@ class Walk:
         return self._instance(value)
 
     def _instance(self, value: Any) -> Any:
-        of = self.digest_of
+        of = self._digest_of
         if isinstance(value, nn.Module):
             state = {key: item for key, item in vars(value).items() if key not in _IN_EVERY_MODULE}
             hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
             return of(type(value)), of(state), of(hooks)
         if is_dataclass(value) or self.is_users(type(value).__module__):
-            return of(type(value)), self.digest_of_settings(attributes_of(value))
+            return of(type(value)), self._digest_of_settings(attributes_of(value))
         if self._source is None:  # or else the file says how it is made
             with suppress(Exception):  # each class has its own way to refuse
                 reduce = copyreg.dispatch_table.get(type(value))
@@ -137,14 +157,14 @@ class Walk:
             if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
         }
         with self._within(cls.__module__) as source:
-            values = self.digest_of_settings(_without_logs(members, source))
-            return self._defined(cls.__qualname__, source, self.digest_of(cls.__bases__), values)
+            values = self._digest_of_settings(_without_logs(members, source))
+            return cls.__qualname__, self._digest_of(cls.__bases__), values
 
     def _function(self, function: FunctionType) -> Any:
-        code, module = function.__code__, function.__globals__.get("__name__", "__main__")
+        code, module = function.__code__, _module_of(function)
         self._meet(module)
         if not self.is_users(module):  # it may be a decorator's, around one of the user's
-            return qualified_name(function), self.digest_of(closure_of(function))
+            return qualified_name(function), self._digest_of(closure_of(function))
         steps = steps_of(code)
         with self._within(module) as source:
             read = {value for step, value in steps if step in ("LOAD_GLOBAL", "LOAD_NAME")}
@@ -153,12 +173,11 @@ class Walk:
             named |= self._imports({value for step, value in steps if step == "IMPORT_NAME"})
             modules = [value for value in named.values() if isinstance(value, ModuleType)]
             named |= self._attributes(modules, {n for each in nested(code) for n in each.co_names})
-            return self._defined(
+            return (
                 code.co_qualname,
-                source,
-                "as in its file" if source and source.holds(code) else self.digest_of(steps),
-                self.digest_of_settings((function.__defaults__, function.__kwdefaults__)),
-                self.digest_of(dict(sorted(named.items()))),
+                "as in its file" if source and source.holds(code) else self._digest_of(steps),
+                self._digest_of_settings((function.__defaults__, function.__kwdefaults__)),
+                self._digest_of(dict(sorted(named.items()))),
             )
 
     @contextmanager
@@ -168,13 +187,6 @@ class Walk:
             yield self._source
         finally:
             self._source = outer
-
-    def _defined(self, name: str, source: Source | None, *digests: str) -> str:
-        """Return the digest of a user's class or function, and note it if it can be imported."""
-        found = digest([name, digests])
-        if source and "<" not in name:
-            self.imported[f"{source.module}.{name}"] = found
-        return found
 
     def _imports(self, names: set[str]) -> dict[str, ModuleType]:
         """Return the modules that a function will import, of the user's and of retta's."""
@@ -204,6 +216,15 @@ class Walk:
             self.modules.add(module)
 
 
+def is_users(package: str, named: str) -> bool:
+    """Return whether a package is the user's. One that they have `named` is, even if installed."""
+    if package == "__main__":
+        return True
+    if package in _NEVER_USERS or is_standard(package):
+        return False
+    return not is_installed(package) or (package == named and package not in _LIBRARIES)
+
+
 def qualified_name(target: Any) -> str:
     return f"{getattr(target, '__module__', '')}.{getattr(target, '__qualname__', '')}"
 
@@ -215,6 +236,11 @@ def attributes_of(instance: object) -> dict[str, Any]:
     names = [*declared, *(name for name in slots if not name.startswith("__"))]
     values = {name: getattr(instance, name, MISSING) for name in names}
     return {name: value for name, value in values.items() if value is not MISSING} | _vars(instance)
+
+
+def _module_of(function: FunctionType) -> str:
+    """Return where its code was written. A decorator overwrites `__module__`."""
+    return str(function.__globals__.get("__name__", "__main__"))
 
 
 def _vars(value: object) -> dict[str, Any]:
@@ -233,13 +259,6 @@ def _without_logs(values: Mapping[str, Any], source: Source | None) -> dict[str,
     """Leave out what a file makes empty. That is a log or a cache, which every run adds to."""
     logs = source.starts_empty if source else ()
     return {name: value for name, value in values.items() if name not in logs}
-
-
-def _is_installed(package: str) -> bool:
-    if (spec := spec_of(package)) is None:
-        return False
-    place = spec.origin or next(iter(spec.submodule_search_locations or []), "")
-    return bool({"site-packages", "dist-packages"} & set(Path(place).parts))
 
 
 def _array_digest(array: Any) -> Any:

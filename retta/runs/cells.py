@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from retta.errors import require
 from retta.records.folders import RESULT, TRACE, read_record, save_record
 from retta.records.key import CellKey, Settings
+from retta.records.predictions import Inputs
 from retta.records.record import Record
 from retta.records.upgrade import is_older_stamp_of, may_mix_streams
 from retta.runs import checkpoints
@@ -55,6 +56,7 @@ class Cell:
     visit: Visit
     key: CellKey
     blank: Record  # with all that is known before it runs
+    inputs: Inputs
     request: Request
     in_ledger: Record | None = None
 

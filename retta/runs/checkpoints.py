@@ -14,7 +14,7 @@ from safetensors import SafetensorError, deserialize, safe_open
 from torch import Tensor
 
 from retta.records.record import FORMAT
-from retta.records.upgrade import require_known_format, upgrade_state
+from retta.records.upgrade import require_known_format, upgrade_checkpoint
 from retta.system.files import replacing
 
 _LATEST, _PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
@@ -61,7 +61,8 @@ def intact(
             continue
         state = safetensors.torch.load_file(path)  # mapped, not copied
         if header["checksum"] == _checksum(header["facts"], sorted(state.items())):
-            yield json.loads(header["facts"]), upgrade_state(state) if is_older(header) else state
+            facts = json.loads(header["facts"])
+            yield upgrade_checkpoint(facts, state) if is_older(header) else (facts, state)
 
 
 def stamp_in(folder: Path) -> dict[str, str]:

@@ -18,7 +18,7 @@ from torch.utils.data import Dataset
 
 from retta.methods.method import Method
 from retta.runs import shipped
-from retta.runs.by_value import Walk, attributes_of, closure_of, qualified_name
+from retta.runs.by_value import Walk, attributes_of, closure_of, is_users, qualified_name
 from retta.runs.named_files import Reading, paths_in
 from retta.runs.sources import source_of, with_parents
 from retta.system.hashing import digest
@@ -33,7 +33,7 @@ class Code:
     files: Mapping[Path, Reading] = field(default_factory=dict)
     # No digest covers these two.
     folders: tuple[Path, ...] = ()  # that the arguments of a user's callable name
-    methods: tuple[type[Method], ...] = ()
+    methods: tuple[Any, ...] = ()  # the classes of methods, and the functions that they are given
 
     def __bool__(self) -> bool:
         return bool(self.values or self.imported or self.files)
@@ -86,20 +86,19 @@ class CodeReader:
         return self._with_files(paths_in(settings))
 
     def method_digests(self, code: Code) -> dict[str, str]:
-        """Return a digest for each method class, which is its version if it is as shipped."""
-        named = dict.fromkeys(code.methods)
-        leaves = (cls for cls in named if not any(cls in other.__mro__[1:] for other in named))
+        """Return a digest of each method's code, which is its version if it is as shipped."""
+        bases = {base for method in code.methods for base in getattr(method, "__mro__", ())[1:]}
         digests = {}
-        for cls in leaves:
-            alone = replace(self.code_of(cls), files={})
-            name = qualified_name(cls) if _is_users(cls) else f"retta.{cls.__name__}"
-            digests[name] = alone.digest if alone else f"v{cls.version}"
+        for method in (each for each in code.methods if each not in bases):
+            alone = replace(self.code_of(method), files={})
+            name = qualified_name(method) if _is_users(method) else f"retta.{method.__name__}"
+            digests[name] = alone.digest if alone else f"v{method.version}"
         return digests
 
-    def by_value(self, value: object, package: str) -> Code:
-        """Return all that an object rests on. The `package` counts as the user's."""
-        walk = Walk(package)
-        values = (walk.digest_of_settings(value),)
+    def by_value(self, value: object, package: str | None = None) -> Code:
+        """Return all that an object rests on. Its package, or this one, counts as the user's."""
+        walk = Walk(package or _package_of(value))
+        values = (walk.through(value),)
         imported = walk.imported | self._trees(walk)
         return Code(values, imported, methods=tuple(walk.methods)) | self._with_files(walk.files)
 
@@ -110,7 +109,7 @@ class CodeReader:
             return self.code_of(type(part))
         # The user chose a module's layers, even if all are torch's.
         if isinstance(part, nn.Module) or _is_users(part):
-            return self.by_value(part, _package_of(part))
+            return self.by_value(part)
         if isclass(part) and issubclass(part, Method):
             return Code(imported=self._edits_under(part.__module__), methods=(part,))
         if isinstance(part, Mapping | list | tuple):
@@ -127,13 +126,17 @@ class CodeReader:
         keywords = dict(sorted(call.keywords.items()))
         keywords.pop("fuse", None)  # compiling changes no result
         arguments = [*call.args, *keywords.values()]
-        if _is_users(call.func) and arguments:
-            # A place counts by what it holds, so that it can move.
-            given = {k: None if isinstance(v, Path) else v for k, v in keywords.items()}
-            folders = tuple(path.resolve() for path in paths_in(arguments, os.path.isdir))
-            code |= self.by_value([call.args, given], _package_of(call.func))
-            return code | Code(folders=folders) | self.files_named_by(arguments)
-        return code | self._all(arguments)
+        given = self._all(arguments)
+        if arguments and (_is_users(call.func) or (code.methods and given.values)):
+            # The user's code reads them. A place counts by what it holds, so that it can move.
+            values = {k: None if isinstance(v, Path) else v for k, v in keywords.items()}
+            given |= self.by_value([call.args, values], _package_of(call.func))
+            given |= self.files_named_by(arguments)
+            given |= Code(folders=tuple(p.resolve() for p in paths_in(arguments, os.path.isdir)))
+        if code.methods:  # such as a wrapped one, whose work another function does
+            named = (each for each in arguments if isroutine(each) and _is_users(each))
+            given |= Code(methods=tuple(each for each in named if "<" not in each.__qualname__))
+        return code | given
 
     def _all(self, parts: Iterable[Any]) -> Code:
         code = Code()
@@ -164,7 +167,7 @@ class CodeReader:
 
 def value_digest(value: object) -> str:
     """Return a digest of any object by value, with the modules and files that it rests on."""
-    return CodeReader().by_value(value, _package_of(value)).digest
+    return CodeReader().by_value(value).digest
 
 
 def own_code_digest(part: object) -> str | None:
@@ -179,6 +182,5 @@ def _package_of(value: Any) -> str:
 
 
 def _is_users(value: object) -> bool:
-    """Return whether a part is the user's. One that they name is, even if it is installed."""
     package = _package_of(value)
-    return Walk(package).is_users(package)
+    return is_users(package, named=package)

@@ -78,7 +78,6 @@ class Experiment:
             "data": self.data,
             "order": self.scenario.order,
             "schedule": self.scenario.schedule,
-            "scenario": type(self.scenario),
         }
 
     def cell_settings(self, loaded: Mapping[str, Any], visits: Sequence[Visit]) -> list[Settings]:

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retta.errors import InputError, first_line, require
+from retta.records.predictions import inputs_file, write_inputs
 from retta.runs import devices
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
+from retta.runs.late_metrics import add_late_metrics
 from retta.runs.loop import Loop
 from retta.runs.pace import Clock
 from retta.runs.repeatable import repeatable_kernels
@@ -92,6 +94,13 @@ def run_job(
         logger.start(id_file, name, episodes[0].cells[0].settings, experiment.output)
         return Loop(experiment, resources, signals, logger, clock)
 
+    def finish(episode: Episode) -> None:
+        if add_late_metrics(experiment, episode):
+            logger.say(f"{episode.title} has its new metrics, from the logits that it kept")
+            return
+        with repeatable_kernels(experiment.deterministic):
+            loop().run(episode, [each for each in waiting if each.folder not in begun])
+
     def attempt(episode: Episode) -> bool:
         """Run an episode if it is unfinished. Return False if another job holds it."""
         with claim(lock_of(episode.folder)) as is_ours:
@@ -100,8 +109,7 @@ def run_job(
                 begun.add(episode.folder)
                 try:
                     episode.require_folder()
-                    with repeatable_kernels(experiment.deterministic):
-                        loop().run(episode, [e for e in waiting if e.folder not in begun])
+                    finish(episode)
                 except BaseException as error:  # a plugin's sys.exit must not end the sweep
                     if signals.stopping:
                         note_status(episode.folder, state="waiting", detail="interrupted")
@@ -132,6 +140,15 @@ def run_job(
             logger.finish([record for episode in episodes for record in episode.records()])
         signals.deliver()
     return failures
+
+
+def update_finished(job: Job, resources: Resources) -> None:
+    """Give a job's finished cells today's columns of their manifests, and enter them."""
+    for cell in (cell for episode in job.episodes for cell in episode.cells):
+        if cell.inputs.columns and inputs_file(cell.folder):
+            with suppress(OSError):  # the folder may be someone else's
+                write_inputs(cell.folder, job.experiment.output, cell.inputs)
+    enter_in_ledger(job, resources)
 
 
 def enter_in_ledger(job: Job, resources: Resources) -> None:

@@ -84,6 +84,7 @@ def trial_lane(
     experiment: Experiment, resources: Resources, device: torch.device = _CPU, clean: int = 2
 ) -> Lane:
     """Build a lane quickly, on no more than `clean` clean inputs, and write nothing."""
+    resources.code.code_of(experiment.method)  # before it runs, and changes its own values
     few = MethodInputs(experiment, resources, most=clean)
     try:
         return build_lane(experiment, resources, device, few)

@@ -11,7 +11,7 @@ from retta.data.domain import CLEAN, Domain
 from retta.data.samples import Samples
 from retta.records.folders import PREDICTIONS, TRACE, WEIGHTS, read_record
 from retta.records.key import MEASURING, Settings, measure_digest, without_measuring
-from retta.records.predictions import FEATURES, LOGITS
+from retta.records.predictions import FEATURES, LOGITS, Inputs
 from retta.records.record import Record
 from retta.records.upgrade import traits_of
 from retta.runs import checkpoints
@@ -20,6 +20,7 @@ from retta.runs.code_digest import Code, CodeReader
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
 from retta.streams.scenario import Visit, Visited
+from retta.system.calls import open_parameters
 from retta.system.hashing import digest, without_nulls
 
 _READ_THEIR_OWN_FOLDERS = ("model", "data")  # and the weights and inputs have digests
@@ -31,6 +32,11 @@ class Planner:
         self.passed_over: list[Path] = []  # folders of equal settings, but other data or code
         self._subfolders = cache(_by_prefix)
         self._namesakes = cache(self._by_first_cell)
+
+    def read_code(self, experiments: Sequence[Experiment]) -> None:
+        """Take the digests before any check runs the code, which may change its own values."""
+        for experiment in experiments:
+            self.resources.code.code_of([*experiment.parts.values(), *experiment.metrics.values()])
 
     def plan(self, experiment: Experiment) -> list[Episode]:
         maker = _EpisodeMaker(experiment, self.resources)
@@ -73,16 +79,23 @@ class _EpisodeMaker:
 
     def __init__(self, experiment: Experiment, resources: Resources) -> None:
         self.experiment = experiment
+        resources.data(experiment.data)  # it is made before the code is read, in every process
+        code = _code_of(experiment, resources.code)
         self.ledger = resources.ledger(experiment.ledger) if experiment.ledger else None
         classifier = resources.classifier(experiment)
         self._loaded = {"weights": classifier.weights_hash, "input": classifier.input_settings()}
         self._loaded |= classifier.output_settings()
         self._open = resources.opener(experiment)
         self._source = resources.source(experiment)
+        makers = experiment.method.makers
+        self._takes_class_names = any("class_names" in open_parameters(make) for make in makers)
         traits = experiment.traits or traits_of(experiment.settings["method"], False)
         self._traits = traits._replace(uses_source=bool(self._source))
-        code = _code_of(experiment, resources.code)
-        self._digests = {part: code[part].digest for part in experiment.parts if code[part]}
+        self._digests = {
+            part: of_part.digest
+            for part, of_part in code.items()
+            if of_part and not part.startswith("metrics.")
+        }
         self._method_code = resources.code.method_digests(code["method"])
         clean = resources.opener(experiment, False)(Domain(CLEAN)) if experiment.probe else None
         self._request = _request(experiment, code, clean.contents if clean else None)
@@ -106,8 +119,12 @@ class _EpisodeMaker:
 
         def cell(i: int) -> Cell:
             inner = f"{i:02d}-{_file_name(visits[i].domain.name)}" if len(visits) > 1 else ""
+            samples = self._open(visits[i].domain)
+            inputs = Inputs(samples.names, samples.class_names, samples.columns)
             in_ledger = entered[i] if is_entered else None
-            return Cell(folder / inner, visits[i], keys[i], blanks[i], self._request, in_ledger)
+            return Cell(
+                folder / inner, visits[i], keys[i], blanks[i], inputs, self._request, in_ledger
+            )
 
         cells = map(cell, range(len(visits)))
         parts = [LegCells(leg, [next(cells) for _ in of_leg]) for leg, of_leg in legs]
@@ -154,6 +171,8 @@ class _EpisodeMaker:
         if self._source:
             hashes["files"] = digest([hashes["files"], self._source.fingerprint])
             hashes["clean_contents"] = self._source.contents
+        if self._takes_class_names:
+            hashes["class_names"] = digest(list(samples.class_names))[:16]
         if revision:  # also in "files", the one digest that every record has
             hashes |= {"generator": revision, "files": digest([hashes["files"], revision])}
         return hashes
@@ -176,6 +195,8 @@ def _code_of(experiment: Experiment, reader: CodeReader) -> Mapping[str, Code]:
     """
     metrics = {f"metrics.{name}": metric for name, metric in experiment.metrics.items()}
     found = {name: reader.code_of(part) for name, part in (experiment.parts | metrics).items()}
+    if "_target_" in experiment.settings["scenario"]:  # then the settings do not show its fields
+        found["scenario"] = reader.by_value(experiment.scenario)
     planned = experiment.code or {}
     if planned and all(c.imported.items() <= found[n].imported.items() for n, c in planned.items()):
         return planned

@@ -35,6 +35,7 @@ def preflight(
     models = list(dict.fromkeys(experiment.model for experiment in experiments))
     by_model = sorted(range(len(experiments)), key=lambda i: models.index(experiments[i].model))
     checks, planner = Preflight(resources, complaints), Planner(resources)
+    planner.read_code(experiments)
     planned: dict[int, Job] = {}
     for i in by_model:
         experiment, episodes = experiments[i], list[Episode]()

@@ -16,6 +16,7 @@ from typing import Any
 
 from retta.system.hashing import digest
 
+_PYTHONS_FOLDERS = [Path(root, sys.platlibdir) for root in (sys.base_prefix, sys.base_exec_prefix)]
 _CONTAINERS = ("list", "dict", "set", "Counter", "OrderedDict", "defaultdict", "deque")
 
 
@@ -125,6 +126,19 @@ def spec_of(module: str) -> ModuleSpec | None:
         return spec
 
 
+def is_standard(package: str) -> bool:
+    """Return whether a package is Python's own, and not a user's file of the same name."""
+    if package not in sys.stdlib_module_names:
+        return False
+    place = _place_of(package)
+    return place is None or any(map(place.is_relative_to, _PYTHONS_FOLDERS))
+
+
+def is_installed(package: str) -> bool:
+    place = _place_of(package)
+    return place is not None and bool({"site-packages", "dist-packages"} & set(place.parts))
+
+
 def with_parents(name: str) -> list[str]:
     """Return ["a", "a.b"] for "a.b", since importing a module runs its packages too."""
     parts = name.split(".")
@@ -149,12 +163,21 @@ def steps_of(code: CodeType) -> list[tuple[str, Any]]:
     return steps
 
 
+def _place_of(package: str) -> Path | None:
+    if (spec := spec_of(package)) is None:
+        return None
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+    return next((Path(place) for place in places if place), None)
+
+
 def _described(node: Any) -> Any:
     """Return a tree as JSON. It leaves out empty fields, which each Python has more of."""
     if isinstance(node, list):
         return [_described(item) for item in node if not _is_mere_text(item)]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):  # one Python ends a format with an empty text
+        return ["f", _described([part for part in node.values if getattr(part, "value", 0) != ""])]
     if isinstance(node, ast.AST):
         fields = {name: _described(value) for name, value in ast.iter_fields(node)}
         return [type(node).__name__, {name: value for name, value in fields.items() if value}]
