@@ -1,5 +1,15 @@
-defaults:
-  - noise
-  - blur
-  - weather
-  - digital
+gaussian_noise: true
+shot_noise: true
+impulse_noise: true
+defocus_blur: true
+glass_blur: true
+motion_blur: true
+zoom_blur: true
+snow: true
+frost: true
+fog: true
+brightness: true
+contrast: true
+elastic_transform: true
+pixelate: true
+jpeg_compression: true

@@ -11,7 +11,7 @@ from retta.errors import InputError
 
 @dataclass
 class Absent(DataSet):
-    """Whatever needs the data meets the same complaint, which the user then hears once."""
+    """Gives whatever needs the data the same complaint, which the user then hears once."""
 
     complaint: str
 
@@ -21,4 +21,4 @@ class Absent(DataSet):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(self.complaint)
 
-    check = open = source = class_names = image_side = _refuse
+    check = open = source = labelled_source = class_names = image_side = _refuse

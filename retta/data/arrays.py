@@ -1,230 +1,203 @@
-"""Data sets held in arrays: the pocket benchmark, CIFAR and CIFAR-C."""
+"""Data sets held in arrays: a user's, the pocket benchmark, CIFAR and CIFAR-C."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
-from retta.data import cifar
-from retta.data.cifar import SIDE
-from retta.data.classes import BUNDLED
+from retta.data import array_files
+from retta.data.classes import BUNDLED, GARMENTS, cifar_classes
+from retta.data.dataset import Stored, StoredDataSet
 from retta.data.domain import CLEAN, Domain
-from retta.data.folder import Folder, unlabelled
-from retta.data.images import Crop
+from retta.data.folder import images_in
 from retta.data.listing import FileLists
-from retta.data.samples import UNLABELLED, DataSet, InputSpec, Samples, corrupted, severity_of
-from retta.errors import Complaints, InputError, first_line, require
+from retta.data.samples import InputSpec, Samples
+from retta.errors import InputError, require
+from retta.system.files import is_file
 
-_GARMENTS = (
-    *("t-shirt", "trouser", "pullover", "dress", "coat"),
-    *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
+SIDE = 32  # of the pocket benchmark's images, and CIFAR's
+_BATCHES = {10: "cifar-10-batches-py/test_batch", 100: "cifar-100-python/test"}
+_TRAINING_BATCH = {"test_batch": "data_batch_1", "test": "train"}
+_CIFAR_FORMS = (
+    "the unpacked folder that torchvision downloads, or an .npz file with the arrays test_images "
+    "and test_labels"
 )
 
 
 @dataclass
-class Pocket(DataSet):
-    """5,000 Fashion-MNIST test images, padded to 32 pixels and corrupted as they are read."""
-
-    def check(self, domains: Sequence[Domain]) -> None:
-        """It comes with the package."""
-
-    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
-        needs.require_classes(10)
-        return corrupted(_pocket("test", needs.whole_images()), needs, domain, seed)
-
-    def source(self, needs: InputSpec) -> Samples:
-        return _pocket("clean", needs.whole_images())
-
-    def class_names(self) -> Sequence[str]:
-        return _GARMENTS
-
-    def image_side(self) -> int:
-        return SIDE
-
-
-@dataclass
-class Cifar(DataSet):
-    """CIFAR's test images, corrupted as they are read.
-
-    Args:
-        root: torchvision's folder, an .npz of images and labels, or an .npy of images.
-        labels: the .npy of labels for that .npy.
-        clean: a folder of images for EATA, in place of the training images that lie in `root`.
-    """
+class Arrays(StoredDataSet):
+    """Images of any size in an array. conf/data/arrays.yaml explains the settings."""
 
     files: FileLists
     root: Path
-    num_classes: int
+    labels: Path | None = None
+    split: str | None = None
+    classes: Path | None = None
+    clean: Path | None = None
+
+    def find(self, domain: Domain) -> Stored:
+        return array_files.read(self.root, self.split, self.labels)
+
+    def find_clean(self) -> Stored | None:
+        if self.clean is None:
+            return _training_arrays(self.root)
+        if is_file(self.clean):
+            return _training_arrays(self.clean) or array_files.read(self.clean)
+        return images_in(self.files, self.clean, upright=True)
+
+
+class _Small(StoredDataSet):
+    """The standard sets of small images. Their clean arrays keep their labels."""
+
+    def standard_classes(self) -> Sequence[str]:
+        return cifar_classes(self.num_classes or 0)
+
+    def source(self, needs: InputSpec) -> Samples | None:
+        has_arrays = self.stored_clean and self.stored_clean.are_cut
+        return self.labelled_source(needs) if has_arrays else super().source(needs)
+
+
+@dataclass
+class Pocket(_Small):
+    """5,000 Fashion-MNIST test images, padded to 32 pixels."""
+
+    files: FileLists = field(default_factory=FileLists)
+
+    def __post_init__(self) -> None:
+        self.num_classes = len(GARMENTS)
+
+    def find(self, domain: Domain) -> Stored:
+        return _pocket("test")
+
+    def find_clean(self) -> Stored:
+        return _pocket("clean")
+
+    def standard_classes(self) -> Sequence[str]:
+        return GARMENTS
+
+
+@dataclass
+class Cifar(_Small):
+    """CIFAR's test images. conf/data/cifar10.yaml explains the settings."""
+
+    files: FileLists
+    root: Path
+    num_classes: int = 10
     labels: Path | None = None
     clean: Path | None = None
 
-    def check(self, domains: Sequence[Domain]) -> None:
+    def find(self, domain: Domain) -> Stored:
+        stored = _fitting(array_files.read(self._file, None, self.labels), self.num_classes)
+        highest = max(map(int, stored.labels.found))
         require(
-            self.labels is None or self._file.suffix.lower() == ".npy",
-            f"{self._file.name} has labels of its own. Leave out data.labels.",
+            self.num_classes <= 10 or highest >= 20 or len(stored.names) < 100,
+            f"{self._file} has labels only up to {highest}. Give CIFAR-{self.num_classes}'s fine "
+            "labels, or choose data=cifar10 or data=arrays.",
         )
-        assert self._test
+        return replace(stored, partial=len(stored.names) != 10_000)
 
-    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
-        needs.require_classes(self.num_classes)
-        names = cifar.class_names(self.num_classes)
-        clean = array_samples(*self._test, needs.whole_images(), names)
-        return corrupted(replace(clean, partial=len(clean) != 10_000), needs, domain, seed)
-
-    def source(self, needs: InputSpec) -> Samples | None:
-        if self.clean is None and (training := cifar.read_training(self._file, self.num_classes)):
-            return array_samples(*training, needs.whole_images())
-        return unlabelled(self.files, self.clean, needs)
-
-    def class_names(self) -> Sequence[str]:
-        return cifar.class_names(self.num_classes)
-
-    def image_side(self) -> int:
-        return SIDE
+    def find_clean(self) -> Stored | None:
+        if self.clean:
+            return images_in(self.files, self.clean, upright=False)
+        training = _training_arrays(self._file)
+        return training and _fitting(training, self.num_classes)
 
     @cached_property
     def _file(self) -> Path:
-        if file := cifar.find_test_file(self.root, self.num_classes):
+        if file := find_cifar(self.root, self.num_classes):
             return file
         raise InputError(
-            f"CIFAR-{self.num_classes} is not at {self.root}. Give as data.root "
-            f"{cifar.clean_forms(self.num_classes)}. Read CIFAR-C with "
-            f"data=cifar{self.num_classes}_c, and a folder of images with data=folder."
+            f"CIFAR-{self.num_classes} is not at {self.root}. Give as data.root {_CIFAR_FORMS}. "
+            f"Read CIFAR-C with data=cifar{self.num_classes}_c, other arrays with data=arrays, "
+            "and a folder of images with data=folder."
         )
-
-    @cached_property
-    def _test(self) -> cifar.Arrays:
-        return cifar.read_test(self._file, self.num_classes, self.labels)
 
 
 @dataclass
-class CifarC(DataSet):
-    """One array per corruption, with its five severities one after another, and labels.npy.
-
-    Args:
-        clean: CIFAR itself, for EATA and for `corruption=none`, as `Cifar` or `Folder` reads it.
-        classes: the model's classes, if `clean` has class folders that do not sort as they do.
-    """
+class CifarC(_Small):
+    """One array per corruption, with its five severities one after another, and labels.npy."""
 
     files: FileLists
     root: Path
-    num_classes: int
+    num_classes: int = 10
     clean: Path | None = None
     classes: Path | None = None
+    is_corrupted = True
 
     def __post_init__(self) -> None:
         if (inside := self.root / f"CIFAR-{self.num_classes}-C").is_dir():
             self.root = inside
 
-    def check(self, domains: Sequence[Domain]) -> None:
-        corruptions = dict.fromkeys(domain.name for domain in domains if domain.name != CLEAN)
-        with Complaints() as complaints:
-            if any(domain.name == CLEAN for domain in domains):
-                complaints.passes(lambda: self._clean_set.check(domains))
-            labels = self._labels()
-            for name in corruptions:
-                complaints.passes(self._check_images, name, len(labels))
-
-    def _labels(self) -> Any:
-        labels = self._array("labels")
-        require(
-            labels.ndim == 1 and labels.size and labels.size % 5 == 0,
-            f"{self.root / 'labels.npy'} must hold the labels of five severities. Fetch it again.",
-        )
-        require(
-            0 <= labels.min() <= labels.max() < self.num_classes,
-            f"{self.root} has labels up to {labels.max()}. Is it CIFAR-{self.num_classes}-C?",
-        )
-        return labels
-
-    def _check_images(self, name: str, count: int) -> None:
-        images, shape = self._array(name), (count, SIDE, SIDE, 3)
-        require(
-            images.shape == shape and images.dtype == np.uint8,
-            f"{self.root / name}.npy is {images.dtype} {images.shape}, not uint8 {shape}.",
-        )
-
-    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
-        needs.require_classes(self.num_classes)
-        if domain.name == CLEAN:
-            clean = self._clean_set.open(replace(needs, crop=needs.whole_images()), domain, seed)
-            return replace(clean, partial=False)
-        images, labels = (of_severity(self._array(n), domain) for n in (domain.name, "labels"))
-        names = cifar.class_names(self.num_classes)
-        return array_samples(images, labels, needs.whole_images(), names)
-
-    def source(self, needs: InputSpec) -> Samples | None:
-        if self.clean and isinstance(own := self._clean_set, Cifar):
-            return own.source(needs) or own.open(needs, Domain(CLEAN), 0)
-        return unlabelled(self.files, self.clean, needs)
-
-    def source_size(self) -> int | None:
-        return None if self.clean else 0
-
-    def class_names(self) -> Sequence[str]:
-        return cifar.class_names(self.num_classes)
-
-    def image_side(self) -> int:
-        return SIDE
-
     @cached_property
-    def _clean_set(self) -> DataSet:
+    def held(self) -> Sequence[str]:
+        return sorted({path.stem for path in self.root.glob("[!.]*.npy")} - {"labels"})
+
+    def find(self, domain: Domain) -> Stored:
+        if domain.name == CLEAN:
+            return replace(self._clean_test_images(), are_cut=True, partial=False)
+        for name in ("labels", domain.name):
+            require(
+                is_file(path := self.root / f"{name}.npy"),
+                f"There is no {path}. Check data.root, or fetch the set with `retta download "
+                f"cifar{self.num_classes}_c`. Arrays without severities are read with data=arrays.",
+            )
+        return _fitting(array_files.read(path, severity=domain.severity), self.num_classes)
+
+    def find_clean(self) -> Stored | None:
+        if self.clean is None:
+            return None
+        if not find_cifar(self.clean, self.num_classes):
+            return images_in(self.files, self.clean, upright=False)
+        cifar = Cifar(self.files, self.clean, self.num_classes)
+        return cifar.find_clean() or cifar.find(Domain(CLEAN))
+
+    def typical(self) -> Stored:
+        return self.stored(Domain(next(iter(self.held), CLEAN), 1))
+
+    def _clean_test_images(self) -> Stored:
         if self.clean is None:
             raise InputError(
                 "This run needs clean images, and CIFAR-C has none. Give CIFAR's test images as "
-                "data.clean=PATH: a folder of class folders, "
-                f"{cifar.clean_forms(self.num_classes)}."
+                f"data.clean=PATH: a folder of class folders, {_CIFAR_FORMS}."
             )
-        if cifar.find_test_file(self.clean, self.num_classes):
-            return Cifar(self.files, self.clean, self.num_classes)
-        return Folder(self.files, self.clean, classes=self.classes)
+        if find_cifar(self.clean, self.num_classes):
+            return Cifar(self.files, self.clean, self.num_classes).find(Domain(CLEAN))
+        return images_in(self.files, self.clean, upright=False)
 
-    def _array(self, name: str) -> Any:
-        try:
-            return np.load(self.root / f"{name}.npy", mmap_mode="r")
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(
-                f"Cannot read {self.root / name}.npy: {first_line(error)}. Check data.root, or "
-                f"fetch the set with `retta download cifar{self.num_classes}_c`."
-            ) from error
+
+def find_cifar(place: Path, classes: int) -> Path | None:
+    """Find the file of test images, given itself, its folder or the folder above."""
+    batch = Path(_BATCHES.get(classes, _BATCHES[10]))
+    return next(filter(is_file, (place, place / batch.name, place / batch)), None)
+
+
+def _fitting(stored: Stored, count: int) -> Stored:
+    """Return CIFAR's arrays, unless their labels are those of another set."""
+    where = stored.labels.where
+    require(
+        any(stored.labels.found),
+        f"{where} has no labels. Save them in it, or give them as data.labels=FILE.npy.",
+    )
+    require(
+        set(stored.labels.found) <= set(map(str, range(count))),
+        f"The labels of {where} are not whole numbers below {count}. Is it CIFAR-{count}? For "
+        "another set, give data.num_classes=N, or read it with data=arrays.",
+    )
+    return replace(stored, are_cut=True)
+
+
+def _training_arrays(path: Path) -> Stored | None:
+    """Read the training images that lie with these test images, if any do."""
+    if path.name in _TRAINING_BATCH:
+        batch = path.with_name(_TRAINING_BATCH[path.name])
+        return array_files.read(batch) if is_file(batch) else None
+    return array_files.read(path, "train") if array_files.splits_in(path) > {"train"} else None
 
 
 @cache
-def _pocket(split: str, crop: Crop) -> Samples:
-    with np.load(BUNDLED / "fashion_mnist.npz") as arrays:
+def _pocket(split: str) -> Stored:
+    with np.load(path := BUNDLED / "fashion_mnist.npz") as arrays:
         images = np.pad(arrays[f"{split}_images"], ((0, 0), (2, 2), (2, 2)))
-        return array_samples(images, arrays[f"{split}_labels"], crop, _GARMENTS)
-
-
-def of_severity(array: NDArray[Any], domain: Domain) -> NDArray[Any]:
-    """CIFAR-C's layout has the five severities one after another."""
-    require(len(array) % 5 == 0, f"{domain.name}.npy must hold five severities of equal length.")
-    return np.split(array, 5)[severity_of(domain) - 1]
-
-
-def array_samples(
-    images: NDArray[np.uint8],
-    labels: NDArray[Any] | None,
-    crop: Crop,
-    class_names: Sequence[str] = (),
-) -> Samples:
-    labels = np.full(len(images), UNLABELLED) if labels is None else labels
-    content = hashlib.sha256(np.ascontiguousarray(images).data)
-    content.update(labels.astype(np.int64).data)
-    return Samples(
-        [f"{index:05d}" for index in range(len(images))],
-        labels.astype(np.int64),
-        partial(_read, images, crop),
-        content.hexdigest(),
-        class_names=class_names,
-    )
-
-
-def _read(images: NDArray[np.uint8], crop: Crop, index: int) -> Image.Image:
-    return crop(Image.fromarray(images[index]).convert("RGB"))
+        return replace(array_files.stored(images, arrays[f"{split}_labels"], path), are_cut=True)

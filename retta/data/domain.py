@@ -1,5 +1,6 @@
 """A domain is one distribution of inputs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # The corruptions, in the order and families of the papers' tables.
@@ -12,7 +13,12 @@ FAMILIES = {
 }
 ALL_CORRUPTIONS = tuple(name for family in FAMILIES.values() for name in family)
 TEST_CORRUPTIONS = ALL_CORRUPTIONS[:15]
-CLEAN = "none"
+ALL, CLEAN = "all", "none"
+# The names that stand for several corruptions.
+GROUPS: dict[str, Sequence[str]] = {
+    ALL: TEST_CORRUPTIONS,
+    **{name.lower().replace("held out", "holdout"): family for name, family in FAMILIES.items()},
+}
 
 
 class Domain(NamedTuple):

@@ -1,35 +1,31 @@
-"""The user's own images: class folders, a manifest, or no labels at all."""
+"""The user's own data: class folders, a manifest, or a set in Hugging Face's formats."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
-from retta.data.class_names import all_classes
-from retta.data.classes import infer_classes
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from retta.data import array_files, hub
+from retta.data.dataset import Stored, StoredDataSet
 from retta.data.domain import Domain
-from retta.data.images import Crop, typical_side
-from retta.data.labelling import Labelled, labelled, no_labels
-from retta.data.listing import FileLists, Listing, some_images
-from retta.data.manifests import FOLDERS, WITHOUT_LABELS, Labels
-from retta.data.samples import DataSet, InputSpec, Samples, corrupted
-from retta.data.spelling import composed
-from retta.errors import InputError, require
+from retta.data.formats import ARRAY_FORMATS, HUB_FORMATS, format_of
+from retta.data.images import hash_of, read_image, sizes_of
+from retta.data.labels.entries import FOLDERS, Labels
+from retta.data.labels.manifest import Manifest
+from retta.data.listing import FileLists, Listing, subfolders
+from retta.data.samples import SAMPLED, evenly_spaced
+from retta.data.spelling import choose_split, nfc, split_in
+from retta.errors import require
+from retta.system.hashing import digest
 
 
 @dataclass
-class Folder(DataSet):
-    """Images under `root`, labelled by their top folder or by a manifest.
-
-    Args:
-        root: the folder, or a manifest that lies in it.
-        manifest: a table of paths and labels: CSV, a space-separated list, or JSON.
-        list: paths under `root`, one per line, to use a subset.
-        classes: the model's classes, in the order of its outputs.
-        labelled: whether to read labels at all.
-        clean: a folder of images like the training data, for EATA.
-        label_column: the manifest's, by its head or its number from 1; or "folders".
-    """
+class Folder(StoredDataSet):
+    """Images in class folders or a manifest. conf/data/folder.yaml explains the settings."""
 
     files: FileLists
     root: Path
@@ -39,6 +35,7 @@ class Folder(DataSet):
     labelled: bool = True
     clean: Path | None = None
     label_column: str | int | None = None
+    split: str | int | None = None
 
     def __post_init__(self) -> None:
         if self.root.is_file():
@@ -52,109 +49,139 @@ class Folder(DataSet):
             "or leave the setting out.",
         )
 
-    def check(self, domains: Sequence[Domain]) -> None:
-        require_all_or_none(*self._contents)
-        if self.classes:
-            self.files.class_table(self.classes)
+    def find(self, domain: Domain) -> Stored:
+        files, column = self.files, self.label_column if self.labelled else FOLDERS
+        if self.manifest is None:
+            stored = self._in_folders()
+        elif format_of(self.manifest) in HUB_FORMATS:
+            stored = hub.read(files, str(self.manifest), self.split, column, under=self.root)
+        elif format_of(self.manifest) in ARRAY_FORMATS:
+            stored = array_files.read(self.manifest, self.split)
+        else:
+            manifest = files.manifest(self.manifest, self.root, self.split)
+            stored = listed_in(files, self.root, manifest, column, upright=True)
+        return stored if self.labelled else stored.without_labels()
 
-    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
-        listing, labels = self._contents
-        own = to_outputs(self.files, labels, self.classes, needs.classes)
-        clean = self.files.samples(self.root, listing, own, needs.images())
-        return corrupted(clean, needs, domain, seed)
+    def find_clean(self) -> Stored | None:
+        return images_in(self.files, self.clean, upright=True) if self.clean else None
 
-    def source(self, needs: InputSpec) -> Samples | None:
-        return unlabelled(self.files, self.clean, needs)
-
-    def source_size(self) -> int:
-        return len(self.files.images(self.clean)) if self.clean else 0
-
-    def class_names(self) -> Sequence[str]:
-        return all_classes(self.files, [self._contents[1]], self.classes)
-
-    def image_side(self) -> int | None:
-        return typical_side(some_images(self.root, self._contents[0]))
-
-    @cached_property
-    def _contents(self) -> tuple[Listing, Labels]:
-        if self.manifest and self.labelled:
-            listing, labels = listed_in(self.files, self.root, self.manifest, self.label_column)
-            advice = (
-                f"{self.manifest.name} gives no labels. data.label_column={FOLDERS} takes each "
-                "image's folder for its class."
-            )
-            return listing, labels if any(labels.found) else labels._replace(assumptions=[advice])
-        listing, labels = images_in(self.files, self.root, self.manifest or self.list)
-        return listing, labels if self.labelled else Labels([""] * len(listing), self.root, False)
+    def _in_folders(self) -> Stored:
+        if self.list or self.split is None:
+            return images_in(self.files, self.root, self.list, self.split, upright=True)
+        splits = subfolders(self.root)
+        folder = self.root / choose_split(splits, self.split, self.root)
+        every = {
+            name for split in filter(split_in, splits) for name in subfolders(self.root / split)
+        }
+        return images_in(self.files, folder, upright=True).with_labels(every=every)
 
 
-def images_in(files: FileLists, folder: Path, subset: Path | None = None) -> tuple[Listing, Labels]:
-    """All images, or those that a file lists, labelled by their top folder."""
-    listing = files.listed(folder, subset) if subset else files.images(folder)
-    found = top_folders(listing)
-    notes = _how_found(files, folder, subset, listing) if subset else []
-    if subset and files.manifest(subset, folder).has_other_columns():
-        notes.append(f"Only the paths in {subset.name} are read, as data.list gives no labels.")
-    if not any(found):
+@dataclass
+class HuggingFace(StoredDataSet):
+    """One split of a set of images or text. conf/data/hf.yaml explains the settings."""
+
+    files: FileLists
+    root: str
+    subset: str | None = None
+    split: str | int | None = None
+    input_column: str | None = None
+    label_column: str | int | None = None
+    classes: Path | None = None
+    labelled: bool = True
+    clean: str | None = None
+
+    def find(self, domain: Domain) -> Stored:
+        return self._read(self.split)
+
+    def find_clean(self) -> Stored | None:
+        if self.clean and (folder := Path(self.clean).expanduser().absolute()).is_dir():
+            return images_in(self.files, folder, upright=True)
+        return self._read(self.clean) if self.clean else None
+
+    def _read(self, split: str | int | None) -> Stored:
+        root, column = hub.place(self.root), self.label_column if self.labelled else FOLDERS
+        stored = hub.read(self.files, root, split, column, self.subset, self.input_column)
+        return stored if self.labelled else stored.without_labels()
+
+
+def images_in(
+    files: FileLists,
+    folder: Path,
+    subset: Path | None = None,
+    split: str | int | None = None,
+    *,
+    upright: bool,
+) -> Stored:
+    """Find all images, or those that a file lists, labelled by their top folder."""
+    notes = []
+    if subset:
+        manifest = files.manifest(subset, folder, split)
+        listing = files.listed(folder, manifest)
+        notes += _how_found(folder, manifest, listing)
+        if any(any(column.cells) for column in manifest.columns):
+            notes.append(f"Only the paths in {subset.name} are read, as data.list gives no labels.")
+    else:
+        listing = files.images(folder)
+    if not any(found := top_folders(listing)):
         notes.append("The images lie in no class folders, so they have no labels.")
-    return listing, Labels(found, folder, True, assumptions=notes)
+    labels = Labels(found, folder, are_folders=True, assumptions=notes)
+    return _stored(files, folder, listing, labels, upright)
 
 
 def listed_in(
-    files: FileLists, folder: Path, manifest: Path, column: str | int | None, moved: bool = False
-) -> tuple[Listing, Labels]:
-    """The images that a manifest lists, with its labels."""
+    files: FileLists,
+    folder: Path,
+    manifest: Manifest,
+    column: str | int | None,
+    *,
+    upright: bool,
+    moved: bool = False,
+) -> Stored:
+    """Find the images that a manifest lists, with its labels."""
     listing = files.listed(folder, manifest, moved)
-    if column == FOLDERS:
-        labels = Labels([PurePosixPath(name).parent.name for name in listing], manifest, True)
-    else:
-        labels = files.labels(manifest, folder, column)
-    notes = _how_found(files, folder, manifest, listing)
-    return listing, labels._replace(assumptions=[*notes, *labels.assumptions])
+    labels = manifest.labels(column).noting(*_how_found(folder, manifest, listing))
+    if column == FOLDERS:  # those that they lie in, which the manifest need not show
+        labels = replace(labels, found=[PurePosixPath(name).parent.name for name in listing])
+    return _stored(files, folder, listing, labels, upright)
 
 
-def top_folders(listing: Listing) -> list[str]:
-    return [name.partition("/")[0] if "/" in name else "" for name in listing]
+def top_folders(names: Iterable[str]) -> list[str]:
+    return [name.partition("/")[0] if "/" in name else "" for name in names]
 
 
-def to_outputs(
-    files: FileLists, labels: Labels, classes: Path | None, count: int, every: Collection[str] = ()
-) -> Labelled:
-    """By the class list if there is one, or else by the names of `every` class in the data."""
-    names = {*every, *labels.found} - {""}
-    listed = files.classes(classes, count, names) if classes else None
-    if not any(labels.found):
-        return no_labels(len(labels.found), listed, *labels.assumptions)
-    return labelled(labels, listed or infer_classes(every or names, count), every)
+def _stored(
+    files: FileLists, root: Path, listing: Listing, labels: Labels, upright: bool
+) -> Stored:
+    """Gather image files. `upright` turns each as its EXIF tag says."""
+    names, by_name = list(listing), sorted(listing)
+
+    def spaced(most: int) -> tuple[Path, ...]:
+        return tuple(root / by_name[index] for index in evenly_spaced(len(names), most))
+
+    def digests(numbers: NDArray[np.int64]) -> tuple[str, str]:
+        fingerprint, sampled = digest([list(listing.items()), numbers.tolist()]), spaced(SAMPLED)
+        if upright and files.has_turned(root, names):  # the first release ignored the tag
+            fingerprint = digest([fingerprint, "upright"])
+        return fingerprint, files.once(sampled, lambda: digest(list(map(hash_of, sampled))))
+
+    read = partial(_read, root, names, upright)
+    return Stored(names, labels, read, digests, cache(lambda most: sizes_of(spaced(most))))
 
 
-def require_all_or_none(listing: Listing, labels: Labels) -> None:
-    if any(labels.found) and not all(labels.found):
-        raise InputError(
-            f"'{[*listing][labels.found.index('')]}' in {labels.where} has no class, while other "
-            f"images have one. Label it, or remove it. {WITHOUT_LABELS}"
-        )
+def _read(root: Path, names: Sequence[str], upright: bool, index: int) -> Image.Image:
+    return read_image(root / names[index], upright)
 
 
-def unlabelled(files: FileLists, folder: Path | None, needs: InputSpec) -> Samples | None:
-    return None if folder is None else unlabelled_in(files, folder, needs.images())
-
-
-def unlabelled_in(files: FileLists, folder: Path, crop: Crop) -> Samples:
-    listing = files.images(folder)
-    return files.samples(folder, listing, no_labels(len(listing)), crop)
-
-
-def _how_found(files: FileLists, folder: Path, path: Path, listing: Listing) -> list[str]:
-    manifest, found = files.manifest(path, folder), next(iter(listing))
-    written = PurePosixPath(composed(manifest.paths[0])).as_posix()
-    moved = f"'{written}' in {path.name} is taken to be {folder.name}/{found}, and the rest alike."
-    is_plain = composed((folder / found).as_posix()).endswith("/" + written.lstrip("/"))
-    is_plain = is_plain and len(written) >= len(composed(found))
-    return [*manifest.assumptions, *[moved] * (not is_plain)]
+def _how_found(folder: Path, manifest: Manifest, listing: Listing) -> list[str]:
+    found, written = next(iter(listing)), PurePosixPath(nfc(manifest.paths[0])).as_posix()
+    ends_alike = nfc((folder / found).as_posix()).endswith("/" + written.lstrip("/"))
+    if ends_alike and len(written) >= len(nfc(found)):
+        return manifest.assumptions
+    moved = f"'{written}' in {manifest.where.name} is taken to be {folder.name}/{found}"
+    return [*manifest.assumptions, f"{moved}, and the rest alike."]
 
 
 def _under(root: Path, missing: Path) -> Path:
-    """The runner has made the path absolute, but it may be meant to start from `root`."""
+    """Look under `root` for a path that the runner has made absolute, and that is not there."""
     typed = missing.relative_to(Path.cwd()) if missing.is_relative_to(Path.cwd()) else missing
     return root / typed if (root / typed).exists() else missing

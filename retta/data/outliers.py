@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from retta.data import cifar
-from retta.data.arrays import array_samples, of_severity
+from retta.data import array_files
+from retta.data.arrays import find_cifar
+from retta.data.dataset import Stored
 from retta.data.domain import ALL_CORRUPTIONS, CLEAN, Domain
-from retta.data.folder import unlabelled_in
+from retta.data.folder import images_in
 from retta.data.listing import FileLists
 from retta.data.samples import OUTLIER, InputSpec, Samples, corrupted
 from retta.errors import require
@@ -24,54 +25,50 @@ FORMS = (
 
 @dataclass
 class Outliers:
-    """They get the stream's corruption: a ready-made one if `root` holds such, or else ours."""
+    """Outliers with the stream's corruption: ready-made if `root` holds such, or else ours."""
 
     files: FileLists
     root: Path
 
     def check(self, domains: list[Domain]) -> None:
         require(self.root.exists(), f"There is no {self.root}. Give as scenario.outliers {FORMS}.")
-        for domain in domains if self._is_corrupted else ():
+        for domain in domains if self._clean is None else ():
             require(
                 self._ready_made(domain).exists(),
                 f"The outliers in {self.root} are corrupted already, and lack "
                 f"{'clean images' if domain.is_natural or domain.name == CLEAN else domain.name}. "
                 "Give clean ones as scenario.outliers, or choose other corruptions.",
             )
-        if not self._is_corrupted and self._array is None:
-            self.files.images(self.root)
 
     def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
-        if not self._is_corrupted:
-            clean = (
-                unlabelled_in(self.files, self.root, needs.images())
-                if self._array is None
-                else array_samples(self._array, None, needs.whole_images())
-            )
+        if self._clean:
+            clean = self._clean.samples(needs)
             return clean if domain.is_natural else corrupted(clean, needs, domain, seed)
         if (path := self._ready_made(domain)).is_dir():
-            return unlabelled_in(self.files, path, needs.whole_images())
-        images = of_severity(cifar.as_images(cifar.load(path)[0], path), domain)
-        return array_samples(images, None, needs.whole_images())
-
-    @cached_property
-    def _is_corrupted(self) -> bool:
-        domains = (Domain(name, level) for name in ALL_CORRUPTIONS for level in range(1, 6))
-        return any(self._ready_made(domain).exists() for domain in domains)
+            stored = images_in(self.files, path, upright=False)
+        else:
+            stored = array_files.read(path, severity=domain.severity, labelled=False)
+        return replace(stored, are_cut=True).samples(needs)
 
     def _ready_made(self, domain: Domain) -> Path:
         array = self.root / f"{domain.name}.npy"
         return array if array.exists() else self.root / domain.name / str(domain.severity)
 
     @cached_property
-    def _array(self) -> Any:
-        paths = {cifar.find_test_file(self.root, classes) for classes in (10, 100)} - {None}
-        require(len(paths) < 2, f"{self.root} holds both CIFAR sets. Give the folder of one.")
-        return next((cifar.as_images(cifar.load(p)[0], p) for p in paths if p), None)
+    def _clean(self) -> Stored | None:
+        """Find the images, unless they are corrupted already."""
+        domains = (Domain(name, level) for name in ALL_CORRUPTIONS for level in range(1, 6))
+        if any(self._ready_made(domain).exists() for domain in domains):
+            return None
+        files = {file for classes in (10, 100) if (file := find_cifar(self.root, classes))}
+        require(len(files) < 2, f"{self.root} holds both CIFAR sets. Give the folder of one.")
+        if files:
+            return replace(array_files.read(files.pop(), labelled=False), are_cut=True)
+        return images_in(self.files, self.root, upright=True)
 
 
 def joined(known: Samples, outliers: Samples) -> Samples:
-    """The outliers come last, and have the label `OUTLIER`."""
+    """Add the outliers after the known inputs, with the label `OUTLIER`."""
     return replace(
         known,
         names=[*known.names, *(f"outliers/{name}" for name in outliers.names)],
@@ -81,6 +78,7 @@ def joined(known: Samples, outliers: Samples) -> Samples:
         contents=digest([known.contents, outliers.contents]),
         generated=known.generated or outliers.generated,
         revision=known.revision or outliers.revision,
+        columns={head: [*cells, *[""] * len(outliers)] for head, cells in known.columns.items()},
     )
 
 

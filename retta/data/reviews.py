@@ -1,5 +1,6 @@
 """Amazon reviews in the JSON-lines layouts of 2014, 2018 and 2023."""
 
+import io
 import json
 import random
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from retta.data.domain import CLEAN, Domain
+from retta.data.formats import format_of, wrong_format
 from retta.data.samples import DataSet, InputSpec, Samples
 from retta.errors import InputError, require, require_choice, require_count
 from retta.system.hashing import digest
-from retta.system.lines import read_lines
+from retta.system.lines import encoding_of, lines_of, opened
 
 MAX_LINE_CHARACTERS = 1_000_000
 _KEPT_CHARACTERS = 4_000  # far more than 128 tokens can cover
@@ -47,6 +49,8 @@ class Reviews(DataSet):
         require(
             self.root.is_file(), f"{self.root} is no file of reviews. Give one as data.root=FILE."
         )
+        if found := format_of(self.root):
+            raise wrong_format(self.root, found, "a file of JSON lines")
         _ = self._samples
 
     def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
@@ -67,7 +71,7 @@ class Reviews(DataSet):
 
 
 def sample_reviews(path: Path, split: str, limit: int) -> list[Review]:
-    """A fixed, uniform sample of a split; every tenth review belongs to "validation".
+    """Return a fixed, uniform sample of a split; every tenth review belongs to "validation".
 
     The files are grouped by product, so their first lines would be a biased sample.
     """
@@ -84,9 +88,19 @@ def sample_reviews(path: Path, split: str, limit: int) -> list[Review]:
     return sorted(sample)
 
 
+def _lines(path: Path) -> Iterator[str]:
+    """Stream a file that may be far larger than the memory. Its first reviews show its encoding."""
+    with opened(path) as file:
+        start = file.read(2**16)
+        reviews = start[: max(start.rfind(b"}"), 0) // 2 * 2]  # of whole characters, in UTF-16 too
+        file.seek(0)
+        text = io.TextIOWrapper(file, encoding_of(reviews or start, path), errors="replace")
+        yield from lines_of(text, path, MAX_LINE_CHARACTERS)
+
+
 def read_reviews(path: Path) -> Iterator[Review]:
     """Stream a file, compressed or not, leaving out three-star reviews and empty ones."""
-    for number, line in enumerate(read_lines(path, MAX_LINE_CHARACTERS, head=2**16), 1):
+    for number, line in enumerate(_lines(path), 1):
         if not line.strip():
             continue
         try:

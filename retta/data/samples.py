@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -11,21 +12,18 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from retta.data.corruptions import corrupt, revision_of, strength_for
-from retta.data.domain import ALL_CORRUPTIONS, CLEAN, FAMILIES, TEST_CORRUPTIONS, Domain
+from retta.data.domain import ALL as ALL
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN, GROUPS, TEST_CORRUPTIONS, Domain
 from retta.data.images import IMAGENET_C_QUALITY, Crop, through_jpeg
-from retta.errors import InputError, require, require_choice
+from retta.data.spelling import alphanumeric
+from retta.errors import InputError, require, require_choice, unknown
 from retta.system.hashing import derive_seed
 
 if TYPE_CHECKING:  # `retta corrupt` starts sooner without torch
     from torch import Tensor
 
 UNLABELLED, OUTLIER = -1, -2  # in place of a label
-ALL = "all"
-_SAMPLED = 300
-_GROUPS: dict[str, Sequence[str]] = {
-    ALL: TEST_CORRUPTIONS,
-    **{name.lower().replace("held out", "holdout"): own for name, own in FAMILIES.items()},
-}
+SAMPLED = 300  # the inputs whose contents stand for those of a set
 
 
 @dataclass(frozen=True)
@@ -92,12 +90,35 @@ class DataSet(ABC):
     # A batch of two inputs, if they are tensors that the model takes as they are.
     example: "Tensor | None" = None
 
+    @cached_property
+    def held(self) -> Sequence[str]:
+        """Find the names of its natural domains, or of the corruptions that it holds ready-made."""
+        return ()
+
+    def named(self, name: str) -> str:
+        """Return a natural domain's own spelling. real_world is easier to type than Real World."""
+        alike = [each for each in self.held if alphanumeric(each) == alphanumeric(str(name))]
+        if name not in self.held and len(alike) != 1:
+            raise unknown("domain", name, self.held)
+        return name if name in self.held else alike[0]
+
     def domains(self, names: Sequence[str], severity: int) -> list[Domain]:
-        """The domains that `names` stand for, in order and with repeats."""
+        """Return the domains that `names` stand for, in order and with repeats."""
+        held = self.held
+        if self.natural:
+            groups = {ALL: held, CLEAN: [CLEAN]}
+            return [
+                Domain(each) for name in names for each in groups.get(name) or [self.named(name)]
+            ]
         require_choice("severity", severity, range(1, 6))
+        others = [name for name in held if name not in ALL_CORRUPTIONS]
         for name in names:
-            require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN, *_GROUPS))
-        return [Domain(each, severity) for name in names for each in _GROUPS.get(name, [name])]
+            require_choice("corruption", name, (*others, *ALL_CORRUPTIONS, CLEAN, *GROUPS))
+        groups = GROUPS | {name: [name] for name in others}
+        names = [each for name in names for each in groups.get(name, [name])]
+        if others and tuple(names) == TEST_CORRUPTIONS and not set(names) <= set(held):
+            names = held  # "all" of another benchmark
+        return [Domain(name, severity) for name in names]
 
     @abstractmethod
     def check(self, domains: Sequence[Domain]) -> None:
@@ -107,7 +128,7 @@ class DataSet(ABC):
     def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples: ...
 
     def source(self, needs: InputSpec) -> Samples | None:
-        """Clean inputs like the model's training data, for EATA."""
+        """Return clean inputs like the model's training data, for EATA."""
         return None
 
     def labelled_source(self, needs: InputSpec) -> Samples | None:
@@ -115,25 +136,27 @@ class DataSet(ABC):
         return self.source(needs)
 
     def source_size(self) -> int | None:
-        """How many inputs `source` has, or 0 for none. None if it takes a model to tell."""
+        """Return how many inputs `source` has, or None if it takes a model to tell."""
         return None
 
     def class_names(self) -> Sequence[str]:
-        """All its classes, in the order of its labels, for a model that has none of its own."""
+        """Return its classes, in the order of its labels, for a model that has none of its own."""
         return ()
 
     def image_side(self) -> int | None:
-        """The typical shorter side of its stored images; None for text and for tensors."""
+        """Return the typical shorter side of its images, or None for text and for tensors."""
         return None
 
 
-def evenly_spaced(count: int, most: int = _SAMPLED) -> list[int]:
-    """The indices to sample: all of a small set, and a few hundred evenly through a large one."""
+def evenly_spaced(count: int, most: int = SAMPLED) -> list[int]:
+    """Return all indices of a small set, and `most` that lie evenly through a large one."""
     taken = min(count, most)
     return [step * (count - 1) // max(taken - 1, 1) for step in range(taken)]
 
 
-spread = evenly_spaced
+def numbered_names(count: int) -> list[str]:
+    """Name inputs by their indices. Streams are drawn from the sorted names, so they sort alike."""
+    return [f"{index:0{max(5, len(str(count)))}d}" for index in range(count)]
 
 
 def severity_of(domain: Domain) -> int:
@@ -145,6 +168,7 @@ def severity_of(domain: Domain) -> int:
 def corrupted(clean: Samples, needs: InputSpec, domain: Domain, seed: int) -> Samples:
     if domain.name == CLEAN:
         return clean
+    require_choice("corruption that retta can generate", domain.name, ALL_CORRUPTIONS)
     read = _Corrupting(clean, domain.name, severity_of(domain), seed)
     revision = revision_of(domain.name, needs.images().size)
     return replace(clean, read=read, generated=True, revision=revision)
@@ -153,9 +177,9 @@ def corrupted(clean: Samples, needs: InputSpec, domain: Domain, seed: int) -> Sa
 def corrupt_named(
     image: Image.Image, name: str, corruption: str, severity: int, seed: int
 ) -> Image.Image:
-    """The noise follows from the image's name, so order, workers and other images play no part."""
-    own_seed = derive_seed(seed, corruption, severity, str(PurePosixPath(name).with_suffix("")))
-    return corrupt(image, corruption, severity, strength_for(image.width), own_seed)
+    """Corrupt with noise that follows from the image's name, so order and workers play no part."""
+    image_seed = derive_seed(seed, corruption, severity, str(PurePosixPath(name).with_suffix("")))
+    return corrupt(image, corruption, severity, strength_for(image.width), image_seed)
 
 
 @dataclass(frozen=True)

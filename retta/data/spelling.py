@@ -2,14 +2,19 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
+
+from retta.errors import InputError, some_of
 
 WORDNET_ID = re.compile(r"[nN][0-9]{8}")
-SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
-_NUMBER = re.compile(r"(?:tensor\(|\[)?0*([0-9]{1,9}(?:[.,][0-9]+)?(?:[eE]\+0?[0-8])?)[])]?")
+_VALIDATION = ("val", "valid", "validation")
+_SCORED_SPLITS: tuple[str, ...] = ("test", "testing", *_VALIDATION, "dev", "eval")  # best first
+SPLITS = {"train", "training", *_SCORED_SPLITS}
+_NUMBER = re.compile(r"0*([0-9]{1,9}(?:[.,][0-9]+)?(?:[eE]\+0?[0-8])?)")
 
 
 def whole_number(text: str) -> int | None:
-    """Spreadsheets, numpy and torch write 7 as 007, 7.0, 7.000e+00 and tensor(7)."""
+    """Return the number that a text spells. Spreadsheets write 7 as 007, 7.0 and 7.00E+00."""
     match = _NUMBER.fullmatch(text)
     number = float(match[1].replace(",", ".")) if match else 0.5
     return int(number) if number.is_integer() else None
@@ -23,21 +28,42 @@ def is_id(text: str) -> bool:
     return is_number(text) or bool(WORDNET_ID.fullmatch(text))
 
 
-def composed(name: str) -> str:
-    """macOS stores an accent apart from its letter."""
+def nfc(name: str) -> str:
+    """Join each accent to its letter, which macOS stores apart."""
     return unicodedata.normalize("NFC", name)
 
 
 def canonical(name: str) -> str:
     number = whole_number(name)
-    return composed(name) if number is None else str(number)
+    return nfc(name) if number is None else str(number)
 
 
-def loose(name: str) -> str:
-    """Alarm_Clock is "alarm clock", but C++ is not C, and 1.5 is not 15."""
+def fold_separators(name: str) -> str:
+    """Make Alarm_Clock "alarm clock". C++ still differs from C, and 1.5 from 15."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", canonical(name)).casefold())
 
 
-def plain(name: str) -> str:
-    """Without case, spaces or punctuation: "Real World" and real_world are one name."""
-    return re.sub(r"[\W_]", "", composed(name).lower())
+def alphanumeric(name: str) -> str:
+    """Drop case, spaces and punctuation, so that "Real World" and real_world are one name."""
+    return re.sub(r"[\W_]", "", nfc(name).lower())
+
+
+def split_in(name: str) -> str:
+    """Return the split that a name such as x_test or val-001.tar holds, if any."""
+    return next((word for word in re.split(r"[\W_\d]+", name.lower()) if word in SPLITS), "")
+
+
+def choose_split(splits: Collection[str], asked: str | int | None, where: object) -> str:
+    """Return the split that is asked for, or else the test, the validation or the only one."""
+    by_key = {fold_separators(split): split for split in splits}
+    wanted = _SCORED_SPLITS if asked is None else (fold_separators(str(asked)),)
+    if wanted[0] in _VALIDATION:
+        wanted += _VALIDATION
+    if found := [by_key[key] for key in wanted if key in by_key]:
+        return found[0]
+    if asked is None and len(by_key) == 1:
+        return min(splits)
+    lacking = "test or validation split" if asked is None else f"split '{asked}'"
+    if names := some_of(sorted(filter(None, by_key.values()))):
+        raise InputError(f"{where} has no {lacking}. Give one as data.split=NAME, from: {names}.")
+    raise InputError(f"{where} names no splits. Leave out data.split.")

@@ -2,45 +2,42 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from torchvision.datasets import DatasetFolder
 
-from retta.data.domain import CLEAN, Domain
-from retta.data.images import Crop, to_rgb
-from retta.data.items import Item, read_item, stated_labels
-from retta.data.labelling import in_short
-from retta.data.natural import RESERVED, NaturalDataSet
-from retta.data.samples import UNLABELLED, InputSpec, Samples, spread
+from retta.data.dataset import Stored, StoredDataSet
+from retta.data.domain import ALL, CLEAN, Domain
+from retta.data.images import Size, to_rgb, turned, typical_side
+from retta.data.items import DatasetItem, read_item, stated_classes, stated_labels
+from retta.data.labels.entries import Labels
+from retta.data.labels.matching import Labelled, in_model, in_short
+from retta.data.samples import UNLABELLED, InputSpec, Samples, evenly_spaced, numbered_names
+from retta.data.spelling import WORDNET_ID
 from retta.errors import InputError, require, some_of
 from retta.system.hashing import digest
 
 
-class TorchDatasets(NaturalDataSet):
-    """Map-style Datasets of (tensor, label). Tensors reach the model as they are.
+class TorchDatasets(StoredDataSet):
+    """Map-style Datasets of (tensor, label), or dicts of them. Tensors are not changed.
 
-    PIL images are resized and normalised like files. Items without a label are not scored.
-
-    Args:
-        datasets: by the name of each one's domain.
-        clean: the name of the domain that the model was trained on.
+    `datasets` are by the name of their domain, and `clean` names the model's own.
 
     >>> day = TensorDataset(torch.zeros(5, 3, 8, 8), torch.tensor([0, 1, 1, 0, 1]))
-    >>> TorchDatasets({"day": day}).open(Needs(2, None), Domain("day"), seed=0).labels
+    >>> TorchDatasets({"day": day}).open(InputSpec(2, None), Domain("day"), seed=0).labels
     array([0, 1, 1, 0, 1])
     """
+
+    natural = True
 
     def __init__(self, datasets: Mapping[str, Dataset[Any]], clean: str | None = None) -> None:
         require(
@@ -51,70 +48,88 @@ class TorchDatasets(NaturalDataSet):
             _require_usable(name, dataset)
         name, dataset = next(iter(datasets.items()))
         form = _form(read_item(dataset, 0, name).input)
-        self._readers = {name: _Reader(own, name, form) for name, own in datasets.items()}
+        self._readers = {name: _Reader(each, name, form) for name, each in datasets.items()}
         self.clean = None if clean is None else self.named(clean)
         first = self._readers[name]
         inputs = (first.item(index % len(first.dataset)).input for index in (0, 1))
-        tensors = [own for own in inputs if isinstance(own, Tensor)]
+        tensors = [value for value in inputs if isinstance(value, Tensor)]
         self.example = torch.stack(tensors) if tensors else None
-        _warn_of_other_numberings(datasets)
 
-    @property
-    def available(self) -> Sequence[str]:
+    @cached_property
+    def held(self) -> Sequence[str]:
         return sorted(self._readers)
 
-    def check(self, domains: Sequence[Domain]) -> None:
-        for domain in domains:
-            _ = self._reader(domain).survey
-
-    def open(self, needs: InputSpec, domain: Domain, seed: int) -> Samples:
-        reader = self._reader(domain)
-        labels, contents = reader.survey
-        require(
-            labels.max() < needs.classes,
-            f"The data set '{reader.domain}' has labels up to {labels.max()}, but the model's "
-            f"classes are 0 to {needs.classes - 1}. Number the classes as the model does.",
-        )
-        classes = list(_numbering(reader.dataset))
-        label_of = {name: label for label, name in enumerate(classes)}
-        notes = [f"Classes: {in_short(label_of)}, by the Dataset's class_to_idx."] * bool(classes)
-        if 0 < len(classes) < needs.classes:
-            notes.append(
-                f"The {len(classes)} classes of '{reader.domain}' are taken for the first of the "
-                f"model's {needs.classes}. If they are not, give it a target_transform."
+    def find(self, domain: Domain) -> Stored:
+        if (name := self.clean if domain.name == CLEAN else domain.name) is None:
+            raise InputError(
+                "This run needs the domain that the model was trained on. Name it as "
+                f"data.clean=NAME, from: {some_of(self.held)}."
             )
-        return Samples(
+        reader = self._readers[self.named(name)]
+        numbers, contents = reader.survey
+        # Each Dataset numbers only its own classes, so their names are what counts.
+        pairs = list(zip(reader.classes, numbers, strict=False))
+        if len(pairs) == len(numbers) and all(0 <= number < len(names) for names, number in pairs):
+            found = [names[number] for names, number in pairs]
+            labels = Labels(found, Path(name), True, stated=self._order, every=self.class_names())
+        else:
+            labels = Labels(["" if n == UNLABELLED else str(n) for n in numbers], Path(name))
+        return Stored(
             reader.names,
             labels,
-            partial(reader.read, needs.images() if self.example is None else None),
-            fingerprint=digest(labels.tolist()),
-            class_names=classes if len(classes) == needs.classes else (),
-            contents=contents,
-            assumptions=notes,
-            label_of=label_of,
+            reader.read,
+            lambda labels: (digest(labels.tolist()), contents),
+            reader.sizes,
+            are_images=self.example is None,
         )
 
-    def class_names(self) -> Sequence[str]:
-        return max((_numbering(reader.dataset) for reader in self._readers.values()), key=len)
+    def samples(self, stored: Stored, needs: InputSpec) -> Samples:
+        labels, order = stored.labels, self._order
+        if not labels.are_folders:
+            numbers = [int(number or UNLABELLED) for number in labels.found]
+            require(
+                max(numbers) < needs.classes,
+                f"The data set '{labels.where}' has labels up to {max(numbers)}, but the model's "
+                f"classes are 0 to {needs.classes - 1}. Number the classes as the model does.",
+            )
+            return stored.samples(needs, Labelled(numbers, needs.class_names))
+        are_ids = needs.classes == 1000 and any(map(WORDNET_ID.match, order))
+        if not 0 < len(order) < needs.classes or are_ids or in_model(order, needs):
+            return super().samples(stored, needs)
+        label_of = {name: label for label, name in enumerate(order)}
+        note = (
+            f"Classes: {in_short(label_of)}. They are taken for the first of the model's "
+            f"{needs.classes}. If they are not, give each Dataset a target_transform."
+        )
+        return stored.samples(
+            needs, Labelled([*map(label_of.__getitem__, labels.found)], (), label_of, [note])
+        )
 
     def source(self, needs: InputSpec) -> Samples | None:
         return self.open(needs, Domain(CLEAN), seed=0)
 
-    def image_side(self) -> int | None:
-        if self.example is not None:
-            return None
-        readers = self._readers.values()
-        inputs = (own.item(i).input for own in readers for i in spread(len(own.dataset), 5))
-        return median_low(min(own.size) for own in inputs if isinstance(own, Image.Image))
+    def labelled_source(self, needs: InputSpec) -> Samples | None:
+        return self.source(needs)
 
-    def _reader(self, domain: Domain) -> "_Reader":
-        name = self.clean if domain.name == CLEAN else domain.name
-        if name is None:
-            raise InputError(
-                "This run needs the domain that the model was trained on. Name it as "
-                f"data.clean=NAME, from: {some_of(self.available)}."
-            )
-        return self._readers[self.named(name)]
+    def source_size(self) -> None:
+        return None
+
+    def class_names(self) -> Sequence[str]:
+        return self._order or sorted({name for names in self._class_lists for name in names})
+
+    def image_side(self) -> int | None:
+        return typical_side([size for reader in self._readers.values() for size in reader.sizes(5)])
+
+    @cached_property
+    def _class_lists(self) -> list[Sequence[str]]:
+        lists = (names for reader in self._readers.values() for names in reader.classes)
+        return list({id(names): names for names in lists}.values())
+
+    @cached_property
+    def _order(self) -> Sequence[str]:
+        """Return the classes as the Dataset that has them all orders them, if one does."""
+        longest = max(self._class_lists, key=len, default=())
+        return longest if all({*names} <= {*longest} for names in self._class_lists) else ()
 
 
 @dataclass
@@ -125,7 +140,7 @@ class _Reader:
     domain: str
     form: str  # of the first input of the first domain, which all must share
 
-    def item(self, index: int) -> Item:
+    def item(self, index: int) -> DatasetItem:
         item = read_item(self.dataset, index, self.domain)
         require(
             _form(item.input) == self.form,
@@ -134,18 +149,26 @@ class _Reader:
         )
         return item
 
-    def read(self, crop: Crop | None, index: int) -> Tensor | Image.Image:
-        own, label = self.item(int(index))
+    def read(self, index: int) -> Tensor | Image.Image:
+        value, label = self.item(int(index))
         require(
             self.survey[0][index] == (UNLABELLED if label is None else label),
             f"Item {index} of the data set '{self.domain}' has the label {label}, unlike its "
             "`targets` or the items sampled. Make them agree, and label all items or none.",
         )
-        return crop(to_rgb(own)) if crop and isinstance(own, Image.Image) else own
+        return _upright(value) if isinstance(value, Image.Image) else value
+
+    def sizes(self, most: int) -> list[Size]:
+        inputs = (self.item(index).input for index in evenly_spaced(len(self.dataset), most))
+        return [value.size for value in inputs if isinstance(value, Image.Image)]
+
+    @cached_property
+    def classes(self) -> list[Sequence[str]]:
+        return stated_classes(self.dataset)
 
     @cached_property
     def names(self) -> list[str]:
-        """Streams are drawn from the sorted names, so these must sort as the indices do."""
+        """Return the files' paths if they sort as the indices do, or else the indices."""
         count = len(self.dataset)
         if isinstance(self.dataset, DatasetFolder):
             root = self.dataset.root
@@ -154,15 +177,15 @@ class _Reader:
             ]
             if len(paths) == count and paths == sorted(set(paths)):
                 return paths
-        return [f"{index:0{max(5, len(str(count)))}d}" for index in range(count)]
+        return numbered_names(count)
 
     @cached_property
-    def survey(self) -> tuple[NDArray[np.int64], str]:
-        """Every label, and a digest of the sampled inputs."""
+    def survey(self) -> tuple[list[int], str]:
+        """Read every label, and a sample of the inputs."""
         sampled, hashes = {}, []
-        for index in spread(len(self.dataset)):
-            own, sampled[index] = self.item(index)
-            hashes.append(_hash(own))
+        for index in evenly_spaced(len(self.dataset)):
+            value, sampled[index] = self.item(index)
+            hashes.append(_hash(value))
         require(
             _hash(self.item(0).input) == hashes[0],
             f"Item 0 of the data set '{self.domain}' differs each time it is read, so no run could "
@@ -172,10 +195,10 @@ class _Reader:
             hashes += map(_hash, self.dataset.tensors[0].split(1024))
         return self._labels(sampled), digest(hashes)
 
-    def _labels(self, sampled: Mapping[int, int | None]) -> NDArray[np.int64]:
+    def _labels(self, sampled: Mapping[int, int | None]) -> list[Any]:
         count = len(self.dataset)
         if set(sampled.values()) == {None}:
-            return np.full(count, UNLABELLED, np.int64)
+            return [UNLABELLED] * count
         labels = stated_labels(self.dataset)
         if len(labels) != count or any(labels[i] != label for i, label in sampled.items()):
             labels = [sampled[i] if i in sampled else self.item(i).label for i in range(count)]
@@ -185,13 +208,13 @@ class _Reader:
                     f"Item {index} of the data set '{self.domain}' has the label {label}. Number "
                     "the classes from 0 as the model does, and label all items or none."
                 )
-        return np.array(labels, np.int64)
+        return labels
 
 
 def _require_usable(name: object, dataset: Any) -> None:
     require(
-        isinstance(name, str) and name.strip() and name not in RESERVED,
-        f"{name!r} cannot name a domain. Use a string other than {' and '.join(RESERVED)}.",
+        isinstance(name, str) and name.strip() and name not in (ALL, CLEAN),
+        f"{name!r} cannot name a domain. Use a string other than {ALL} and {CLEAN}.",
     )
     require(
         not isinstance(dataset, DataLoader),
@@ -207,34 +230,20 @@ def _require_usable(name: object, dataset: Any) -> None:
     require(len(dataset), f"The data set '{name}' is empty. Fill it, or leave it out.")
 
 
-def _numbering(dataset: Any) -> Sequence[str]:
-    """The class names of a torchvision Dataset, unless its labels were renumbered."""
-    if getattr(dataset, "target_transform", None) or not hasattr(dataset, "class_to_idx"):
-        return []
-    return sorted(dataset.class_to_idx, key=dataset.class_to_idx.get)
+def _upright(image: Image.Image) -> Image.Image:
+    return turned(to_rgb(image), image)
 
 
-def _warn_of_other_numberings(datasets: Mapping[str, Any]) -> None:
-    """An ImageFolder numbers the folders that it finds, so a missing one shifts the rest."""
-    seen: dict[str, tuple[int, str]] = {}
-    for domain, dataset in datasets.items():
-        for label, name in enumerate(_numbering(dataset)):
-            first, other = seen.setdefault(name, (label, domain))
-            if first != label:
-                warnings.warn(
-                    f"The class '{name}' is {first} in '{other}' but {label} in '{domain}'. "
-                    "Renumber one with a target_transform, or read the folders with data=domains.",
-                    stacklevel=3,
-                )
-                return
+def _form(value: Tensor | Image.Image) -> str:
+    return (
+        f"{value.dtype} of shape {tuple(value.shape)}"
+        if isinstance(value, Tensor)
+        else "a PIL image"
+    )
 
 
-def _form(own: Tensor | Image.Image) -> str:
-    return f"{own.dtype} of shape {tuple(own.shape)}" if isinstance(own, Tensor) else "a PIL image"
-
-
-def _hash(own: Tensor | Image.Image) -> str:
-    if not isinstance(own, Tensor):
-        own = torch.from_numpy(np.array(to_rgb(own)))
-    flat = own.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-    return digest([_form(own), hashlib.sha256(flat.view(torch.uint8).numpy().data).hexdigest()])
+def _hash(value: Tensor | Image.Image) -> str:
+    if not isinstance(value, Tensor):
+        value = torch.from_numpy(np.array(_upright(value)))
+    flat = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+    return digest([_form(value), hashlib.sha256(flat.view(torch.uint8).numpy().data).hexdigest()])

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from retta.data.classes import wordnet_ids
-from retta.data.spelling import WORDNET_ID, is_id, loose
-from retta.errors import require, some_of
+from retta.data.spelling import WORDNET_ID, fold_separators, is_id
+from retta.errors import InputError, require, some_of
 from retta.models.templates import import_open_clip
 
 _LIST = "in a file, one per line, and give it as data.classes=FILE."
@@ -15,7 +15,8 @@ _AROUND = (rf"^({WORDNET_ID.pattern}|\d+)[._\s-]+", r"\s*,.*$")
 
 
 def in_words(names: Sequence[str]) -> tuple[str, ...]:
-    """
+    """Return each class's name as it would stand in a sentence.
+
     >>> in_words(["001.Sooty_Albatross", "002.Least_Auklet"])
     ('Sooty Albatross', 'Least Auklet')
     """
@@ -26,17 +27,16 @@ def in_words(names: Sequence[str]) -> tuple[str, ...]:
     )
     words = [name.replace("_", " ") for name in _trimmed(names)]
     spellings = defaultdict(set)
-    for name, own in zip(names, words, strict=True):
-        spellings[loose(own)].add(name)
-    if alike := next((sorted(own) for own in spellings.values() if len(own) > 1), None):
-        require(False, f"CLIP cannot tell {some_of(alike)} apart. Spell each class in one way.")
+    for name, word in zip(names, words, strict=True):
+        spellings[fold_separators(word)].add(name)
+    if alike := next((sorted(same) for same in spellings.values() if len(same) > 1), None):
+        raise InputError(f"CLIP cannot tell {some_of(alike)} apart. Spell each class in one way.")
     if any(map(WORDNET_ID.fullmatch, words)):
         usual = dict(zip(wordnet_ids(), import_open_clip().IMAGENET_CLASSNAMES, strict=True))
         words = [usual.get(name.lower(), name) for name in words]
     if ids := [name for name in words if is_id(name)]:
         form = "'n02084071 dog'" if WORDNET_ID.fullmatch(ids[0]) else f"'{ids[0]} dog'"
-        require(
-            False,
+        raise InputError(
             f"CLIP needs words for the classes, and there are none for {some_of(ids, 4)}. Name the "
             f"folders in words, or write each class's id and words, as in {form}, {_LIST}",
         )
@@ -50,18 +50,20 @@ def in_words(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def require_same_order(in_model: Sequence[str], in_data: Sequence[str]) -> None:
-    """For a model whose class names its user gave."""
-    own = list(map(loose, in_model))
-    for label, name in enumerate(map(loose, in_data) if len(in_data) == len(own) else ()):
+    """Refuse class names that the user gave the model in another order than the data's."""
+    known = list(map(fold_separators, in_model))
+    for label, name in enumerate(
+        map(fold_separators, in_data) if len(in_data) == len(known) else ()
+    ):
         require(
-            name == own[label] or name not in own,
+            name == known[label] or name not in known,
             f"The data's class {label} is '{in_data[label]}', and the model's is "
             f"'{in_model[label]}'. Give the names in the data's order: {some_of(in_data)}.",
         )
 
 
 def _trimmed(names: Sequence[str]) -> Sequence[str]:
-    """A number is taken off only if all have one, and nothing that tells two names apart."""
+    """Drop a number that all names start with, and synonyms, unless names would then be alike."""
     for pattern, needed in zip(_AROUND, (all, any), strict=True):
         shorter = [re.sub(pattern, "", name) for name in names]
         is_met = needed(short != name for short, name in zip(shorter, names, strict=True))

@@ -27,10 +27,6 @@ class Batch(NamedTuple):
     damaged: list[tuple[int, int, str]]  # the part, the place and the message of each
     originals: tuple[Tensor, list[tuple[int, int]]] | None = None  # packed
 
-    @property
-    def sources(self) -> Tensor:
-        return self.parts
-
 
 @dataclass(frozen=True, eq=False)
 class Stream(Dataset[Batch]):
@@ -42,10 +38,6 @@ class Stream(Dataset[Batch]):
     encode: Callable[[Sequence[Any]], Tensor]
     skip_damaged: bool = False
     originals: Sequence[Samples] = ()  # the parts before their images were cut, if wanted
-
-    @property
-    def sources(self) -> Sequence[Samples]:
-        return self.parts
 
     def __len__(self) -> int:
         return math.ceil(len(self.places) / self.batch_size)

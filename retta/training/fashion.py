@@ -1,15 +1,14 @@
 """Training the pocket models on clean Fashion-MNIST."""
 
-import gzip
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
+from retta.data.array_files import read_idx
 from retta.errors import InputError, first_line
 from retta.models.pocket import ARCHITECTURES
 from retta.system.files import write_atomically
@@ -48,14 +47,14 @@ def _as_input(grey: Tensor) -> Tensor:
 
 
 def _read_split(folder: Path, split: str) -> tuple[Tensor, Tensor]:
-    def read(name: str, header: int) -> Tensor:
-        content = gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes())
-        return torch.tensor(np.frombuffer(content, np.uint8, offset=header))
+    def read(name: str) -> Tensor:
+        return torch.tensor(read_idx(folder / f"{split}-{name}-ubyte.gz"))
 
     try:
-        return read("images-idx3", 16).view(-1, 28, 28), read("labels-idx1", 8).long()
-    except (OSError, EOFError) as error:
+        return read("images-idx3"), read("labels-idx1").long()
+    except (ValueError, IndexError) as error:
         raise InputError(
-            f"Cannot read Fashion-MNIST in {folder}: {first_line(error)}. Install Debian's "
+            f"Cannot read Fashion-MNIST in {folder}: {first_line(error.__cause__ or error)}. "
+            "Install Debian's "
             "dataset-fashion-mnist, or give --data the folder with the four *-ubyte.gz files."
         ) from error

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from torchvision import transforms
 from tqdm import tqdm
 
-from retta.data import cifar
-from retta.data.arrays import Cifar, array_samples
+from retta.data.arrays import SIDE, Cifar
 from retta.data.domain import CLEAN, Domain
 from retta.data.folder import Folder
 from retta.data.images import Crop
@@ -37,21 +36,19 @@ def train_group_norm(
     data: Path, pretrained: Path | None, output: Path, epochs: int, seed: int, device: torch.device
 ) -> float:
     """Retrain the published CIFAR-10 ResNet-20 with GroupNorm, and return its test accuracy."""
-    crop = Crop(cifar.SIDE, cifar.SIDE)
-    test = Cifar(FileLists(), data, 10).open(InputSpec(10, crop), Domain(CLEAN), 0)
-    file = cifar.find_test_file(data, 10)
-    if not (file and (training := cifar.read_training(file, 10))):
+    cifar, needs = Cifar(FileLists(), data, 10), InputSpec(10, Crop(SIDE, SIDE))
+    test = cifar.open(needs, Domain(CLEAN), 0)
+    if (train := cifar.source(needs)) is None:
         raise InputError(f"{data} has no training images. Give CIFAR-10's whole folder as --data.")
-    train = array_samples(training.images[:_CIFAR_IMAGES], training.labels[:_CIFAR_IMAGES], crop)
     source = from_cifar("cifar_resnet20", checkpoint=pretrained)
     published, images = source.network, source.input
     assert isinstance(images, ImageInput)
     network = ARCHITECTURES[GROUP_NORM]()
     network.load_state_dict(_without_statistics(published))
     torch.manual_seed(seed)
-    shift = transforms.RandomCrop(cifar.SIDE, padding=4, padding_mode="reflect")
+    shift = transforms.RandomCrop(SIDE, padding=4, padding_mode="reflect")
     fitting = _Fitting(network, images, device)
-    fitting.fit(train, range(len(train)), shift, epochs, 3e-3)
+    fitting.fit(train, range(min(len(train), _CIFAR_IMAGES)), shift, epochs, 3e-3)
     fitting.save(output)
     return fitting.accuracy(test, range(len(test)))
 

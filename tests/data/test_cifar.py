@@ -16,6 +16,7 @@ from retta.data.domain import TEST_CORRUPTIONS, Domain
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import InputSpec
+from retta.errors import InputError
 from retta.models.cifar import ARCHITECTURES
 from retta.report import published_cifar, render
 from retta.runs.resources import Resources
@@ -58,14 +59,15 @@ def test_each_form_gives_the_same_images(tmp_path, write):
     [
         ({"images": IMAGES / 255, "labels": LABELS}, "Save them as uint8"),
         ({"images": IMAGES, "labels": LABELS + 1}, "not whole numbers below 10"),
-        ({"images": IMAGES, "labels": LABELS[1:]}, "19 labels"),
+        ({"images": IMAGES, "labels": LABELS[1:]}, r"for 20 images: labels \(19,\)"),
         ({"images": IMAGES}, "has no labels"),
-        ({"pictures": IMAGES, "answers": LABELS}, "pictures, answers"),
+        ({"a": IMAGES, "b": LABELS, "c": LABELS}, r"labels for 20 images: b \(20,\), c"),
     ],
 )
-def test_arrays_that_are_not_cifars_are_refused(cli, arrays, message):
-    np.savez("set.npz", **arrays)
-    assert message in cli("data=cifar10 data.root=set.npz", status=2).err
+def test_arrays_that_are_not_cifars_are_refused(tmp_path, arrays, message):
+    np.savez(tmp_path / "set.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        Cifar(FileLists(), tmp_path / "set.npz", 10).check([Domain("none")])
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,6 @@ MANIFESTS = {
     "commented.txt": lines("{path} {y}\n# a remark on b.jpg 1", "# made by hand"),
     "floats.csv": lines("{path};{y},0"),
     "savetxt.txt": lines("{path} {y}.000000000000000000e+00"),
-    "tensors.csv": lines("{path},tensor({y})", "image,target"),
     "kaggle.csv": lines("{file},{y}", "image_id,label"),
     "no_suffix.csv": lines("{stem},{y}", "id,label"),
     "no_suffix.txt": lines("{stem} {y}"),
@@ -156,14 +155,15 @@ def test_the_label_column_by_name_also_in_list_files(root):
     [
         ("a.csv", 'path,label\nowl/b.jpg,"owl\ndog/d.jpg,dog\n', "Check the quotes"),
         ("a.json", '{"owl/b.jpg": 0, "owl/b.jpg": 1}', "twice"),
-        ("a.json", '{"train": [["owl/b.jpg", 0]], "val": [["dog/d.jpg", 1]]}', "train, val"),
+        ("a.json", '{"day": [["owl/b.jpg", 0]], "night": [["dog/d.jpg", 1]]}', "day, night"),
+        ("a.csv", lines("{path},tensor({y})", "image,target"), "printed arrays"),
         ("a.jsonl", '{"path": "owl/b.jpg"}\n{"path": \n', "line 3|line 2"),
         ("a.json", json.dumps([[p, np.eye(3)[y].tolist()] for p, y in ROWS]), "several numbers"),
         ("a.txt", lines("/data/train/{path} {y}"), "not in"),
         ("a.txt", "owl/b.jpg 0\nd.jpg 2\n", "Line 2 .* not in"),
         ("a.txt", "owl/b.jpg 0\ndog/d.jpg -1\ndog/a 1.jpg 1", "'-1'"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_could_be_misread_is_refused(root, name, text, words):
     assert re.search(words, refusal(folder, root, manifest=saved(root, text, name)))

@@ -47,7 +47,7 @@ def test_imagenet_c_is_checked_whole(tmp_path):
         ImageNetC(FileLists(), tmp_path).check([Domain("fog", 5)])
     write_image(tmp_path / "fog" / "5" / "backup" / "x.JPEG")
     with pytest.raises(InputError, match="'backup'"):
-        ImageNetC(FileLists(), tmp_path, partial=True).check([Domain("fog", 5)])
+        opened(ImageNetC(FileLists(), tmp_path, partial=True), 1000, "fog")
 
 
 def test_a_list_file_picks_a_subset_in_its_own_order(tmp_path):

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retta.data.class_lists import class_list, read_class_table
-from retta.data.manifests import read_manifest
+from retta.data.labels.class_list import class_list, read_class_table
+from retta.data.labels.manifest import read_manifest
 from retta.data.reviews import read_reviews, sample_reviews
 from retta.errors import InputError
 from retta.system.lines import read_lines
@@ -80,7 +80,7 @@ def test_manifests_without_the_usual_header(file, text, expected):
         (b"path,label\n" + b"x" * 200_000, "Line 2 .* 100,000"),
         (b"path,label\na.jpg,cat\0\n", "Line 2 .* not text"),
         (b"PK\x03\x04", "workbook"),
-        (b"", "no column"),
+        (b"", "lists no images"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -90,14 +90,20 @@ def test_unclear_manifests_are_refused(file, content, words):
         entries_in(file)
 
 
-@given(
-    st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff\x1f")), st.integers(2, 9)
-)
-def test_unicode_is_never_taken_for_another_code_page_wherever_the_head_ends(file, text, pairs):
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff\x1f")))
+def test_unicode_is_never_taken_for_another_code_page(file, text):
     text = f"abcd{text}😊é\n"
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         file.write_bytes(text.encode(encoding))
-        assert "".join(read_lines(file, head=2 * pairs)) == "".join(read_lines(file)) == text
+        assert "".join(read_lines(file)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_reviews_read_alike_wherever_the_start_of_their_file_ends(file, encoding):
+    review = json.dumps({"rating": 5, "text": "😊" * 100}, ensure_ascii=False)
+    for shift in range(4):
+        file.write_bytes((" " * shift + f"{review}\n" * 200).encode(encoding))
+        assert {review.text for review in read_reviews(file)} == {"😊" * 100}
 
 
 def test_one_accent_far_down_a_windows_file(file):

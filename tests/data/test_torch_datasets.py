@@ -18,7 +18,8 @@ from retta.data.listing import FileLists
 from retta.data.samples import UNLABELLED, InputSpec
 from retta.data.torch_datasets import TorchDatasets
 from retta.errors import InputError
-from tests.support import write_classes
+from tests.data.support import write_turned
+from tests.support import WNIDS, write_classes
 
 X = torch.arange(8.0).view(4, 2)
 NEEDS = InputSpec(3, None)
@@ -64,6 +65,13 @@ def opened(dataset, needs=NEEDS):
         (TensorDataset(X, torch.tensor([2, 0, 1, 1])), [2, 0, 1, 1]),
         (list(zip(X.numpy(), np.uint8([2, 0, 1, 1]), strict=True)), [2, 0, 1, 1]),
         ([[x, 1, "metadata"] for x in X], [1] * 4),
+        ([{"image": x, "label": 2, "path": "a.jpg"} for x in X], [2] * 4),
+        ([{"mask": -x, "pixel_values": x, "labels": torch.tensor([1])} for x in X], [1] * 4),
+        (
+            [{"target": np.int64(1), "signal": x.numpy(), "index": torch.tensor(0)} for x in X],
+            [1] * 4,
+        ),
+        ([{"image": x} for x in X], [UNLABELLED] * 4),
         (TensorDataset(X), [UNLABELLED] * 4),
         (list(X), [UNLABELLED] * 4),
     ],
@@ -96,11 +104,46 @@ def test_names_sort_as_the_indices_do(tmp_path):
         assert names == sorted(set(names))
 
 
-def test_folders_that_number_their_classes_differently_are_noticed(tmp_path):
-    day = ImageFolder(write_classes(tmp_path / "day", ["a", "b"]))
-    night = ImageFolder(write_classes(tmp_path / "night", ["b"]))
-    with pytest.warns(UserWarning, match="'b' is 1 in 'day' but 0 in 'night'"):
-        TorchDatasets({"day": day, "night": night})
+@pytest.fixture
+def folders(tmp_path):
+    """Makes an ImageFolder with one image of each class."""
+    return lambda *classes: ImageFolder(
+        write_classes(tmp_path / "-".join(classes), classes, each=1), ToTensor()
+    )
+
+
+def labels_of(datasets, needs=NEEDS):
+    data = TorchDatasets(datasets)
+    return [data.open(needs, Domain(name), seed=0).labels.tolist() for name in datasets]
+
+
+def test_a_class_that_one_folder_lacks_shifts_no_label(folders):
+    whole, no_a, no_c = folders("a", "b", "c"), folders("b", "c"), folders("a", "b")
+    assert labels_of({"night": no_a, "day": whole}) == [[1, 2], [0, 1, 2]]
+    assert labels_of({"night": no_a, "day": no_c}) == [[1, 2], [0, 1]]
+    assert labels_of({"both": ConcatDataset([Subset(no_a, [1]), no_c])}) == [[2, 0, 1]]
+    assert labels_of({"night": no_a, "day": whole}, InputSpec(10, None)) == [[1, 2], [0, 1, 2]]
+    with pytest.raises(InputError, match=r"3 classes .* model has 10, so their order is unknown"):
+        labels_of({"night": no_a, "day": no_c}, InputSpec(10, None))
+
+
+def test_a_folders_classes_go_by_the_models_names_or_by_wordnet_id(folders):
+    needs = InputSpec(3, None, ("healthy", "scab", "rust"))
+    assert labels_of({"day": folders("rust", "scab")}, needs) == [[2, 1]]
+    assert labels_of({"day": folders(*WNIDS)}, InputSpec(1000, None)) == [[*WNIDS.values()]]
+
+
+def test_a_folder_that_was_renumbered_keeps_its_labels(folders):
+    transformed, edited = folders("a", "b"), folders("b", "c")
+    transformed.target_transform = [2, 0].__getitem__
+    edited.samples = [(path, label + 1) for path, label in edited.samples]
+    assert labels_of({"day": transformed}) + labels_of({"day": edited}) == [[2, 0], [1, 2]]
+
+
+def test_pil_images_are_turned_as_their_tag_says(tmp_path):
+    upright = write_turned(tmp_path / "a/0.png", orientation=6)
+    needs = InputSpec(1, Crop(8, 8))
+    assert opened(ImageFolder(tmp_path), needs).read(0).tobytes() == upright.tobytes()
 
 
 def test_stated_labels_spare_a_pass_only_if_they_are_true():
@@ -153,7 +196,8 @@ def test_identity_follows_every_label_and_every_row_of_a_tensor():
         ({"day": DataLoader(X)}, r"\.dataset"),
         ({"day": Endless()}, "cannot be read by index"),
         ({"day": []}, "is empty"),
-        ({"day": [{"image": X}]}, "holds a dict"),
+        ({"day": [{"left": X, "right": X, "label": 0}]}, "has the keys left, right, label"),
+        ({"day": [("a.jpg", 0)]}, "holds a str"),
         ({"day": [(X, 3)]}, "up to 3, but the model's classes are 0 to 2"),
         ({"day": [(X, -1)]}, "label -1"),
         ({"day": [(X, "cat")]}, "label 'cat'"),

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from retta.cli.tools.options import Arguments, Run, choices, path, severities
-from retta.data.domain import ALL_CORRUPTIONS, FAMILIES, TEST_CORRUPTIONS
+from retta.data.domain import ALL_CORRUPTIONS, GROUPS
 from retta.errors import require_range
 
 
@@ -21,8 +21,7 @@ def corrupt(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--skip-damaged", action="store_true")
 
     def run(arguments: Arguments) -> None:
-        groups = {name: (name,) for name in ALL_CORRUPTIONS} | {"all": TEST_CORRUPTIONS}
-        groups |= {name.lower().replace("held out", "holdout"): FAMILIES[name] for name in FAMILIES}
+        groups = {name: (name,) for name in ALL_CORRUPTIONS} | GROUPS
         chosen = choices("corruption", arguments.corruption, list(groups))
         corruptions = list(dict.fromkeys(name for group in chosen for name in groups[group]))
         levels = severities(arguments.severity)

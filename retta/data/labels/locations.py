@@ -6,58 +6,58 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from retta.data.manifests import Manifest
-from retta.data.spelling import SPLITS, composed, plain
-from retta.errors import InputError, require, some_of
+from retta.data.formats import WRITE_A_MANIFEST
+from retta.data.labels.manifest import Manifest
+from retta.data.spelling import alphanumeric, is_id, nfc, split_in
+from retta.errors import InputError, some_of
 from retta.system.files import is_file
 
-Finder = Callable[[str], Sequence[Path]]  # the files that a written path may stand for
+Finder = Callable[[str], Sequence[Path]]  # gives the files that a written path may stand for
 
 
 def locate(
     root: Path, manifest: Manifest, images: Callable[[], Iterable[str]], moved: bool = False
 ) -> dict[str, int]:
-    """The size of each listed file, by its path under `root`, in the order listed.
+    """Return the size of each listed file, by its path under `root`, in the order listed.
 
     Args:
         images: all that lie under `root`, asked for only if the paths do not start there.
         moved: whether the paths are expected to begin with wherever their author kept `root`.
     """
-    find = next(own for own in _finders(root, manifest, images, moved) if own(manifest.paths[0]))
+    paths = manifest.paths
+    find = next((rule for rule in _rules(root, paths[0], images, moved) if rule(paths[0])), None)
     listing: dict[str, int] = {}
-    for row, written in zip(manifest.rows, manifest.paths, strict=True):
-        if len(found := find(written)) != 1:
-            raise _not_found(root, manifest.table.place(row.line), written, found)
-        name = (
-            found[0].relative_to(root) if found[0].is_relative_to(root) else found[0]
-        ).as_posix()
-        require(
-            name not in listing, f"{manifest.table.place(row.line)} repeats '{name}'. Remove it."
-        )
-        listing[name] = found[0].stat().st_size
+    for index, written in enumerate(paths):
+        found = find(written) if find else []
+        if len(found) != 1:
+            raise _not_found(root, manifest.place(index), written, found)
+        (path,) = found
+        name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+        if name in listing:
+            raise InputError(
+                f"{manifest.place(index)} repeats '{name}'. Give it one row and class."
+            )
+        listing[name] = path.stat().st_size
     return listing
 
 
-def _finders(
-    root: Path, manifest: Manifest, images: Callable[[], Iterable[str]], moved: bool
+def _rules(
+    root: Path, first: str, images: Callable[[], Iterable[str]], moved: bool
 ) -> Iterator[Finder]:
-    """The first path decides which of these serves them all."""
+    """Yield the ways to read a path. The first that finds the `first` path serves for all."""
 
     def as_written(path: str) -> list[Path]:
-        return _existing(
-            root, [*_within(root, path), path] if moved else [path, *_within(root, path)]
-        )
+        within = _after_name_of(root, path)
+        return _existing(root, [*within, path] if moved else [path, *within])
 
-    first = manifest.paths[0]
     yield as_written
     if re.match(r"/|~/|[A-Za-z]:/", first):  # of another computer
         parts = first.split("/")
         for count in range(1, len(parts)):
             yield _replacing("/".join(parts[:count]) + "/", root)
-            if SPLITS.intersection(re.split(r"[\W_\d]+", parts[count].lower())):
+            if split_in(parts[count]):
                 break  # train/1.jpg is not val/1.jpg
     yield _by_ending(root, images())
-    raise _not_found(root, manifest.table.place(manifest.rows[0].line), first, [])
 
 
 def _replacing(start: str, root: Path) -> Finder:
@@ -65,18 +65,18 @@ def _replacing(start: str, root: Path) -> Finder:
 
 
 def _by_ending(root: Path, images: Iterable[str]) -> Finder:
-    """Kaggle's tables give a file's name, often with neither its folder nor its suffix."""
+    """Find files by their name, which Kaggle's tables give with neither folder nor suffix."""
     by_name = defaultdict(list)
     for image in images:
-        name = composed(image.rpartition("/")[2])
+        name = nfc(image.rpartition("/")[2])
         for key in {name, name.rpartition(".")[0]}:
             by_name[key].append(image)
 
     def find(path: str) -> list[Path]:
-        *folders, name = PurePosixPath(composed(path)).parts or [""]
+        *folders, name = PurePosixPath(nfc(path)).parts or [""]
         ending = "".join(f"/{folder}" for folder in folders)
         alike = (root / image for image in by_name.get(name, ()))
-        return [p for p in alike if composed(p.parent.as_posix()).endswith(ending) and is_file(p)]
+        return [p for p in alike if nfc(p.parent.as_posix()).endswith(ending) and is_file(p)]
 
     return find
 
@@ -88,6 +88,12 @@ def _not_found(root: Path, place: str, written: str, found: Sequence[Path]) -> I
             f"{place} lists '{written}', which may be any of {some_of(names)}. Write whole paths, "
             "or give only their folder as data.root=DIR and the file as data.manifest=FILE."
         )
+    if is_id(written):
+        return InputError(
+            f"{place} starts with '{written}', and no image in {root} has that name. If the file "
+            "holds only labels, as those of CUB and ImageNet's devkit do, they must be joined to "
+            f"the images' paths. {WRITE_A_MANIFEST}"
+        )
     return InputError(
         f"{place} lists '{written[:200]}', which is not in {root}. Correct the path, or remove the "
         "line. If the paths start from another folder, give that as data.root=DIR, and the file "
@@ -96,12 +102,12 @@ def _not_found(root: Path, place: str, written: str, found: Sequence[Path]) -> I
 
 
 def _existing(root: Path, paths: Iterable[str]) -> list[Path]:
-    spellings = (s for p in paths for s in (p, composed(p), unicodedata.normalize("NFD", p)))
+    spellings = (s for path in paths for s in (path, nfc(path), unicodedata.normalize("NFD", path)))
     found = next(filter(is_file, (root / spelling for spelling in spellings)), None)
     return [found] if found else []
 
 
-def _within(root: Path, path: str) -> list[str]:
-    """What follows each mention of the root's own name in `path`."""
-    parts, name = path.split("/"), plain(root.name)
-    return ["/".join(parts[n:]) for n in range(1, len(parts)) if plain(parts[n - 1]) == name]
+def _after_name_of(root: Path, path: str) -> list[str]:
+    """Return what follows each mention of the root's name in `path`."""
+    parts, name = path.split("/"), alphanumeric(root.name)
+    return ["/".join(parts[n:]) for n in range(1, len(parts)) if alphanumeric(parts[n - 1]) == name]

@@ -1,0 +1,1 @@
+"""From manifests, class lists and the names of folders to a label for each input."""

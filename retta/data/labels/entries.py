@@ -1,0 +1,232 @@
+"""A table with a row for each input: which of its rows are scored, and which column labels them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from retta.data.spelling import (
+    SPLITS,
+    WORDNET_ID,
+    alphanumeric,
+    canonical,
+    choose_split,
+    fold_separators,
+    is_number,
+    whole_number,
+)
+from retta.errors import InputError, require, some_of
+
+FOLDERS = "folders"
+WITHOUT_LABELS = "With data=folder or data=hf, data.labelled=false runs without labels."
+# As `alphanumeric` spells them, best first.
+LABEL_HEADS = (
+    *("label", "labels", "class", "classname", "target", "category", "wnid", "classid", "y"),
+    *("labelid", "labelidx", "labelindex", "labelname", "classidx", "classindex", "classlabel"),
+    *("categoryid", "categoryname", "gtlabel", "truelabel", "groundtruth", "gt", "targets"),
+    *("classes", "synset", "predictionstring", "cls", "finelabel"),
+)
+_NUMBERING_HEADS = ("id", "imageid", "index", "idx", "no", "nr", "row", "unnamed0")
+# Columns of true and false, with the split that each of the two stands for.
+_SPLIT_FLAGS = {
+    **dict.fromkeys(("isvalid", "isval"), ("val", "train")),
+    **dict.fromkeys(("istrain", "istrainingimage", "istrainingimg"), ("train", "test")),
+    "istest": ("test", "train"),
+}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The class of each input, as the data writes it."""
+
+    found: Sequence[str]  # empty where there is none
+    where: Path
+    are_folders: bool = False
+    label_names: Sequence[str] = ()  # each input's class in words, where `found` holds numbers
+    stated: Sequence[str] = ()  # all the data's classes, if it gives them an order of its own
+    every: Collection[str] = ()  # the classes of its other splits and domains too
+    assumptions: Sequence[str] = ()
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what else it says
+
+    def noting(self, *assumptions: str) -> "Labels":
+        return replace(self, assumptions=[*assumptions, *self.assumptions])
+
+
+class Column(NamedTuple):
+    number: int  # counted from 1
+    head: str | None  # None in a table without a header
+    cells: Sequence[str]
+    classes: Sequence[str] = ()  # what its numbers mean, if the table declares it a class
+
+    @property
+    def key(self) -> str:
+        return alphanumeric((self.head or "").removeprefix("json."))
+
+    @property
+    def title(self) -> str:
+        is_named = self.head and not is_number(self.head)
+        return f"{self.number} ({self.head if is_named else f'such as {self.cells[0]}':.40})"
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The rows of a manifest, or of a table that holds its images itself."""
+
+    where: Path
+    names: Sequence[str]  # each row's path
+    columns: Sequence[Column]  # those beside the inputs
+    split: str | int | None = None  # as the user asked for it; "all" for every row
+
+    @cached_property
+    def split_column(self) -> Column | None:
+        """Find the column that is headed `split` or the like, or holds such words as `train`."""
+        for column in self.columns:
+            if column.key in _SPLIT_FLAGS:
+                true, false = _SPLIT_FLAGS[column.key]
+                flags = (canonical(cell).lower() in ("1", "true", "yes") for cell in column.cells)
+                return column._replace(cells=[true if flag else false for flag in flags])
+            has_splits = 2 * sum(cell.lower() in SPLITS for cell in column.cells) > len(self.names)
+            if column.key in ("split", "partition") or (
+                has_splits and column.key not in LABEL_HEADS
+            ):
+                return column
+        return None
+
+    @cached_property
+    def rows(self) -> Sequence[int]:
+        """Return the places of the rows that are scored."""
+        if self._chosen_split is None or self.split_column is None:
+            return range(len(self.names))
+        cells, key = self.split_column.cells, fold_separators(self._chosen_split)
+        spellings = {cell for cell in set(cells) if fold_separators(cell) == key}
+        return [row for row, cell in enumerate(cells) if cell in spellings]
+
+    @property
+    def paths(self) -> list[str]:
+        return self._scored(self.names)
+
+    @property
+    def assumptions(self) -> list[str]:
+        if self._chosen_split is None or self.split is not None:
+            return []
+        return [
+            f"Of the {len(self.names):,} rows of {self.where.name}, the {len(self.rows):,} of the "
+            f"split '{self._chosen_split}' are read. data.split chooses another, or all."
+        ]
+
+    def labels(self, asked: str | int | None = None) -> Labels:
+        """Read the column that is `asked` for by head or number, or that says it holds labels."""
+        folders = [PurePosixPath(name).parent.name for name in self.names]
+        if asked == FOLDERS:
+            labels = Labels(self._scored(folders), self.where, are_folders=True, every=set(folders))
+            return replace(labels, columns=self._other_columns(None))
+        candidates = self._label_columns() if asked is None else [self._asked(asked)]
+        if not candidates:
+            labels = Labels([""] * len(self.rows), self.where, columns=self._other_columns(None))
+            return labels.noting(
+                f"{self.where.name} gives no labels. data.label_column={FOLDERS} takes each "
+                "image's folder for its class."
+            )
+        chosen = _numbering_from_zero(candidates)
+        labels = Labels(self._scored(chosen.cells), self.where, stated=chosen.classes)
+        if asked is None and not labels.stated:
+            others = [*(column.cells for column in candidates if column is not chosen), folders]
+            names = (
+                cells for cells in map(self._scored, others) if _are_names_for(cells, labels.found)
+            )
+            labels = replace(labels, label_names=next(names, ()))
+        if asked is None and (chosen.head is None or len(candidates) > 1):
+            labels = labels.noting(
+                f"The labels are taken from column {chosen.title} of {self.where.name}. "
+                "data.label_column chooses another."
+            )
+        return replace(labels, every=set(chosen.cells), columns=self._other_columns(chosen))
+
+    @cached_property
+    def _chosen_split(self) -> str | None:
+        if self.split == "all" or (self.split is None and self.split_column is None):
+            return None
+        splits = set(self.split_column.cells) if self.split_column else set()
+        return choose_split(sorted(splits), self.split, self.where)
+
+    def _scored(self, cells: Sequence[str]) -> list[str]:
+        return [cells[row] for row in self.rows]
+
+    def _other_columns(self, labels: Column | None) -> dict[str, list[str]]:
+        def in_words(column: Column) -> list[str]:
+            names = {str(number): name for number, name in enumerate(column.classes)}
+            return [names.get(cell, cell) for cell in self._scored(column.cells)]
+
+        others = (column for column in self.columns if column is not labels and column.head != "")
+        return {column.head or f"column {column.number}": in_words(column) for column in others}
+
+    def _label_columns(self) -> list[Column]:
+        """Return the columns that may hold the labels, best first."""
+        split = self.split_column.number if self.split_column else None
+        columns = [c for c in self.columns if c.number != split and any(c.cells)]
+        known = [column for head in LABEL_HEADS for column in columns if column.key == head]
+        if declared := known or [column for column in columns if column.classes]:
+            return declared
+        columns = [c for c in columns if c.key not in _NUMBERING_HEADS and c[:2] != (1, "")]
+        if not any(column.head for column in columns):
+            return self._headless(columns)
+        flags = [c for c in columns if set(map(whole_number, set(c.cells))) <= {0, 1}]
+        require(
+            len(flags) < 2 or flags != columns,
+            f"{self.where} has a column of 0 and 1 for each class. Add a column 'label' with "
+            "each row's one class, as pandas' frame[classes].idxmax(axis=1) gives it. Or name "
+            "the one to predict as data.label_column=HEAD.",
+        )
+        raise self._unclear("No header says which")
+
+    def _headless(self, columns: list[Column]) -> list[Column]:
+        if columns and columns[0].number == 1 and _counts_rows(columns[0].cells):
+            columns = columns[1:]
+            if not columns:
+                raise self._unclear("Column 1 may only count the rows, so it is unclear which")
+        ids = [column for column in columns if all(map(WORDNET_ID.fullmatch, column.cells))]
+        if len(columns) <= 1 or len(ids) == 1:
+            return ids or columns
+        for numbers, names in [columns, columns[::-1]] if len(columns) == 2 else []:
+            if len(set(numbers.cells)) > 1 and _are_names_for(names.cells, numbers.cells):
+                return [numbers, names]
+        raise self._unclear("It is unclear which")
+
+    def _asked(self, asked: str | int) -> Column:
+        if (number := whole_number(str(asked))) is not None:
+            found = [column for column in self.columns if column.number == number]
+        else:
+            found = [column for column in self.columns if column.head == asked]
+            found = found or [c for c in self.columns if c.key == alphanumeric(str(asked))]
+        if len(found) != 1:
+            raise self._unclear(f"data.label_column={asked} does not say which")
+        return found[0]
+
+    def _unclear(self, cause: str) -> InputError:
+        titles = some_of([column.title for column in self.columns], 30)
+        choose = f"Give its number as data.label_column=N, from: {titles}. If none does"
+        return InputError(
+            f"{cause} column of {self.where} holds the label. "
+            f"{choose if titles else 'It has only paths'}, set data.label_column={FOLDERS} to take "
+            f"each image's folder for its class. {WITHOUT_LABELS}"
+        )
+
+
+def _counts_rows(cells: Sequence[str]) -> bool:
+    numbers = list(map(whole_number, cells))
+    return len(cells) > 1 and any(numbers == [*range(n, n + len(cells))] for n in (0, 1))
+
+
+def _are_names_for(names: Sequence[str], numbers: Sequence[str]) -> bool:
+    """Tell whether each number has one name, and each name one number."""
+    pairs = {(name, canonical(number)) for name, number in set(zip(names, numbers, strict=True))}
+    are_words = all(name and not is_number(name) and is_number(number) for name, number in pairs)
+    return are_words and len(pairs) == len(dict(pairs)) == len({number for _, number in pairs})
+
+
+def _numbering_from_zero(candidates: Sequence[Column]) -> Column:
+    """Return the first candidate, unless another numbers its classes, which settles their order."""
+    first, *others = candidates
+    numberings = (column for column in others if _are_names_for(first.cells, column.cells))
+    return next((c for c in numberings if 0 in map(whole_number, set(c.cells))), first)
