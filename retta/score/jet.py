@@ -140,7 +140,8 @@ def _apply(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def _apply_in_place(name: str, args: Any, kwargs: dict[str, Any]) -> Jet:
     """Compute out of place and let the jet take the result. Its other views go stale."""
     target, pure = args[0], name[:-1]
-    func = getattr(Tensor, pure, None) or getattr(torch._C._nn, pure, None)
+    homes = (Tensor, torch._C._nn, torch)
+    func = next((getattr(home, pure) for home in homes if hasattr(home, pure)), None)
     if not isinstance(target, Jet) or func is None:
         raise UnsupportedOperation(name, "it overwrites a tensor in a way that has no rule")
     result = _apply(pure, func, args, kwargs)

@@ -19,7 +19,12 @@ CHANNELS_FIRST = [
     *(f"timm.layers.{name}" for name in ("RmsNorm2d", "SimpleNorm2d", "LayerNorm2d", "GroupNorm1")),
     *(f"timm.layers.EvoNorm2d{kind}" for kind in ("B0", "B1", "B2", "S0", "S0a", "S1", "S2")),
     *("timm.layers.FilterResponseNormTlu2d", "timm.layers.FilterResponseNormAct2d"),
-    *("timm.layers.BatchNormAct2d", "timm.layers.norm.LayerNormExp2d"),
+    *(
+        "timm.layers.BatchNormAct2d",
+        "timm.layers.RmsNormAct2d",
+        "timm.layers.RmsNorm2dFp32",
+        "timm.layers.norm.LayerNormExp2d",
+    ),
     "torchvision.models.convnext.LayerNorm2d",
 ]
 CHANNELS_LAST = [
@@ -65,9 +70,22 @@ def test_it_adapts_with_an_exact_gradient(path):
         <= set(learner.parameters)
         == {f"2.{k}" for k, _ in model[2].named_parameters()}
     )
-    casts_to_single = any(word in path for word in ("Evo", "Filter", "Llama", "T5"))
+    casts_to_single = any(word in path for word in ("Evo", "Filter", "Fp32", "Llama", "T5"))
     tolerance = 1e-4 if casts_to_single else 1e-8
     assert_matches_reference(model, images(), learner.parameters.values(), tolerance=tolerance)
+
+
+@pytest.mark.parametrize("shift", [-5.5, -30])
+def test_a_channel_that_is_switched_off_leaves_the_global_response_norm_finite(shift):
+    norm = imported("timm.layers.grn.GlobalResponseNorm")(32, channels_last=False)
+    model = around(nn.GroupNorm(1, 32), nn.GELU(), norm)
+    model[1].weight.data[0], model[1].bias.data[0] = 0.1, shift
+    x, v, gradients = images(), images().flip(0), []
+    for dtype in (torch.float64, torch.float32):
+        learner = retta.Learner(model.to(dtype))
+        loss = retta.score_matching(learner.predict, x.to(dtype), v.to(dtype)).mean()
+        gradients.append(learner.gradient(loss, len(x)).float())
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("path", FROZEN)

@@ -106,7 +106,7 @@ class _Attention(torch.autograd.Function):
 
 
 def _dtype_of_products(x: Tensor) -> torch.dtype:
-    """Return the type that autocast would use. It does not reach products that are made in place."""
+    """Return the type that autocast would use. It does not reach products made in place."""
     device = x.device.type
     halved = device != "meta" and torch.is_autocast_enabled(device) and x.dtype != torch.float64
     return torch.get_autocast_dtype(device) if halved else x.dtype

@@ -27,6 +27,13 @@ def std(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def vector_norm(
     func: Any, x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Any:
+    """Take the root near 1, where its derivatives are tame. At zero they are zero, as torch's are.
+
+    ConvNeXt V2's global response norm meets channels that a GELU has all but switched off.
+    """
     if ord != 2:
         return NotImplemented
-    return (x * x).sum(dim, keepdim=keepdim, dtype=dtype).sqrt()
+    length = func(x.detach(), ord, dim, True, dtype=dtype)
+    unit = x / length.where(length > 0, 1)
+    result = ((unit * unit).sum(dim, keepdim=True) + (length == 0)).sqrt() * length
+    return result if keepdim else result.reshape(func(length, ord, dim).shape)

@@ -12,7 +12,7 @@ from retta.score.jet import Jet, jets_in, rule, streams
 @rule(
     *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "expand", "repeat"),
     *("permute", "transpose", "movedim", "t", "T", "mT", "contiguous", "clone", "roll", "flip"),
-    *("__getitem__", "select", "narrow", "index_select", "gather", "unfold", "im2col"),
+    *("__getitem__", "select", "narrow", "index_select", "gather", "unfold", "im2col", "col2im"),
     *("chunk", "split", "split_with_sizes", "unbind", "pixel_shuffle", "pixel_unshuffle"),
     *("sum", "mean", "neg", "float", "double", "half", "bfloat16"),
     *("avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
