@@ -14,8 +14,8 @@ from retta.contract import pocket_batches, pocket_network
 from retta.diagnostics.bench import counts
 from retta.diagnostics.doctor import checks
 from retta.models.inputs import Normalise
-from tests.methods.test_contract import METHODS, learner_for
-from tests.support import outcomes_in, record_in
+from tests.methods.cases import METHODS, learner_for
+from tests.support import outcomes_in, record_in, slow_but
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 every_norm = pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
@@ -77,7 +77,7 @@ def test_a_step_stays_on_its_device_and_seldom_waits_for_it(name, norm, monkeypa
     assert device.reads == HOST_READS.get(name, len(images))
 
 
-@every_norm
+@pytest.mark.parametrize("norm", slow_but(["bn", "gn", "ln"], "gn"))
 def test_lame_waits_once_in_every_round_after_its_second(norm, monkeypatch):
     method, images = on_meta("lame", norm, monkeypatch), torch.zeros(2, 3, 32, 32, device="meta")
     with PretendDevice():
@@ -91,10 +91,10 @@ def test_lame_waits_once_in_every_round_after_its_second(norm, monkeypatch):
 @pytest.mark.parametrize("method", [retta.RoTTA, retta.NOTE])
 def test_a_bank_takes_as_many_operations_for_many_inputs_as_for_few(method):
     def operations(size):
-        own, batches = method(learner_for("bn"), capacity=4, period=1000), pocket_batches(2, size)
-        own(batches[0])
+        built, batches = method(learner_for("bn"), capacity=4, period=1000), pocket_batches(2, size)
+        built(batches[0])
         with Counting() as counting:
-            own(batches[1])
+            built(batches[1])
         return counting.calls
 
     class Counting(TorchDispatchMode):
@@ -138,13 +138,21 @@ def drift_after_a_step(name, norm, device, dtype=torch.float32, precision="fp32"
 
 
 @every_norm
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cpu", "bf16"),  # a CPU has no TF32
+        pytest.param("cuda", "bf16", marks=needs_cuda),
+        pytest.param("cuda", "tf32", marks=needs_cuda),
+    ],
+)
 def test_lower_precision_keeps_the_direction_of_the_update(norm, device, precision):
     exact = drift_after_a_step("ssm", norm, device)
     rough = drift_after_a_step("ssm", norm, device, precision=precision)
     assert torch.cosine_similarity(exact, rough, 0) > 0.9
-    assert precision == "tf32" or not exact.equal(rough)
+    has_tf32 = device == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
+    if precision == "bf16" or has_tf32:
+        assert not exact.equal(rough)
 
 
 @needs_cuda

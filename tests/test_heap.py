@@ -22,26 +22,24 @@ GIB = 2**30
         ([5, 9, 5, 9], 1, [5, 9, 9]),  # ReTTA, whose second pass needs what its first leaves free
     ],
 )
-def test_only_a_large_step_is_trimmed_and_only_at_its_fullest(monkeypatch, used, free, trimmed):
-    own, seen = heap.Heap(), []
-    monkeypatch.setattr(heap, "_IS_GLIBC", True)
+def test_only_a_large_step_is_trimmed_and_only_at_its_fullest(used, free, trimmed):
+    watcher, seen = heap.Heap(), []
     for now in used:
         libc = SimpleNamespace(
             mallinfo2=lambda now=now: SimpleNamespace(uordblks=now * GIB, fordblks=free * GIB),
             malloc_trim=lambda pad, now=now: seen.append(now),
         )
-        monkeypatch.setattr(heap, "_libc", libc)
-        own.trim_if_fullest()
+        watcher.trim_if_fullest(libc)
     assert seen == trimmed
 
 
-@pytest.mark.skipif(not heap._IS_GLIBC, reason="needs glibc's mallinfo2")
+@pytest.mark.skipif(not hasattr(heap.LIBC, "mallinfo2"), reason="needs glibc's mallinfo2")
 def test_the_bytes_in_use_are_read_from_the_right_field():
-    own = heap.Heap()
-    own.trim_if_fullest()
-    before, blocks = own.most_used, [bytearray(10_000) for _ in range(2_000)]
-    own.trim_if_fullest()
-    assert own.most_used - before == pytest.approx(sum(map(len, blocks)), rel=0.1)
+    watcher = heap.Heap()
+    watcher.trim_if_fullest()
+    before, blocks = watcher.most_used, [bytearray(10_000) for _ in range(2_000)]
+    watcher.trim_if_fullest()
+    assert watcher.most_used - before == pytest.approx(sum(map(len, blocks)), rel=0.1)
 
 
 @pytest.mark.skipif(

@@ -14,7 +14,7 @@ from retta.data.samples import UNLABELLED, Samples
 from retta.errors import Complaints, InputError, some_of
 from retta.learner import norms
 from retta.learner.learner import Learner
-from retta.methods.state import Unsaveable
+from retta.methods.state import Unsaveable, outside_kept
 from retta.runs.chance import check_chance
 from retta.runs.class_words import require_same_order
 from retta.runs.experiment import Experiment
@@ -77,7 +77,10 @@ class Preflight:
         self._has_poor_batches[_stream_key(experiment)] = experiment.batch_size == 1 or any(few)
 
     def _try_lane(self, experiment: Experiment) -> None:
-        lane = trial_lane(experiment, self._resources)
+        with outside_kept(experiment.method.makers):
+            self._examine(experiment, trial_lane(experiment, self._resources))
+
+    def _examine(self, experiment: Experiment, lane: Lane) -> None:
         self.lines.append(_what_adapts(experiment.settings["method"]["name"], lane.learner))
         if (
             lane.learner.couples_inputs
@@ -162,10 +165,12 @@ def _what_adapts(name: str, learner: Learner) -> str:
     # A parameter of the model itself, such as a ViT's class token, stands for its own layer.
     layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in keys))
     count = sum(model.get_parameter(key).numel() for key in keys)
-    line = f"{name} adapts {count:,} parameters"
-    if layers:
-        line += f" in {len(layers)} layers, {layers[0]} to {layers[-1]}"
-    if added := sum(parameter.numel() for parameter in adapted) - count:
+    added = sum(parameter.numel() for parameter in adapted) - count
+    if not layers:
+        return f"{name} adapts {added:,} parameters" + (" of its own" if added else "")
+    where = f"{len(layers)} layers, {layers[0]} to {layers[-1]}" if layers[1:] else layers[0]
+    line = f"{name} adapts {count:,} parameters in {where}"
+    if added:
         line += f", and {added:,} of its own"
     left_out = norms.norms_left_out(model, adapted)
     if 0 < len(left_out) < len(norms.norms_left_out(model, [])):

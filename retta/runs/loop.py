@@ -11,7 +11,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from retta.errors import first_line, some_of
-from retta.methods.state import Unsaveable
+from retta.methods.state import Unsaveable, outside_kept
 from retta.runs import checkpoints, devices
 from retta.runs.async_scorer import AsyncScorer
 from retta.runs.cell_files import write_cell
@@ -65,7 +65,7 @@ class Loop:
         legs = (each.leg for coming in (episode, *later) for each in coming.legs)
         inputs = [self.resources.leg_length(self.experiment, leg) for leg in legs]
         display = Display(self.experiment, episode, inputs, self.logger, self.timings, self.clock)
-        with closing(display):
+        with closing(display), outside_kept(self.experiment.method.makers):
             model = self._run(episode, [display, *self.observers(episode)])
         checkpoints.discard(episode.folder)
         if model() is not None:  # a method's hooks can tie it into a cycle
@@ -111,14 +111,14 @@ class Loop:
         progress.deterministic &= self.experiment.deterministic
         self._saver.begin()
         for planned in episode.legs[progress.leg :]:
-            with meter.unmeasured():
+            with meter.unmeasured(leaves_memory=True):
                 stream = self.stream(lane, planned)
                 leg = LegScorer(self.experiment, planned.cells, stream, lane, meter, progress)
                 if progress.step:
                     leg.load(scores)
             meter.restart(progress.seconds, progress.peak_memory)
             self._adapt(episode, leg, observers)
-            with meter.unmeasured():
+            with meter.unmeasured(leaves_memory=True):
                 self._finish(episode, leg, observers)
             progress = progress.of_next_leg(lane.learner.counts)
         if leaks := lane.state.leaks():

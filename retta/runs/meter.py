@@ -11,7 +11,7 @@ from retta.system import hardware
 
 
 class Meter:
-    """It is made just before its lane, and what the process holds by then is not the lane's."""
+    """Measures a lane. Make it first: what the process holds by then is not the lane's."""
 
     def __init__(self, device: torch.device, clock: Clock) -> None:
         self._device = device
@@ -23,42 +23,36 @@ class Meter:
         """Measure on from these figures."""
         self._seconds = seconds
         self._peak = peak
-        self._is_watching_memory = hardware.reset_peak_memory(self._device)
-        self._running_since: float | None = self._clock()
+        self._has_peak = hardware.reset_peak_memory(self._device)
+        self._since = self._clock()
+        self._is_running = True
 
     @property
     def seconds(self) -> float:
-        if self._running_since is None:
-            return self._seconds
-        return self._seconds + self._clock() - self._running_since
+        return self._seconds + self._clock() - self._since if self._is_running else self._seconds
 
     @property
     def peak(self) -> int:
         """The most bytes that the lane has needed at once, or 0 if that is not known."""
-        if self._others is None or not self._is_watching_memory:
-            return self._peak
-        return max(self._peak, hardware.peak_in_use(self._device) - self._others)
+        return max(self._peak, self._peak_so_far()) if self._is_running else self._peak
 
     @contextmanager
-    def untimed(self) -> Iterator[None]:
-        """Leave the block's time out. It is for work that needs less memory than a step."""
-        if self._running_since is None:
-            yield
-            return
+    def unmeasured(self, leaves_memory: bool = False) -> Iterator[None]:
+        """Leave out the block's time and memory. If it `leaves_memory` taken, that as well."""
         devices.synchronize(self._device)
-        self._seconds, self._running_since = self.seconds, None
+        self._seconds, self._peak = self.seconds, self.peak
+        self._is_running = False
+        before = hardware.memory_in_use(self._device) if leaves_memory else None
         yield
         devices.synchronize(self._device)
-        self._running_since = self._clock()
-
-    @contextmanager
-    def unmeasured(self) -> Iterator[None]:
-        """Leave out the block's time, its memory, and the memory that stays taken after it."""
-        with self.untimed():
-            self._peak, self._is_watching_memory = self.peak, False
-            before = hardware.memory_in_use(self._device)
-            yield
-            after = hardware.memory_in_use(self._device)
+        if leaves_memory or self._peak_so_far() > self._peak:
+            after = hardware.memory_in_use(self._device)  # which also hands back what is free
             if self._others is not None and before is not None and after is not None:
                 self._others += after - before
-            self._is_watching_memory = hardware.reset_peak_memory(self._device)
+            self.restart(self._seconds, self._peak)
+        self._since, self._is_running = self._clock(), True
+
+    def _peak_so_far(self) -> int:
+        if self._others is None or not self._has_peak:
+            return 0
+        return hardware.peak_in_use(self._device) - self._others

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from retta.data.samples import Samples
 from retta.learner.learner import Learner
+from retta.learner.snapshots import Constant
 from retta.methods.parts.fisher import fisher_information
 from retta.models.classifier import Classifier
 from retta.runs.experiment import Experiment
@@ -130,7 +131,7 @@ def input_supplies(classifier: Classifier) -> Supplies:
 
 
 @dataclass(frozen=True)
-class _Repeatable:
+class _Repeatable(Constant):
     """Batches that can be gone through many times."""
 
     start: Callable[[], Iterator[Any]]

@@ -15,21 +15,21 @@ class _Mallinfo(ctypes.Structure):
     _fields_ = [(name, ctypes.c_size_t) for name in _FIELDS.split()]
 
 
-_libc = ctypes.CDLL(None)
-if _IS_GLIBC := hasattr(_libc, "mallinfo2"):
-    _libc.mallinfo2.restype = _Mallinfo
+LIBC = ctypes.CDLL(None)
+if hasattr(LIBC, "mallinfo2"):
+    LIBC.mallinfo2.restype = _Mallinfo
 
 
 @dataclass
 class Heap:
     most_used: int = 0
 
-    def trim_if_fullest(self) -> None:
+    def trim_if_fullest(self, libc: ctypes.CDLL = LIBC) -> None:
         """Trim at a step's fullest point, where what is free is gaps and not about to be needed."""
-        if not _IS_GLIBC:
+        if not hasattr(libc, "mallinfo2"):
             return
-        info = _libc.mallinfo2()
+        info = libc.mallinfo2()
         used, free = info.uordblks, info.fordblks
         self.most_used = max(self.most_used, used)
         if used >= max(_LEAST_USED, 0.9 * self.most_used) and free >= _LEAST_FREE:
-            _libc.malloc_trim(0)
+            libc.malloc_trim(0)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+import yaml
 
 from retta.config.builder import Builder
 from retta.config.composer import Composer
@@ -19,12 +20,16 @@ from retta.runs.method_factory import MethodFactory
 from retta.runs.plan import Planner
 from retta.runs.resources import Resources
 from retta.system.signals import Interrupted
+from tests.conftest import ROOT
 from tests.support import outcomes_in
 
-METHODS = ["source", "norm", "tent", "filter", "eta", "eata", "sar", "deyo", "memo", "tea", "aea"]
-METHODS += ["lame", "cotta", "rdumb", "roid", "spa", "zerosiam", "deyo method.entropy=come"]
-METHODS += ["rotta", "note", "cmf", "t3a", "foa", "tda", "retta base=tent", "retta base=roid"]
-METHODS += ["retta", "retta base=sar", "retta base=eata base.fisher_samples=16"]
+_FILES = {
+    path.stem: yaml.safe_load(path.read_text()) for path in sorted(ROOT.glob("conf/method/*.yaml"))
+}
+# Every built-in method that runs on a pocket model, and some on other bases.
+METHODS = [name for name in _FILES if name not in ("tpt", "wrap")]
+METHODS += ["deyo method.entropy=come", "retta base=tent", "retta base=roid", "retta base=sar"]
+METHODS += ["retta base=eata base.fisher_samples=16"]
 
 RESOURCES = Resources()
 _composer, _builder = cache(Composer), Builder(RESOURCES)
@@ -36,6 +41,14 @@ def experiment_for(line):
     words = list({word.partition("=")[0]: word for word in every}.values())
     (composed,) = _composer().sweep(parse_axes(words))
     return _builder.experiment(composed)
+
+
+def quickly(method):
+    """The words for a method, with the model that it needs and the settings that make it quick."""
+    name = method.split()[0]
+    words = [word for word in _FILES[name].get("quick_settings", []) if word != "samples=4"]
+    model = ["model=pocket_bn"] if name in ("norm", "note") else []
+    return " ".join([f"method={method}", *words, *model])
 
 
 def with_method(experiment, make):

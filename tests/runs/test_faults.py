@@ -1,5 +1,6 @@
 """Kills, races, a full disk and failing cells."""
 
+import os
 import random
 import re
 import signal
@@ -15,7 +16,7 @@ from tests.runs.running import start, wait_for
 from tests.support import outcomes_in, record_in, records_in, require_command
 
 KILLS = 50
-SWEEP = "method=deyo corruption=noise batch_size=8 samples=80"
+SWEEP = "method=tent corruption=noise batch_size=2 samples=6"
 
 
 def last_write(folder):
@@ -60,18 +61,24 @@ def test_kills_at_random_moments(cli, line):
         assert not list(output.glob("*/*/**/.*.tmp"))
 
 
-def test_status_follows_a_sweep_through_a_kill(cli):
-    line = "method=tent corruption=noise batch_size=2 samples=200 output=out"
-    process = start(f"{line} checkpoint_seconds=0.1")
-    saved = '"saved": "step'
-    wait_for(lambda: any(saved in f.read_text() for f in Path().glob("*/*/shot*/st*")), process)
-    subprocess.run(["kill", "-STOP", str(process.pid)], check=True)
+def test_status_follows_a_sweep_through_a_kill(cli, monkeypatch):
+    line, step = "method=tent corruption=noise batch_size=2 samples=6 output=out", retta.Tent.step
+
+    def pausing(self, inputs):
+        if records_in("out") and self.learner.counts["steps"] == 2:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return step(self, inputs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(retta.Tent, "step", pausing)
+        process = start(f"{line} checkpoint_seconds=0")
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     try:
         assert "1 done, 1 running, 0 failed, 1 waiting" in cli("status out").out
     finally:
         process.kill()
         process.join()
-    killed = r"failed   tent shot_noise-5-seed0  Its process on .* \(saved at step \d+/100\)"
+    killed = r"failed   tent shot_noise-5-seed0  Its process on .* \(saved at step 2/3\)"
     assert re.search(killed, cli("status out").out)
     assert cli(line).err.count("scored") == 2
     assert "3 done, 0 running, 0 failed, 0 waiting" in cli("status out").out
@@ -115,17 +122,17 @@ def small_disk(tmp_path):
 @pytest.mark.parametrize("checkpoint_seconds", [0, 999])
 def test_a_full_disk_loses_no_finished_result(cli, small_disk, monkeypatch, checkpoint_seconds):
     cli(f"{SWEEP} output=roomy")
-    step, filler = retta.DeYO.step, small_disk / "filler"
+    step, filler = retta.Tent.step, small_disk / "filler"
 
     def fill_during_the_second_cell(self, inputs):
-        if len(records_in(small_disk)) == 1 and self.learner.counts["steps"] == 5:
+        if len(records_in(small_disk)) == 1 and self.learner.counts["steps"] == 1:
             with pytest.raises(OSError, match="No space"):
                 filler.write_bytes(bytes(2**23))
         return step(self, inputs)
 
     line = f"{SWEEP} output={small_disk} checkpoint_seconds={checkpoint_seconds}"
     with monkeypatch.context() as patch:
-        patch.setattr(retta.DeYO, "step", fill_during_the_second_cell)
+        patch.setattr(retta.Tent, "step", fill_during_the_second_cell)
         outcome = cli(line, status=1)
     assert "No space left" in outcome.err
     assert f"{records_in(small_disk)[0]['accuracy']:.1f}" in outcome.out

@@ -20,18 +20,19 @@ from retta.runs.status import lock_of, read_status
 from retta.system import hardware
 from retta.system.files import write_json
 from retta.system.locks import claim
-from tests.runs.running import RESOURCES, Stopper, experiment_for, run
-from tests.support import QUICK, record_in
+from tests.runs.running import RESOURCES, Stopper, experiment_for, quickly, run
+from tests.support import record_in
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """Each of Tent's steps takes one second, and nothing else takes any time."""
-    state, step = SimpleNamespace(now=0.0), retta.Tent.step
+    state = SimpleNamespace(now=0.0)
 
-    def slow(*arguments):
+    def slow(self, inputs):
         state.now += 1
-        return step(*arguments)
+        self.learner.counts["updates"] += 1
+        return inputs.flatten(1)[:, 500:510]
 
     monkeypatch.setattr(retta.Tent, "step", slow)
     return lambda: state.now
@@ -55,7 +56,7 @@ def test_a_sample_is_the_start_of_the_real_run(tmp_path, clock, monkeypatch):
 
 def test_time_and_disk_are_scaled_from_a_few_steps(tmp_path, clock, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    job = experiment_for("method=tent corruption=[fog,snow] samples=320 batch_size=16")
+    job = experiment_for("method=tent corruption=[shot_noise,contrast] samples=160 batch_size=8")
     estimate = estimate_of(job, clock)
     assert estimate.seconds == 40 and not list(tmp_path.iterdir())
     run(job, job.output)
@@ -70,7 +71,7 @@ def test_a_method_that_gathers_inputs_is_timed_over_whole_periods(monkeypatch):
     """By a clock on which only an update takes time."""
     updates, descend = [], retta.Learner.descend
     monkeypatch.setattr(retta.Learner, "descend", lambda *a: updates.append(1) or descend(*a))
-    job = experiment_for(f"method=rotta {QUICK['rotta']} batch_size=1 samples=20")
+    job = experiment_for(f"{quickly('rotta')} batch_size=1 samples=20")
     assert estimate_of(job, lambda: len(updates)).seconds == pytest.approx(4, 0.1)
 
 

@@ -36,7 +36,7 @@ CUDA = torch.device("cuda")
 @pytest.fixture
 def job():
     return experiment_for(
-        "method=retta scenario=mixed corruption=[fog,snow] batch_size=4 samples=12"
+        "method=tent scenario=mixed corruption=[fog,snow] batch_size=4 samples=12 cosines=5"
     )
 
 
@@ -119,9 +119,9 @@ def test_a_cell_of_tf32_conv_can_only_run_on_cuda(monkeypatch, words, has_gpu, e
     _, (composed,) = launcher_of(
         command.composer, UserObjects().sweep(command.composer, builder, command.axes)
     )
-    own = builder.experiment(composed)
-    assert (own.device, own.settings["precision"]) == expected
-    assert own.method.learner(nn.LayerNorm(2)).precision == expected[1]
+    experiment = builder.experiment(composed)
+    assert (experiment.device, experiment.settings["precision"]) == expected
+    assert experiment.method.learner(nn.LayerNorm(2)).precision == expected[1]
 
 
 @pytest.mark.parametrize(("seen_by_torch", "hidden"), list(itertools.product([0, 1], repeat=2)))

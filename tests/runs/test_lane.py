@@ -4,6 +4,7 @@ import copy
 import random
 import sys
 import threading
+from collections import OrderedDict
 from dataclasses import replace
 from functools import partial
 
@@ -85,8 +86,46 @@ def test_a_random_start_follows_the_seed_and_nothing_else():
     assert first == again and all(a != b for a, b in zip(first, other, strict=True))
 
 
-def test_a_stopped_run_ends_as_a_whole_one(tmp_path):
-    job = with_method(experiment_for(f"{LINE} scenario=continual corruption=[fog,snow]"), Untidy)
+def test_a_module_from_outside_the_method_is_reset_too(tmp_path):
+    class Shifted(retta.Method):
+        def __init__(self, learner, shift):
+            self.learner, self.shift = learner, shift
+
+        @torch.no_grad()
+        def step(self, inputs):
+            self.shift.bias[0] += 2
+            return self.learner.predict(inputs) + self.shift.bias
+
+    shift = nn.Linear(1, 10)
+    before = shift.bias.tolist()
+    for name, domains in (("both", "[shot_noise,contrast]"), ("alone", "contrast")):
+        job = experiment_for(f"{LINE} corruption={domains}")
+        run(with_method(job, lambda learner: Shifted(learner, shift)), tmp_path / name)
+    assert outcomes_in(tmp_path / "alone").items() < outcomes_in(tmp_path / "both").items()
+    assert shift.bias.tolist() == before
+
+
+def tent_of_another_code_base(model):
+    model.train().requires_grad_(False)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.requires_grad_(True)
+            layer.track_running_stats, layer.running_mean, layer.running_var = False, None, None
+    optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 1e-3)
+
+    def adapt(inputs):
+        logits = model(inputs + torch.randn_like(inputs) / 100)
+        retta.kit.entropy(logits).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return logits
+
+    return adapt
+
+
+@pytest.mark.parametrize("make", [Untidy, retta.wrap(tent_of_another_code_base)])
+def test_a_stopped_run_ends_as_a_whole_one(tmp_path, make):
+    job = with_method(experiment_for(f"{LINE} scenario=continual corruption=[fog,snow]"), make)
     assert run(job, tmp_path / "whole") == 6
     for _ in range(2):
         stopped(job, tmp_path / "parts", at=2)
@@ -151,6 +190,13 @@ def test_clean_batches_come_with_their_labels_and_are_read_once_a_job(tmp_path, 
     assert trial_lane(job, RESOURCES).method.means.shape == (10, 10)  # two inputs were too few
 
 
+def test_clean_inputs_without_labels_are_refused_to_a_method_that_needs_them():
+    data = {"old": TensorDataset(torch.randn(8, 4)), "new": TensorDataset(torch.randn(8, 4))}
+    model = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 10))
+    with pytest.raises(InputError, match="label"):
+        retta.evaluate("data.clean=old", "domain=new", model=model, data=data, method=Prototypes)
+
+
 def test_a_trial_reads_few_clean_inputs_and_writes_nothing(tmp_path):
     def counting(learner, source_batches, fisher):
         seen.append(sum(map(len, source_batches)))
@@ -159,6 +205,15 @@ def test_a_trial_reads_few_clean_inputs_and_writes_nothing(tmp_path):
     seen = []
     trial_lane(replace(with_method(experiment_for(LINE), counting), output=tmp_path), RESOURCES)
     assert seen == [2] and not list(tmp_path.iterdir())
+
+
+def test_the_preflight_says_which_norm_layers_a_method_leaves_out(capsys):
+    layers = {"first": nn.LayerNorm(4), "second": nn.LayerNorm(4), "head": nn.Linear(4, 2)}
+    data = TensorDataset(torch.randn(8, 4), torch.arange(8) % 2)
+    words = "method=tent", "method.learner.frozen=[second]", "dry_run=true", "estimate=false"
+    retta.evaluate(*words, "seed=0,1", model=nn.Sequential(OrderedDict(layers)), data=data)
+    said = capsys.readouterr().err
+    assert said.count("tent adapts 8 parameters in first. It leaves out second\n") == 1
 
 
 def test_a_method_for_images_is_refused_on_signals_before_any_work(tmp_path):

@@ -19,11 +19,12 @@ from tests.runs.running import (
     RESOURCES,
     assert_same_results,
     experiment_for,
+    quickly,
     run,
     stopped,
     with_method,
 )
-from tests.support import QUICK, record_in, records_in, slow_but
+from tests.support import record_in, records_in, slow_but
 
 LINE = "method=tent batch_size=4 samples=10"
 EVERYTHING = {"save_logits": True, "save_features": True}
@@ -105,7 +106,7 @@ def answers_of_saved(job, folder, model=None):
     "method", slow_but(["source", "tent", "norm", "cotta", "rotta", "retta"], "source", "tent")
 )
 def test_the_saved_weights_answer_as_the_run_did(tmp_path, method):
-    job = experiment_for(f"method={method} {QUICK.get(method, '')} lr=1e-4 samples=128")
+    job = experiment_for(f"{quickly(method)} lr=1e-4 samples=128")
     run(job, tmp_path, save_weights=True)
     saved, answered, state = answers_of_saved(job, record_in(tmp_path)["folder"])
     assert (saved == answered).mean() >= (1 if method == "source" else 0.85)

@@ -10,8 +10,8 @@ from torch.backends import cudnn
 import retta
 from retta.errors import InputError
 from retta.runs.repeatable import repeatable_kernels
-from tests.runs.running import METHODS, experiment_for, run, stopped
-from tests.support import QUICK, record_in, records_in, slow_but
+from tests.runs.running import METHODS, experiment_for, quickly, run, stopped
+from tests.support import record_in, records_in, slow_but
 
 LINE = "method=tent corruption=fog samples=2 output=out"
 
@@ -57,8 +57,7 @@ def test_an_operation_without_a_repeatable_kernel_is_named(cli, monkeypatch):
 @pytest.mark.parametrize("method", slow_but([*METHODS, "retta fuse=true"], "retta"))
 def test_every_method_runs_under_it_to_the_same_result(tmp_path, method):
     """It also fills fresh memory with NaN, which shows any that is read before it is written."""
-    model = "model=pocket_ln" if method == "foa" else ""
-    job = experiment_for(f"method={method} {QUICK.get(method, '')} {model} batch_size=8 samples=16")
+    job = experiment_for(f"{quickly(method)} batch_size=8 samples=16")
     for deterministic in (True, False):
         run(job, tmp_path / str(deterministic), deterministic=deterministic)
     ours, usual = (record_in(tmp_path / name) for name in ("True", "False"))

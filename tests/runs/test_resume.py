@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import signal
 
 import numpy as np
@@ -11,37 +10,34 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from retta.errors import InputError
-from tests.runs.running import METHODS, assert_same_results, experiment_for, run, stopped
-from tests.support import QUICK, outcomes_in, random_images, records_in
+from tests.runs.running import METHODS, assert_same_results, experiment_for, quickly, run, stopped
+from tests.support import outcomes_in, random_images, records_in
 
 SCENARIOS = {
     "mild": "batch_size=4 samples=14",
     "label_shift": "batch_size=4 samples=14 model=pocket_gn",
     "batch_size_1": "samples=4 model=pocket_ln",
     "lifelong": "batch_size=4 samples=7",
-    "continual": "batch_size=4 samples=7 corruption=[fog,snow]",
-    "mixed": "batch_size=4 samples=7 corruption=[fog,snow]",
+    "continual": "batch_size=4 samples=7 corruption=[shot_noise,contrast]",
+    "mixed": "batch_size=4 samples=7 corruption=[shot_noise,contrast]",
     "gradual": "batch_size=4 samples=5 severity=2",
 }
+IN_EVERY_SCENARIO = ("tent", "rotta")
 
 
 def every_pair():
     """The quick ones hold every method in one scenario, and every scenario with two methods."""
     for method, scenario in itertools.product(METHODS, SCENARIOS):
-        is_quick = scenario == "continual" or method in ("sar", "rotta")
+        is_quick = method in IN_EVERY_SCENARIO or (scenario == "continual" and " " not in method)
         yield pytest.param(method, scenario, marks=[] if is_quick else [pytest.mark.slow])
 
 
 @pytest.mark.parametrize(("method", "scenario"), list(every_pair()))
 def test_every_method_in_every_scenario(tmp_path, method, scenario):
-    model = {"note": "model=pocket_bn", "foa": "model=pocket_ln"}.get(method, "")
-    stream = re.sub(r"model=\w+", "", SCENARIOS[scenario]) if model else SCENARIOS[scenario]
-    job = experiment_for(
-        f"method={method} {QUICK.get(method, '')} scenario={scenario} {stream} {model}"
-    )
+    job = experiment_for(f"scenario={scenario} {SCENARIOS[scenario]} {quickly(method)}")
     assert run(job, tmp_path / "whole") == 4
-    stopped(job, tmp_path / "parts", at=1)
-    stopped(job, tmp_path / "parts", at=2)
+    for steps in (1, 2) if method in IN_EVERY_SCENARIO else (3,):
+        stopped(job, tmp_path / "parts", at=steps)
     assert run(job, tmp_path / "parts") == 1
     assert_same_results(tmp_path / "whole", tmp_path / "parts")
     assert not list(tmp_path.rglob("checkpoint*"))
@@ -54,13 +50,13 @@ def test_every_method_in_every_scenario(tmp_path, method, scenario):
         "scenario=class_sorted samples=14",
         "scenario=recurring scenario.rounds=2 samples=7",
         "scenario=open_set scenario.outliers=NOISE samples=7",
-        "scenario=continual corruption=[fog,snow] samples=7 probe=true",
+        "scenario=continual corruption=[shot_noise,contrast] samples=7 probe=true",
     ],
 )
 def test_the_later_streams(tmp_path, stream):
     np.save(noise := tmp_path / "noise.npy", random_images(9))
     stream = stream.replace("NOISE", str(noise))
-    job = experiment_for(f"method=rotta {QUICK['rotta']} batch_size=4 {stream}")
+    job = experiment_for(f"{quickly('rotta')} batch_size=4 {stream}")
     assert run(job, tmp_path / "whole") == 4
     for at in (1, 1, 1):
         stopped(job, tmp_path / "parts", at)
@@ -72,7 +68,7 @@ def test_the_later_streams(tmp_path, stream):
 
 @pytest.fixture
 def job():
-    return experiment_for("method=deyo batch_size=8 samples=48")
+    return experiment_for("method=tent batch_size=2 samples=12")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2])
@@ -94,7 +90,7 @@ DAMAGE = {
     "cut checkpoint": (lambda path: os.truncate(path, 100), 3),
     "zeroed block": (lambda path: path.write_bytes(path.read_bytes()[:-900] + bytes(900)), 3),
     "torn last row": (lambda path: os.truncate(path.with_name("trace.csv"), 9999), 2),
-    "cut answers": (lambda path: os.truncate(path.with_name("predictions.npy"), 200), 6),
+    "cut answers": (lambda path: os.truncate(path.with_name("predictions.npy"), 140), 6),
     "lost trace": (lambda path: path.with_name("trace.csv").unlink(), 6),
     "both lost": (lambda path: [p.write_bytes(b"") for p in path.parent.glob("checkpoint*")], 6),
 }

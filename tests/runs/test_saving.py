@@ -5,7 +5,7 @@ import pytest
 from retta.runs import checkpoints
 from retta.runs.saving import SaveBudget
 from tests.runs.running import Stopper, experiment_for, failures_of, run
-from tests.support import outcomes_in
+from tests.support import outcomes_in, slow_but
 
 LINE = "method=source corruption=noise batch_size=1 samples=16"
 
@@ -44,7 +44,7 @@ def saves_of(tmp_path, monkeypatch):
     return saves_of
 
 
-@pytest.mark.parametrize("scenario", ["mild", "continual"])
+@pytest.mark.parametrize("scenario", slow_but(["mild", "continual"], "mild"))
 def test_saves_are_spaced_by_their_cost_across_legs_and_episodes(saves_of, scenario):
     saves = saves_of(f"{LINE} scenario={scenario}", Stopper(), 1)
     assert saves == [1, 19, 29, 38, 48]  # 9.5 steps pay for a save
@@ -71,10 +71,12 @@ class Crashing(Stopper):
         super().step(visit, row)
 
 
-@pytest.mark.parametrize("scenario", ["continual", "lifelong", "gradual", "mixed"])
+@pytest.mark.parametrize(
+    "scenario", slow_but(["continual", "lifelong", "gradual", "mixed"], "continual", "mixed")
+)
 def test_a_kill_costs_at_most_checkpoint_seconds_though_each_domain_is_shorter(tmp_path, scenario):
     """By a clock on which a step takes a second, and a domain two."""
-    line = f"method=tent corruption=noise batch_size=4 samples=8 scenario={scenario} severity=2"
+    line = f"method=tent corruption=noise batch_size=2 samples=4 scenario={scenario} severity=2"
     job = experiment_for(f"{line} checkpoint_seconds=2.5")
     total = run(job, tmp_path / "whole")
     crashing = Crashing(at=total)

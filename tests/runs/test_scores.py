@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from retta.runs.scores import Scores
+from tests.support import slow_but
 
 
 def summary_of(logits, labels, batch=7, unadapted=()):
@@ -33,7 +34,7 @@ def test_non_finite_predictions_are_wrong():
     assert (summary["accuracy"], summary["top5_accuracy"], summary["non_finite"]) == (50, 50, 1)
 
 
-@pytest.mark.parametrize("classes", [2, 10, 1000])
+@pytest.mark.parametrize("classes", slow_but([2, 10, 1000], 2, 10))
 @pytest.mark.parametrize("stream", ["shuffled", "label_shift", "unlabelled"])
 def test_collapse_is_told_from_label_shift(classes, stream):
     truth = torch.arange(2000) * classes // 2000

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import record_in, records_in, require_command
 
-LINE = "method=retta corruption=fog batch_size=4 samples=8 output=out"
+LINE = "method=tent corruption=fog batch_size=4 samples=4 output=out"
 
 
 @pytest.fixture
@@ -26,7 +26,9 @@ def test_one_run_per_job_in_one_group_that_a_restart_continues(cli, wandb):
     assert (again["resume"], again["config"]["seed"]) == ("allow", 1)
     run = wandb.init.return_value
     assert run.finish.call_count == 3
-    assert {"fog/step", "fog/lambda1", "fog/accuracy"} <= run.log.call_args_list[0].args[0].keys()
+    assert {"fog/step", "fog/kept_share", "fog/accuracy"} <= run.log.call_args_list[0].args[
+        0
+    ].keys()
     assert wandb.Table.call_args.kwargs["data"][0][2] == records_in("out")[1]["accuracy"]
 
 
@@ -61,9 +63,10 @@ def test_a_logging_failure_never_costs_a_result(cli, wandb, where):
     )
     with pytest.warns(UserWarning, match="wandb has stopped: down"):
         cli(f"{LINE} logger=wandb")
-    assert record_in("out")["samples"] == 8
+    assert record_in("out")["samples"] == 4
 
 
+@pytest.mark.slow
 def test_the_real_client_offline_without_a_network(tmp_path, monkeypatch):
     # Older clients reach their own helper process through the namespace's loopback interface.
     with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -79,4 +82,4 @@ def test_the_real_client_offline_without_a_network(tmp_path, monkeypatch):
     )
     assert "has stopped" not in done.stderr
     (log,) = tmp_path.glob("out/wandb/offline-run-*/*.wandb")
-    assert all(word in log.read_bytes() for word in (b"fog/lambda1", b"pocket_bn", b"results"))
+    assert all(word in log.read_bytes() for word in (b"fog/kept_share", b"pocket_bn", b"results"))

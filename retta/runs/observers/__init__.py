@@ -4,7 +4,7 @@ from retta.runs.leg_scorer import LegScorer, Step
 
 
 class Observer:
-    """It lasts for one episode, and changes neither the lane nor a prediction."""
+    """Watches one episode. It changes neither the lane nor a prediction."""
 
     def before_step(self, leg: LegScorer, step: Step) -> None:
         """Look at a batch before the method does. What it adds to `step` is written down."""

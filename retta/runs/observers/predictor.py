@@ -33,7 +33,7 @@ class Features(Observer):
 
     def before_step(self, leg: LegScorer, step: Step) -> None:
         if step.batch.inputs is not None:
-            with leg.meter.untimed():
+            with leg.meter.unmeasured():
                 inputs = leg.lane.prepared(step.batch.inputs)
                 with leg.lane.method.predicting(inputs) as (model, statistics):
                     step.columns["features"] = features_of(model, statistics, inputs)

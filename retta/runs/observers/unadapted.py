@@ -35,7 +35,7 @@ class Unadapted(Observer):
     def before_step(self, leg: LegScorer, step: Step) -> None:
         if step.batch.inputs is None or not any(cell.is_unlabelled for cell in leg.cells):
             return
-        with leg.meter.untimed() if self._copy else leg.meter.unmeasured():
+        with leg.meter.unmeasured(leaves_memory=self._copy is None):
             step.columns["unadapted"] = self._answers(leg.lane, step.batch.inputs, norms.stored)
 
     def end_of_leg(self, leg: LegScorer) -> None:
