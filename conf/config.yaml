@@ -9,8 +9,11 @@ defaults:
   - scenario: mild
   - launcher: serial
   - logger: none
-  - override hydra/hydra_logging: none
-  - override hydra/job_logging: none
+  # retta logs and gives help by itself, and composes faster without these.
+  - override hydra/hydra_logging: null
+  - override hydra/job_logging: null
+  - override hydra/help: null
+  - override hydra/hydra_help: null
 
 domain: null  # a name, a list or all; null leaves it to `corruption`, or takes all natural domains
 seed: 0
@@ -44,27 +47,3 @@ estimate: true  # whether a dry run measures a few steps of each method
 
 pocket: false  # run on the pocket benchmark, with each model's small twin
 rows: []  # a sweep's lines of overrides; each is crossed with hydra.sweeper.params
-
-hydra:
-  job:
-    chdir: false
-  help:
-    app_name: retta
-    template: |
-      retta: online test-time adaptation
-
-        retta [key=value ...]          run, or continue, and print the table
-        retta -m key=a,b ...           the same for every combination
-        retta -cn SWEEP [key=value]    a table of the paper: table1 ... table6, appendix1 ... appendix9
-        retta ... --cfg job --resolve  show the settings
-        retta ... --config-dir DIR     add your own YAML and Python files
-        retta tune [key=value ...]     choose settings on held-out domains
-        retta report | status | corrupt | download | train | bench | doctor   (each has --help)
-
-      Groups, chosen as group=option:
-
-      $APP_CONFIG_GROUPS
-      Settings, changed as key=value: domain, seed, samples, batch_size, lr, precision, probe,
-      cosines, tuned, oracle, held_out, output, ledger, device, fuse, deterministic, workers,
-      checkpoint_seconds, skip_damaged, save_predictions, save_weights, dry_run, estimate, pocket,
-      and those within a group, such as data.root and method.estimator.

@@ -16,11 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from retta.config import unread
-from retta.config.builder import method_factory
+from retta.config import unused_settings
 from retta.config.command import Command, parse_command
-from retta.config.idle import warn_of_idle
-from retta.config.objects import UserObjects
+from retta.config.method_nodes import MakeMethod, method_factory
+from retta.config.objects import UserObjects, options_for_model
 from retta.config.overrides import quoted
 from retta.errors import require
 from retta.learner.outputs import Logits
@@ -33,10 +32,14 @@ from retta.streams.schedules import Schedule
 from retta.sweep import planned
 from retta.system.signals import Interrupted
 
-MakeMethod = Callable[..., Method]
-
-_NOTHING_KEPT = (
-    ("save_predictions", "save_weights", "checkpoint_seconds"),
+_NOTHING_KEPT = dict.fromkeys(
+    (
+        "save_predictions",
+        "save_weights",
+        "save_logits",
+        "save_features",
+        "checkpoint_seconds",
+    ),
     "without output=DIR, nothing is kept.",
 )
 
@@ -72,7 +75,8 @@ def evaluate(
     >>> frame[["method", "domain", "samples"]].values.tolist()
     [['source', 'fog', 8], ['norm', 'fog', 8]]
     """
-    live, command = UserObjects(model, method, data, order, schedule, metrics), _command(words)
+    objects = UserObjects(model, method, data, order, schedule, metrics)
+    command = _command(words)
     require(
         output is None or "output" not in command.axes,
         "The word output= and the keyword output both name the folder. Give one.",
@@ -83,7 +87,7 @@ def evaluate(
             if "output" not in command.axes:
                 folder = output if is_kept else stack.enter_context(tempfile.TemporaryDirectory())
                 command.axes["output"] = [quoted(str(folder).replace("${", r"\${"))]
-            sweep = stack.enter_context(planned(command, live, [] if is_kept else [_NOTHING_KEPT]))
+            sweep = stack.enter_context(planned(command, objects, {} if is_kept else _NOTHING_KEPT))
             require(
                 is_kept or sweep.launcher.kind != "slurm",
                 "Slurm's jobs need a folder that they share. Give it as output=DIR.",
@@ -104,7 +108,7 @@ def evaluate(
 def make_method(
     model: nn.Module, *words: str, source_batches: Iterable[Tensor] | None = None
 ) -> Method:
-    """A method for your own loop, with the rate, layers and optimizer that the runner gives it.
+    """Return a method for your own loop, with the rate, layers and optimizer of a run.
 
     The model, which is already on its device, is adapted in place.
 
@@ -118,20 +122,24 @@ def make_method(
     """
     require(isinstance(model, nn.Module), 'Give the model first: make_method(model, "method=sar").')
     composer, axes, _ = _command(words)
-    usual = {} if "model" in axes else {"model": ["custom"], "model._target_": ["live"]}
-    sweep = composer.sweep(usual | axes)
-    require(len(sweep) == 1, "make_method makes one method. Give each setting a single value.")
-    config = sweep[0].config
+    chosen = axes
+    if "model" not in axes:
+        composer = composer.with_options(options_for_model(model))
+        chosen = axes | {"model": ["custom"]}
+    jobs = composer.sweep(chosen)
+    require(len(jobs) == 1, "make_method makes one method. Give each setting a single value.")
+    config = jobs[0].config
     with composer.importing():
-        recipe = method_factory(config)
-    network = Logits(model, config["model"].get("output"))
-    learner, given = recipe.learner(network), config["model"].get("input") or {}
+        factory = method_factory(config)
+    learner = factory.learner(Logits(model, config["model"].get("output")))
     learner.seed = config["seed"]
-    scales = {key: np.broadcast_to(given[key], 3) for key in ("mean", "std") if given.get(key)}
-    offers: Supplies = {key: scale.tolist for key, scale in scales.items()}
-    method = recipe.method(learner, offers | {"source_batches": lambda: source_batches})
-    adapting = unread.Adapting(config, recipe, lambda: model, lambda: method)
-    warn_of_idle(composer, axes, sweep, lambda _: unread.by_make_method(adapting))
+    stated = config["model"].get("input") or {}
+    scales = {key: np.broadcast_to(stated[key], 3) for key in ("mean", "std") if stated.get(key)}
+    supplies: Supplies = {key: scale.tolist for key, scale in scales.items()}
+    with learner.seeded("construction"):
+        method = factory.method(learner, supplies | {"source_batches": lambda: source_batches})
+    unused = unused_settings.by_make_method(config, method)
+    unused_settings.warn_of_unused(composer, axes, jobs, lambda place, key: unused)
     return method
 
 
@@ -150,8 +158,9 @@ def _command(words: Iterable[str]) -> Command:
 
 @contextmanager
 def _global_state_kept() -> Iterator[None]:
-    """Building a model draws random numbers, and compiling sets environment variables."""
-    environment, states = dict(os.environ), (random.getstate(), np.random.get_state())
+    """Restore the generators, which building a model draws from, and the environment."""
+    environment = dict(os.environ)
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     on_gpu = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
         with torch.random.fork_rng(on_gpu), torch.inference_mode(False):
@@ -159,8 +168,8 @@ def _global_state_kept() -> Iterator[None]:
     finally:
         if torch.cuda.is_initialized():
             torch.cuda.set_device(on_gpu[0] if on_gpu else 0)
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment)

@@ -1,10 +1,7 @@
 import gc
 import os
-import pickle
-import re
 import signal
 import sys
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +10,6 @@ import torch
 from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
-BUILT_IN_CHOICE = re.compile(r"\w+=\w+")  # not a user's class or search path
-_hydras_answers = {}
 
 # Tests run side by side, each on one thread; so do the commands they start.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -42,32 +37,6 @@ def shared():
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
-
-
-@pytest.fixture(autouse=True)
-def _hydras_answers_remembered(request, monkeypatch):
-    """Composing retta's own files again is a third of a short command's time.
-
-    Tests of the composing itself, and of a caller's Hydra, always ask afresh.
-    """
-    from retta.config.composer import Composer
-
-    ask = Composer._ask_hydra
-
-    def remembered(self, words):
-        if len(self.import_paths) > 1 or not all(map(BUILT_IN_CHOICE.fullmatch, words)):
-            return ask(self, words)
-        if (key := (self.name, words)) not in _hydras_answers:
-            _hydras_answers[key] = pickle.dumps(ask(self, words))
-        return pickle.loads(_hydras_answers[key])
-
-    if request.path.parent.name != "config" and not _imports_hydra(request.path):
-        monkeypatch.setattr(Composer, "_ask_hydra", remembered)
-
-
-@cache
-def _imports_hydra(path):
-    return re.search("(import|from) (hydra|omegaconf)", path.read_text())
 
 
 class Outcome(NamedTuple):

@@ -233,7 +233,11 @@ def test_an_error_in_the_users_code_is_raised_as_it_is():
         ([], {"method": "tent"}, "function from a learner"),
         ([], {"method": lambda: 1}, "cannot be called with"),
         ([], {"method": lambda learner: learner}, "subclass of retta.Method"),
-        (["method.radius=1"], {"method": retta.SAR}, "Set it in the function"),
+        (
+            ["method.radius=1"],
+            {"method": lambda learner: retta.SAR(learner)},
+            "Set it in the function",
+        ),
         ([], {"model": "pocket_bn"}, "torch.nn.Module"),
         (["model=pocket_gn"], {"model": nn.Identity()}, "both choose the model"),
         (["output=a"], {"output": "b"}, "both name the folder"),

@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NoReturn
 
 from retta.cli.tools import TOOLS, run_tool
@@ -21,7 +22,7 @@ def main() -> NoReturn:
 
 
 def run(words: Sequence[str]) -> int:
-    """The exit status: 0 if all is done, 1 if work failed, 2 for bad input, 128 + a signal."""
+    """Return 0 if all is done, 1 if work failed, 2 for bad input, or 128 plus a signal."""
     try:
         return _dispatch(words)
     except InputError as error:
@@ -66,4 +67,9 @@ def _stop(status: int, message: str) -> int:
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     if not issubclass(category, FutureWarning):  # those are between our libraries
-        print(f"warning: {message}", file=sys.stderr)
+        _print_once(f"warning: {message}")
+
+
+@cache
+def _print_once(line: str) -> None:
+    print(line, file=sys.stderr)

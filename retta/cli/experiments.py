@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import retta
-from retta.config.command import answer, parse_command
+from retta.config.command import parse_command
 
 
 def run_experiments(words: Sequence[str]) -> int:
@@ -15,6 +15,8 @@ def run_experiments(words: Sequence[str]) -> int:
         return 0
     command = parse_command(words)
     if command.only_asks:
+        from retta.config.answers import answer
+
         answer(command)
         return 0
     with ExitStack() as stack:
@@ -48,7 +50,7 @@ def run_experiments(words: Sequence[str]) -> int:
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """Imports and plans make many objects that last, which the collector would search in vain."""
+    """Hold back the collector, since imports and plans make many objects that last."""
     usual = gc.get_threshold()
     gc.set_threshold(200_000)
     try:

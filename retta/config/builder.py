@@ -1,6 +1,7 @@
 """From a resolved configuration to an experiment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from inspect import isclass
 from typing import Any, TypeVar
@@ -8,32 +9,63 @@ from typing import Any, TypeVar
 from torch import nn
 
 from retta.config.composer import Composed
-from retta.config.overrides import to_overrides
-from retta.config.settings import FOR_LOADING, FOR_METHODS, check_top_level, deciding_settings
+from retta.config.method_nodes import (
+    MakeMethod,
+    classes_of,
+    method_factory,
+    method_settings,
+    traits_of,
+)
+from retta.config.schema import check_values
+from retta.config.settings import FOR_LOADING, FOR_METHODS, deciding_settings, name_of
 from retta.config.targets import as_path, bind, part, require_arguments
 from retta.config.trees import Config, omit
-from retta.data.domain import CLEAN, Domain
+from retta.data.domain import ALL_CORRUPTIONS, CLEAN, Domain
 from retta.data.samples import ALL, DataSet
-from retta.errors import require, require_count
+from retta.errors import require, require_choice
+from retta.learner.precision import PRECISIONS
 from retta.learner.wrappers import unwrapped
 from retta.models.classifier import Classifier, load_classifier
+from retta.models.inputs import SETTINGS as INPUT_SETTINGS
 from retta.runs.detection import Detection
-from retta.runs.devices import settle
+from retta.runs.devices import check_device_name, settle
 from retta.runs.experiment import Experiment
-from retta.runs.method_factory import MethodFactory
 from retta.runs.resources import Resources
+from retta.score.fusion import check_fuse
 from retta.streams.scenario import ORDER_OFFERS, Scenario
-from retta.system.calls import SUPPLIES, open_parameters
+from retta.system.calls import open_parameters
 
 T = TypeVar("T")
-# Keys that the runner reads; the others in a method's node are its target's arguments.
-_METHOD_KEYS = ("name", "title", "default_lr", "learner", "base", "fisher_samples", "described")
-_METHOD_KEYS += ("table_rank", "table_note", "quick_settings")  # type: ignore[assignment]
 _AS_THEY_ARE = (
-    *("seed", "samples", "batch_size", "device", "workers", "checkpoint_seconds"),
-    *("skip_damaged", "save_predictions", "save_weights", "deterministic"),
-    *("save_logits", "save_features"),
+    *("seed", "samples", "batch_size", "device", "workers", "checkpoint_seconds", "rerun"),
+    *("skip_damaged", "deterministic"),
+    *("save_predictions", "save_weights", "save_logits", "save_features"),
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """Objects that an experiment has in place of those that its configuration would build."""
+
+    model: nn.Module | None = None
+    method: MakeMethod | None = None
+    data: Callable[..., DataSet] | None = None
+    order: Any = None
+    schedule: Any = None
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups whose option only stands for an object."""
+        return [key for key in ("model", "method", "data") if getattr(self, key) is not None]
+
+    @property
+    def of_scenario(self) -> dict[str, Any]:
+        given = {"order": self.order, "schedule": self.schedule}
+        return {key: value for key, value in given.items() if value is not None}
+
+
+NO_PARTS = Parts()
 
 
 class Builder:
@@ -41,86 +73,80 @@ class Builder:
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
-        self._parts: dict[tuple[object, object], Any] = {}
+        self._built: dict[tuple[object, ...], Any] = {}
 
-    def experiment(self, composed: Composed) -> Experiment:
-        check_top_level(config := composed.config)
-        device, precision = settle(config["device"], config["precision"])
-        config = config | {"device": device, "precision": precision}
-        data = self._once(_data, omit(config["data"], ["name"]))
-        recipe = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
-        is_live = "described" in config["method"]  # the option chosen only lent it its learner
-        detection = {"open_set": Detection} if config["scenario"].get("outliers") else {}
+    def experiment(self, composed: Composed, parts: Parts = NO_PARTS) -> Experiment:
+        config = _settled(composed.config)
+        method, model, scenario = config["method"], config["model"], config["scenario"]
+        data = self._once(_data, omit(config["data"], ["name"]), parts.data)
+        for_method = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
+        detection = {"open_set": Detection} if scenario.get("outliers") else {}
+        metrics = detection | (config["metrics"] or {})
+        classes = self._once(classes_of, method)
         return Experiment(
-            model=self._once(_model, omit(config["model"], FOR_METHODS)),
-            method=self._once(method_factory, recipe),
+            model=self._once(_model, omit(model, FOR_METHODS), parts.model),
+            method=self._once(method_factory, for_method, parts.method),
             data=data,
-            scenario=self._once(_scenario, config["scenario"]),
+            scenario=self._once(_scenario, scenario, parts.order, parts.schedule),
             domains=_domains(config, self.resources.data(data)),
-            metrics=self._once(_metrics, detection | (config.get("metrics") or {})),
-            probe=config.get("probe") or False,
+            metrics=self._once(_metrics, metrics, parts),
+            probe=config["probe"] or False,
             cosines=int(config["cosines"] or 0),
             held_out=_held_out(config, self.resources.data(data)),
             ledger=as_path(config["ledger"]) if config["ledger"] else None,
-            settings=deciding_settings(config, self.resources.files),
-            overrides=to_overrides(omit(composed.choices, ["method"] * is_live)),
-            default_lr=config["method"].get("default_lr", config["model"].get("lr")),
+            settings=deciding_settings(
+                _naming(config, parts), method_settings(method, classes), self.resources.files
+            ),
+            traits=traits_of(method, classes),
+            default_lr=method.get("default_lr", model.get("lr")),
             output=as_path(config["output"]),
             logger=self._once(_logger, config["logger"]),
             **{key: config[key] for key in _AS_THEY_ARE},
         )
 
-    def _once(self, build: Callable[[Config], T], node: Config) -> T:
-        key = build, _key(node)
-        if key not in self._parts:
-            self._parts[key] = build(node)
-        return self._parts[key]
+    def _once(self, build: Callable[..., T], node: Config, *objects: object) -> T:
+        key = build, repr(node), *map(id, objects)
+        if key not in self._built:  # the objects are kept, so that their ids stay theirs
+            self._built[key] = build(node, *objects), objects
+        return self._built[key][0]
 
 
-def _key(node: Any) -> Any:
-    if isinstance(node, dict):
-        return tuple((key, _key(value)) for key, value in node.items())
-    if type(node) is list:
-        return tuple(map(_key, node))
-    return repr(node) if node is None or isinstance(node, str | int | float) else id(node)
+def _settled(config: Config) -> Config:
+    """Check the values, and return them with the device and the precision that the job will use."""
+    check_values(config)
+    require_choice("precision", config["precision"], PRECISIONS)
+    check_device_name(config["device"])
+    check_fuse(config["fuse"])
+    device, precision = settle(config["device"], config["precision"])
+    return config | {"device": device, "precision": precision}
 
 
-def method_factory(config: Config) -> MethodFactory:
-    node, makers, where = config["method"], list[Any](), "method"
-    options = node.get("learner") or {}
-    require(isinstance(options, dict), "Set method.learner by its keys, such as `adapt`.")
-    for key in {"lr", "precision", "seed"} & options.keys():
-        require(False, f"The learner's {key} is a setting of its own. Write {key}={options[key]}.")
-    frozen = options.get("frozen") or []
-    require(isinstance(frozen, str | list), "Give the frozen layers as names, such as [layer4].")
-    given = {key: value for key, value in omit(options, ["frozen"]).items() if value is not None}
-    learner = bind({"_target_": "retta.Learner"} | given, "method.learner")
-    while True:
-        makers.insert(0, make := bind(omit(node, _METHOD_KEYS), where, fuse=config["fuse"]))
-        require_arguments(make, where, "learner", offered=SUPPLIES)
-        if "base" not in node:
-            break
-        node, where = node["base"], "base"
-        require(isinstance(node, dict), "A method's base is a node, such as `base: ${base}`.")
-    if (samples := node.get("fisher_samples")) is not None:
-        require_count("fisher_samples", samples)
-    return MethodFactory(
-        makers,
-        partial(learner, lr=config["lr"], precision=config["precision"]),
-        None if frozen == "auto" else [frozen] if isinstance(frozen, str) else frozen,
-        samples,
-    )
+def _naming(config: Config, parts: Parts) -> Config:
+    """Return the configuration with the names of the order, schedule and metrics that are given."""
+
+    def named(node: Config | None, objects: Mapping[str, Any]) -> Config:
+        return (node or {}) | {key: {"_target_": name_of(each)} for key, each in objects.items()}
+
+    return config | {
+        "scenario": named(config["scenario"], parts.of_scenario),
+        "metrics": named(config["metrics"], parts.metrics),
+    }
 
 
-def _model(node: Config) -> Callable[..., Classifier]:
-    factory, output = node.get("_target_"), node.get("output")
-    if isinstance(factory, nn.Module):
-        factory = unwrapped(factory)
-    else:
+def _model(node: Config, module: nn.Module | None) -> Callable[..., Classifier]:
+    stated, output = node.get("input") or {}, node.get("output")
+    require(isinstance(stated, dict), "Set model.input by its keys, such as model.input.size.")
+    for key in (key for key in stated if stated[key] is not None):
+        require_choice("setting of model.input", key, INPUT_SETTINGS)
+    factory: Any
+    if module is None:
         factory = bind(omit(node, (*FOR_LOADING, "output")), "model")
         if output is not None and "output" in open_parameters(factory):  # the factory's own
-            factory, output = partial(factory, output=output), None
+            factory = partial(factory, output=output)
+            output = None
         require_arguments(factory, "model", offered=["class_names"])
+    else:
+        factory = unwrapped(module)
     load = partial(
         load_classifier,
         factory,
@@ -130,30 +156,28 @@ def _model(node: Config) -> Callable[..., Classifier]:
         input=node.get("input"),
         output=output,
     )
-    wanted = None if isinstance(factory, nn.Module) else open_parameters(factory).get("class_names")
+    wanted = open_parameters(factory).get("class_names") if module is None else None
     if wanted is None or wanted.default is not wanted.empty:
         load = partial(load, class_names=None)
-    is_published = str(node.get("_target_")).startswith("retta.") and not node.get("checkpoint")
-    has_size = is_published or (node.get("input") or {}).get("size")
+    is_ours = module is None and node["_target_"].startswith("retta.")
+    has_size = (is_ours and not node.get("checkpoint")) or stated.get("size")
     return partial(load, image_side=None) if has_size else load  # one load then serves all data
 
 
-def _data(node: Config) -> Callable[..., DataSet]:
-    require_arguments(make := bind(node, "data"), "data", offered=["files"])
+def _data(node: Config, given: Callable[..., DataSet] | None) -> Callable[..., DataSet]:
+    make = bind(node, "data", given)
+    require_arguments(make, "data", offered=["files"])
     return make
 
 
-def _scenario(node: Config) -> Scenario:
+def _scenario(node: Config, order: Any, schedule: Any) -> Scenario:
     parts = {}
-    for key in {"order", "schedule"} & node.keys():
-        parts[key] = made = part(node[key], f"scenario.{key}")
-        if isclass(getattr(made, "func", made)):
-            require_arguments(partial(made), f"scenario.{key}")
-            parts[key] = made = made()
-        if callable(made):
-            given = ("labels", "rng") if key == "order" else ("domains",)
-            offered = ORDER_OFFERS if key == "order" else ()
-            require_arguments(partial(made), f"scenario.{key}", *given, offered=offered)
+    if order is not None or "order" in node:
+        given = part(node["order"], "scenario.order") if order is None else order
+        parts["order"] = _of_stream(given, "scenario.order", ("labels", "rng"), ORDER_OFFERS)
+    if schedule is not None or "schedule" in node:
+        given = part(node["schedule"], "scenario.schedule") if schedule is None else schedule
+        parts["schedule"] = _of_stream(given, "scenario.schedule", ("domains",), ())
     scenario = bind(omit(node, ("name", "batch_size", "wild", *parts)), "scenario")(**parts)
     require(
         isinstance(scenario, Scenario),
@@ -163,17 +187,28 @@ def _scenario(node: Config) -> Scenario:
     return scenario
 
 
-def _metrics(node: Config) -> Config:
-    metrics = {name: part(each, f"metrics.{name}") for name, each in node.items() if each}
+def _of_stream(given: Any, where: str, takes: tuple[str, ...], offered: tuple[str, ...]) -> Any:
+    """Return an order or a schedule, checked. A class is built first."""
+    if isclass(getattr(given, "func", given)):
+        require_arguments(given, where)
+        given = given()
+    if callable(given):
+        require_arguments(given, where, *takes, offered=offered)
+    return given
+
+
+def _metrics(node: Config, parts: Parts) -> Config:
+    named = omit(node, parts.metrics)
+    metrics = {name: part(each, f"metrics.{name}") for name, each in named.items() if each}
+    metrics |= parts.metrics
     for name, make in metrics.items():
         require(callable(make), f"metrics.{name} must name a class, such as my_module.Brier.")
-        require_arguments(partial(make), f"metrics.{name}", offered=["classes", "length"])
+        require_arguments(make, f"metrics.{name}", offered=["classes", "length"])
     return metrics
 
 
 def _held_out(config: Config, data: DataSet) -> list[str]:
-    given = config["held_out"] if isinstance(config["held_out"], list) else [config["held_out"]]
-    names = [str(name) for name in given if name is not None]
+    names = _names(config["held_out"])
     found = data.domains(names, config["severity"]) if names and data.natural else ()
     return sorted({domain.name for domain in found})
 
@@ -183,10 +218,12 @@ def _logger(node: Config) -> Any:
 
 
 def _domains(config: Config, data: DataSet) -> list[Domain]:
-    asked, switches = config.get("domain"), config["corruption"]
+    switches = config["corruption"]
+    for name in (name for name, is_on in switches.items() if not is_on):
+        require_choice("corruption", name, (*ALL_CORRUPTIONS, CLEAN))
     corruptions = [name for name, is_on in switches.items() if is_on]
     require(
-        corruptions or asked is not None,
+        corruptions or config["domain"] is not None,
         "Every corruption is switched off. For the clean inputs, write corruption=none.",
     )
     require(
@@ -194,8 +231,13 @@ def _domains(config: Config, data: DataSet) -> list[Domain]:
         "This data set has domains of its own, and no corruptions. Choose among them with "
         "domain=, or corrupt one domain's folder with data=folder.",
     )
-    if asked is None:
+    if config["domain"] is None:
         return data.domains([ALL] if data.natural else corruptions, config["severity"])
-    names = [str(name) for name in (asked if isinstance(asked, list) else [asked])]
+    names = _names(config["domain"])
     require(names, "domain=[] names no domain. Give at least one, or domain=all.")
     return data.domains(names, config["severity"])
+
+
+def _names(given: object) -> list[str]:
+    names = given if isinstance(given, list) else [given]
+    return [str(name) for name in names if name is not None]

@@ -1,17 +1,14 @@
-"""A command's words as a sweep, for the command line and for `retta.evaluate` alike."""
+"""A command's arguments as a sweep, for the command line and for `retta.evaluate` alike."""
 
 import argparse
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn
 
-from omegaconf import OmegaConf
-
-from retta.config.composer import Composed, Composer, explained
-from retta.config.hydra_internals import argument_parser
-from retta.config.overrides import Grid, parse_axes
-from retta.config.trees import omit
+from retta.config.composer import Composer
+from retta.config.overrides import Grid
 from retta.errors import InputError, require
+
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 class Command(NamedTuple):
@@ -22,69 +19,40 @@ class Command(NamedTuple):
     @property
     def only_asks(self) -> bool:
         """Whether it asks for help or for its settings, and so runs nothing."""
-        asking = ("help", "hydra_help", "shell_completion", "cfg", "info")
-        return any(getattr(self.options, option) for option in asking)
+        questions = ("help", "hydra_help", "shell_completion", "cfg", "info")
+        return any(getattr(self.options, question) for question in questions)
 
 
-def parse_command(words: Sequence[str]) -> Command:
-    parser = argument_parser()
-    parser.error = _refuse  # type: ignore[method-assign]
-    options, others = parser.parse_known_intermixed_args(words)
+def parse_command(arguments: Sequence[str]) -> Command:
+    options, others = _parser().parse_known_intermixed_args(arguments)
     require(not others, f"Unknown option {' '.join(others)}. Settings are written as key=value.")
     require(not options.config_path, "--config-path is not supported. Use --config-dir DIR.")
     require(options.cfg or not options.resolve, "--resolve goes with --cfg job.")
-    if options.package and not options.cfg:
-        warnings.warn("--package has no effect: it goes with --cfg job.", stacklevel=2)
-    if options.experimental_rerun:
-        warnings.warn("--experimental-rerun has no effect: repeat the command.", stacklevel=2)
+    require(options.cfg or not options.package, "--package goes with --cfg job.")
     composer = Composer(options.config_name, options.config_dir)
     is_help = options.help or options.hydra_help or options.shell_completion
-    return Command(composer, {} if is_help else parse_axes(options.overrides), options)
+    return Command(composer, {} if is_help else composer.grid(options.overrides), options)
 
 
-def answer(command: Command) -> None:
-    """Hydra's --help, --cfg and their like."""
-    composer, axes, options = command
-    with explained():
-        hydra = composer.loader.application()
-        if options.help:
-            options.overrides = []
-            hydra.app_help(composer.name, argument_parser(), options)
-        elif options.hydra_help:
-            hydra.hydra_help(composer.name, argument_parser(), options)
-        elif options.shell_completion:
-            hydra.shell_completion(composer.name, options.overrides)
-        else:
-            from retta.config.launching import launcher_of
-
-            _, sweep = launcher_of(composer, composer.sweep(axes))
-            for composed in sweep:
-                print("---\n" * (len(sweep) > 1), end="")
-                if options.info:
-                    words = composer.for_hydra(composed.choices)
-                    hydra.show_info(options.info, composer.name, words)
-                else:
-                    _show(composer, composed, options)
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See retta --help.")
 
 
-def _show(composer: Composer, composed: Composed, options: argparse.Namespace) -> None:
-    tree = composer.unresolved(composed.choices)
-    own = composed.config if options.resolve else omit(tree, ["hydra"])
-    shown: Any = {"job": own, "hydra": {"hydra": tree["hydra"]}}.get(options.cfg, tree | own)
-    path = [] if options.package in (None, "_global_") else options.package.split(".")
-    whole: Any = OmegaConf.create(tree)
-    for part in path:
-        require(part in (shown or ()), f"There is no {options.package} in --cfg {options.cfg}.")
-        shown = shown[part]
-    if options.resolve and options.cfg != "job":
-        node = OmegaConf.select(whole, ".".join(path) or "hydra")
-        plain = OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
-        shown = plain if path else shown | {"hydra": plain}
-    if not isinstance(shown, dict | list):
-        return print(shown)
-    print(f"# @package {options.package}\n" * bool(path) + OmegaConf.to_yaml(shown), end="")
-    return None
-
-
-def _refuse(message: str) -> Any:
-    raise InputError(f"{message[0].upper()}{message[1:]}. See retta --help.")
+def _parser() -> _Parser:
+    """Return a parser of the options that a Hydra application has."""
+    parser = _Parser(add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--config-name", "-cn")
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--config-path", "-cp")
+    parser.add_argument("--multirun", "-m", action="store_true")  # commas sweep without it too
+    parser.add_argument("--run", "-r", action="store_true")
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--hydra-help", action="store_true")
+    parser.add_argument("--shell-completion", "-sc", action="store_true")
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO)
+    return parser

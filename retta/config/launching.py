@@ -2,15 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from retta.config import sbatch
-from retta.config.composer import Composed, Composer, explained
-from retta.config.overrides import quoted
+from retta.config import nodes, sbatch
+from retta.config.composer import Composed, Composer
 from retta.config.trees import is_under
 from retta.errors import require, require_count
 from retta.launch.launcher import Launcher
@@ -25,7 +22,7 @@ _FOR_ANY_EXECUTOR = (
 
 def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher, list[Composed]]:
     """The launcher, and the sweep with the device that follows from it."""
-    own, words = sweep[0].config["launcher"], composer.for_hydra(sweep[0].choices)
+    own = sweep[0].config["launcher"]
     require(
         all(each.config["launcher"] == own for each in sweep),
         "A sweep has one launcher. Give each launcher setting a single value.",
@@ -42,14 +39,13 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
         isinstance(own.get("split", False), bool),
         f"launcher.split must be true or false, not {own.get('split')!r}.",
     )
-    target = composer.unresolved(sweep[0].choices)["hydra"]["launcher"]["_target_"]
+    target = composer.hydra_launcher(sweep[0].choices)["_target_"]
     kind = _KINDS.get(target.rpartition(".")[2], "plugin")
     imports = composer.import_paths
     if kind in ("serial", "plugin"):
-        plugin = partial(_on_plugin, composer, words) if kind == "plugin" else None
-        return Launcher(kind, imports, plugin=plugin), list(sweep)
-    config = composer.compose(words)
-    with explained():
+        return Launcher("serial", imports), list(sweep)
+    config = composer.configs.tree(sweep[0].choices)
+    with nodes.resolving():
         request = sbatch.request(config) if kind == "slurm" else sbatch.Request({}, 0)
         given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
     parameters = {
@@ -71,11 +67,10 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
 def _on_gpu(composer: Composer, composed: Composed) -> Composed:
     """The YAML's default sees only launcher.gpus. A device that the user chose stays."""
     choices, config = composed
-    is_default = config["device"] == "cpu" and "${" in composer.unresolved(choices)["device"]
+    is_default = (
+        config["device"] == "cpu"
+        and "${" in nodes.unresolved(composer.configs.tree(choices))["device"]
+    )
     if is_default or config["device"] == "auto":
         return Composed({**choices, "device": "cuda"}, config | {"device": "cuda"})
     return composed
-
-
-def _on_plugin(composer: Composer, words: list[str], logs: Path, tasks: Sequence[Any]) -> list[Any]:
-    return composer.loader.launch([*words, f"hydra.sweep.dir={quoted(str(logs))}"], tasks)

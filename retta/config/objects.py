@@ -1,33 +1,38 @@
-"""Objects given from Python, put into a configuration in place of the nodes that name them."""
+"""Objects given from Python: the jobs that they make, and how an experiment describes them."""
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
 from inspect import isclass, isroutine
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 
-from retta.config.builder import Builder
-from retta.config.composer import ROOT, Composed, Composer
-from retta.config.idle import Unread
-from retta.config.overrides import Grid
-from retta.config.own_class import option_of
-from retta.config.settings import corrections_of
+from retta.config.builder import Builder, Parts
+from retta.config.composer import Composer
+from retta.config.job_configs import FACTORY, Options
+from retta.config.loader import built_in_options
+from retta.config.method_nodes import MakeMethod, method_settings, traits_of
+from retta.config.overrides import Grid, quoted
+from retta.config.settings import canonical, name_of
+from retta.config.targets import parameters_of
 from retta.config.trees import Config, is_under, omit
+from retta.config.unused_settings import Unused
+from retta.config.user_methods import Option, factory_option, is_plain, keys_of
 from retta.data.torch_datasets import TorchDatasets
 from retta.errors import require
-from retta.learner.learner import Learner
 from retta.learner.wrappers import unwrapped
 from retta.methods.method import Method
-from retta.runs.by_value import attributes_of, qualified_name
+from retta.methods.wrapped import Wrapped
+from retta.runs.by_value import attributes_of
 from retta.runs.code_digest import value_digest
+from retta.runs.experiment import Experiment
 from retta.runs.lane import trial_lane
-from retta.streams.scenario import Scenario
+from retta.runs.resources import Resources
 
-_KEYWORDS_KEEP = {  # the words that still mean something beside each keyword
+_KEYWORDS_KEEP = {  # the keys that still mean something beside each keyword
     "model": (
         *("model.input", "model.normalization", "model.output"),
         *("model.lr", "model.top_layers", "model.name"),
@@ -35,11 +40,20 @@ _KEYWORDS_KEEP = {  # the words that still mean something beside each keyword
     "data": ("data.name", "data.clean"),
 }
 _FOR_ANY_METHOD = ("method.learner", "method.title", "method.name")
-_NO_SETTINGS = ("learner", "fuse")
+
+
+class Subsweep(NamedTuple):
+    """The jobs of a command that have the same objects."""
+
+    composer: Composer
+    axes: Grid
+    parts: Parts
 
 
 @dataclass(frozen=True)
 class UserObjects:
+    """The keywords of `retta.evaluate`."""
+
     model: nn.Module | None = None
     method: Any = None
     data: Any = None
@@ -67,76 +81,64 @@ class UserObjects:
             'Give each metric a name, as in metrics={"brier": Brier}.',
         )
 
-    def sweep(self, composer: Composer, builder: Builder, typed: Grid) -> list[Composed]:
-        """The methods that the words name, if any, and then those given here."""
-        typed = self._with_stand_ins(typed)
-        nodes = self._nodes()
+    def __bool__(self) -> bool:
+        return any(given is not None for given in vars(self).values())
 
-        def composed(axes: Grid) -> list[Composed]:
-            found = composer.sweep(axes)
-            self._warn_of_replaced(found)
-            return [Composed(choices, _merged(config, nodes)) for choices, config in found]
-
-        if self.method is None:
-            return composed(typed)
-        is_beside = "method" in typed or any("method" in row for row in composer.rows())
-        own = [key for key in typed if is_under(key, ("method", "base"))]
-        for key in own:
-            require(
-                is_beside or is_under(key, _FOR_ANY_METHOD),
-                f"{key} cannot reach a method that is given as a function. Set it in the function.",
-            )
-        others = omit(typed, [key for key in own if not is_under(key, _FOR_ANY_METHOD[:1])])
-        names = {} if is_beside else {key: typed[key] for key in own if key in _FOR_ANY_METHOD[1:]}
-        typed_names = [key.removeprefix("method.") for key in names]
-        sweep = composed(typed) if is_beside else []
-
-        def built(each: Composed, make: Callable[..., Method]) -> Method:
-            torch.default_generator.manual_seed(0)  # what it draws must not change its identity
-            return trial_lane(
-                builder.experiment(_with_method(each, make)), builder.resources
-            ).method
-
+    def subsweeps(self, composer: Composer, builder: Builder, typed: Grid) -> list[Subsweep]:
+        """Return one for the methods that the overrides name, if any, and one for each given."""
+        if not self:
+            return [Subsweep(composer, typed, Parts())]
+        options = self._options()
+        shared = Subsweep(composer.with_options(options), self._axes(typed), self._parts())
+        is_any_named = self.method is None or any("method" in row for row in composer.rows(typed))
+        found = [shared] if is_any_named else []
+        if not is_any_named:
+            self._require_reachable(typed)
         for name, make in self._methods().items():
-            plain = composed(omit(others, own) | {"method": ["tent"]})[0]
-            like = _built_in_like(built(plain, make))
-            for each in composed(others | names | {"method": [like]}):
-                described = _described(built(each, make), name)
-                described |= {key: each.config["method"][key] for key in typed_names}
-                sweep.append(_with_method(each, make, described))
-        return sweep
+            reaching = {
+                key: values
+                for key, values in shared.axes.items()
+                if not is_under(key, ("method", "base")) or _reaches(key, make, is_any_named)
+            }
+            others = shared._replace(axes=reaching, parts=replace(shared.parts, method=make))
+            found.append(_with_method(others, options, name, builder))
+        self._warn_of_replaced(found[0])
+        return found
 
-    def unread(self, composer: Composer, job: Composed) -> Unread:
-        """The keys whose place an object takes."""
-        for part in ("order", "schedule"):
-            if getattr(self, part) is not None:
-                yield [f"scenario.{part}"], f"the keyword {part} takes its place."
-        yield [f"metrics.{name}" for name in self.metrics or ()], "the keyword metrics has it too."
-        if "described" in job.config["method"]:
-            lent = ("learner", "default_lr", "name", "title")
-            keys = omit(composer.unresolved(job.choices)["method"], lent)
-            yield [f"method.{key}" for key in keys], "the function makes the method. Set it there."
-
-    def _warn_of_replaced(self, sweep: Sequence[Composed]) -> None:
-        """A scenario that is chosen for its order or schedule keeps little more than its name."""
-        for part in ("order", "schedule"):
-            for choices, config in sweep if getattr(self, part) is not None else ():
-                usual, node = getattr(Scenario, part), config["scenario"]
-                is_typed = any(is_under(key, [f"scenario.{part}"]) for key in choices)
-                if not is_typed and node.get(part, usual) != usual:
-                    warnings.warn(
-                        f"The {part} of scenario={node.get('name')} has no effect: the keyword "
-                        f"{part} takes its place.",
-                        stacklevel=1,
-                    )
-                    break
+    def unused_settings(self) -> Unused:
+        """Return the keys whose place an object takes."""
+        parts = self._parts()
+        unused = {f"metrics.{name}": "the keyword metrics has it too." for name in parts.metrics}
+        for key in parts.of_scenario:
+            unused[f"scenario.{key}"] = f"the keyword {key} takes its place."
+        return unused
 
     def _methods(self) -> Mapping[str | None, Any]:
-        is_several = isinstance(self.method, Mapping)
-        return {} if self.method is None else self.method if is_several else {None: self.method}
+        if self.method is None:
+            return {}
+        return self.method if isinstance(self.method, Mapping) else {None: self.method}
 
-    def _with_stand_ins(self, typed: Grid) -> Grid:
-        """Options that bring no settings of their own, for the groups that objects replace."""
+    def _parts(self) -> Parts:
+        data = None
+        if self.data is not None:
+            datasets = self.data if isinstance(self.data, Mapping) else {"data": self.data}
+            data = partial(TorchDatasets, datasets)
+        metrics = {
+            name: _Copies(metric) if not isclass(metric) and hasattr(metric, "update") else metric
+            for name, metric in (self.metrics or {}).items()
+        }
+        return Parts(self.model, None, data, self.order, self.schedule, metrics)
+
+    def _options(self) -> Options:
+        options = {} if self.model is None else {**options_for_model(self.model)}
+        if self.data is not None:
+            options["data", "datasets"] = Option(
+                "pocket", lambda _: {"name": "datasets", "clean": None}
+            )
+        return options
+
+    def _axes(self, typed: Grid) -> Grid:
+        """Choose the options that stand for the model and the data."""
         for group, kept in _KEYWORDS_KEEP.items():
             for key in typed if getattr(self, group) is not None else ():
                 require(
@@ -144,44 +146,71 @@ class UserObjects:
                     f"The word {key}= and the keyword {group} both choose the {group}. Give one.",
                 )
         if self.model is not None:
-            name = typed.get("model.name") or [type(unwrapped(self.model)).__name__]
-            own = {"model": ["custom"], "model._target_": ["live"], "+model.name": name}
-            typed = omit(typed, ["model.name"]) | own
+            typed = typed | {"model": ["custom"]}
         if self.data is not None:
-            own = {"data": ["folder"], "data.root": ["live"]}
-            typed = {"corruption": ["none"], "data.name": ["datasets"]} | typed | own
+            typed = {"corruption": ["none"]} | typed | {"data": ["datasets"]}
         return typed
 
-    def _nodes(self) -> Config:
-        nodes: Config = {"scenario": {}, "metrics": {}}
-        if self.model is not None:
-            nodes["model"] = {"_target_": self.model}
-        if self.data is not None:
-            datasets = self.data if isinstance(self.data, Mapping) else {"data": self.data}
-            nodes["data"] = {"_target_": _Datasets(datasets)}
-            nodes["data"] |= dict.fromkeys(("root", "labelled"))
-        for key in ("order", "schedule"):
-            if (given := getattr(self, key)) is not None:
-                nodes["scenario"][key] = given
-        for name, metric in (self.metrics or {}).items():
-            is_made = not isclass(metric) and hasattr(metric, "update")
-            nodes["metrics"][name] = _Copies(metric) if is_made else metric
-        return nodes
+    def _require_reachable(self, typed: Grid) -> None:
+        for key in (key for key in typed if is_under(key, ("method", "base"))):
+            require(
+                any(_reaches(key, make, False) for make in self._methods().values()),
+                f"{key} cannot reach a method that is given as a function. Set it in the function.",
+            )
+
+    def _warn_of_replaced(self, subsweep: Subsweep) -> None:
+        """Say so if a scenario loses the order or schedule that it was chosen for."""
+        usual = {"order": "shuffled", "schedule": "episodic"}
+        jobs = subsweep.composer.sweep(subsweep.axes)
+        for key in subsweep.parts.of_scenario:
+            if any(is_under(typed, [f"scenario.{key}"]) for typed in subsweep.axes):
+                continue
+            nodes = (job.config["scenario"] for job in jobs)
+            for name in {
+                node.get("name") for node in nodes if node.get(key, usual[key]) != usual[key]
+            }:
+                warnings.warn(
+                    f"The {key} of scenario={name} has no effect: the keyword {key} "
+                    "takes its place.",
+                    stacklevel=1,
+                )
 
 
-class _Datasets:
-    """Stands between the Datasets and the configuration, so that no setting holds them."""
+def options_for_model(model: nn.Module) -> Options:
+    """Make `model=custom` stand for this model."""
+    names = {"_target_": name_of(type(model)), "name": type(unwrapped(model)).__name__}
+    return {("model", "custom"): Option("custom", lambda node: node | names)}
 
-    def __init__(self, datasets: Mapping[str, Any]) -> None:
-        self.datasets = datasets
 
-    def __call__(self, clean: str | None = None) -> TorchDatasets:
-        return TorchDatasets(self.datasets, clean)
+class Describer:
+    """Gives experiments the settings and traits of the methods that their functions build."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._descriptions: dict[tuple[object, ...], tuple[Config, list[type[Method]]]] = {}
+
+    def described(self, experiment: Experiment, make: MakeMethod | None) -> Experiment:
+        if make is None or _factory_in(make):  # a factory's arguments are in its node
+            return experiment
+        key = experiment.model, experiment.data, id(experiment.method)
+        if key not in self._descriptions:
+            methods = _with_bases(_built(experiment, self._resources))
+            self._descriptions[key] = _node_of(methods[0]), list(map(type, methods))
+        node, classes = self._descriptions[key]
+        configured = experiment.settings["method"]
+        if configured["name"] != node["name"]:  # it is not the row of the built-in method
+            node = omit(node, ["table_rank"])
+        node = node | {
+            key: configured[key] for key in ("name", "title", "oracle") if key in configured
+        }
+        node["learner"] = configured.get("learner")
+        settings = {**experiment.settings, "method": canonical(method_settings(node, classes))}
+        return replace(experiment, settings=settings, traits=traits_of(node, classes))
 
 
 @dataclass(frozen=True)
 class _Copies:
-    """Each cell needs a metric of its own."""
+    """Gives each cell a metric of its own."""
 
     metric: object
 
@@ -189,42 +218,110 @@ class _Copies:
         return copy.deepcopy(self.metric)
 
 
-def _merged(config: Config, nodes: Config) -> Config:
-    return config | {key: (config.get(key) or {}) | node for key, node in nodes.items()}
+def _reaches(key: str, make: MakeMethod, is_beside_named: bool) -> bool:
+    """Return whether a key is for this method. Beside named ones, only the learner's keys are."""
+    if is_beside_named:
+        return is_under(key, ["method.learner"])
+    arguments = list(parameters_of(make, "method"))[1:]
+    return is_under(key, [*_FOR_ANY_METHOD, *(f"method.{name}" for name in arguments)])
 
 
-def _with_method(composed: Composed, make: Any, described: Config | None = None) -> Composed:
-    """The configured method lends its rate and its learner, and nothing else."""
-    choices, config = composed
-    learner = {"learner": config["method"].get("learner")}
-    node = {"_target_": make, "name": "method"} | learner
-    if described:
-        node["described"] = described | learner
-        node["name"] = described["name"]
-    return Composed(choices, config | {"method": node})
+def _with_method(
+    subsweep: Subsweep, options: Options, name: str | None, builder: Builder
+) -> Subsweep:
+    """Choose an option for the given method, by the name under which a tuned file knows it."""
+    composer, axes, parts = subsweep
+    make: Any = parts.method
+    names = {"name": name, "title": name} if name else {}
+    if factory := _factory_in(make):
+        added = factory_option(name_of(factory), make).node
+        option = Option(None, lambda node: added(node) | names)
+        composer = composer.with_options({**options, (FACTORY, name_of(factory)): option})
+        choice = {"method": ["wrap"], FACTORY: [quoted(name_of(factory))]}
+        return Subsweep(composer, axes | choice, parts)
+    classes = [make] if isclass(make) else _classes_built_by(subsweep, options, builder)
+    # A search that names a class gives it its parent's settings, so the chosen ones go with those.
+    inherits = any("tuned" in row for row in composer.rows(axes))
+    option = _option_for(make, classes[-1], _names_of(classes[0]) | names, inherits)
+    is_lambda = getattr(make, "__name__", "<lambda>") == "<lambda>"
+    known_as = _choice_of(classes[0] if is_lambda and len(classes) == 1 else make)
+    composer = composer.with_options({**options, ("method", known_as): option})
+    return Subsweep(composer, axes | {"method": [known_as]}, parts)
 
 
-def _built_in_like(method: Method) -> str:
-    """The option whose rate and learner suit it: its innermost base's, or else Tent's."""
-    while isinstance(getattr(method, "base", None), Method):
-        method = method.base  # type: ignore[attr-defined]
-    return next(filter(None, (option_of(cls, ROOT) for cls in type(method).__mro__)), "tent")
+def _option_for(make: MakeMethod, lender: type, names: Config, inherits: bool) -> Option:
+    def node(lent: Config) -> Config:
+        return names | {"_target_": lent["_target_"]} | keys_of(make, lent, inherits)
+
+    return Option(getattr(lender, "defaults_from", "tent"), node)
 
 
-def _described(method: Method, name: str | None = None) -> Config:
-    """A built method as the node that would configure it."""
-    cls, option = type(method), option_of(type(method), ROOT)
-    node: Config = {"name": option or cls.__name__.lower(), "title": cls.__name__}
-    node |= {"name": name, "title": name} if name else {}
-    node["_target_"] = f"retta.{cls.__name__}" if option else qualified_name(cls)
-    declared: Any = fields(method) if is_dataclass(method) else ()
-    hidden = [each.name for each in declared if not each.repr]
-    for key, value in omit(attributes_of(method), (*_NO_SETTINGS, *hidden)).items():
+def _classes_built_by(subsweep: Subsweep, options: Options, builder: Builder) -> list[type]:
+    """Call the function on Tent's learner. Return the class that it builds, and its bases'."""
+    composer, axes, parts = subsweep
+    make: Any = parts.method
+    option = _option_for(make, Method, {"name": "method"}, inherits=False)
+    composer = composer.with_options({**options, ("method", "tent"): option})
+    row = composer.rows(axes)[0] | {"method": ["tent"], "device": ["cpu"]}
+    first = {key: values[:1] for key, values in omit(row, ["tuned"]).items()}
+    job = composer.with_rows([first]).sweep({})[0]
+    method = _built(builder.experiment(job, parts), builder.resources)
+    return list(map(type, _with_bases(method)))
+
+
+def _built(experiment: Experiment, resources: Resources) -> Method:
+    """Build the method with one seed for all, since what it draws is no setting."""
+    return trial_lane(replace(experiment, seed=0), resources).method
+
+
+def _factory_in(make: MakeMethod) -> Any:
+    """Return the factory, if `retta.wrap` made this function."""
+    is_wrapped = isinstance(make, partial) and make.func is Wrapped
+    return make.keywords["factory"] if is_wrapped else None  # type: ignore[attr-defined]
+
+
+def _with_bases(method: Method) -> list[Method]:
+    base = getattr(method, "base", None)
+    return [method, *_with_bases(base)] if isinstance(base, Method) else [method]
+
+
+def _is_built_in(target: Any) -> bool:
+    return isclass(target) and issubclass(target, Method) and target.__module__.startswith("retta.")
+
+
+def _choice_of(target: Any) -> str:
+    return target.defaults_from if _is_built_in(target) else name_of(target)
+
+
+def _names_of(cls: Any) -> Config:
+    name = cls.defaults_from if _is_built_in(cls) else cls.__name__.lower()
+    return {"name": name, "title": cls.__name__}
+
+
+def _node_of(method: Method) -> Config:
+    """Return the node that would configure a built method."""
+    cls = type(method)
+    node = _names_of(cls) | {"_target_": name_of(cls)}
+    if _is_built_in(cls):
+        file = built_in_options("method")[cls.defaults_from]
+        node |= {key: file[key] for key in ("table_rank", "table_note") if key in file}
+        node["_target_"] = f"retta.{cls.__name__}"
+    for key, value in _settings_of(method):
         if key == "base" and isinstance(value, Method):
-            node[key] = _described(value)
-        elif not isinstance(value, Learner):
-            node[f"own_{key}" if key in node or key == "base" else key] = _plain(value)
-    return corrections_of(cls) | node
+            node[key] = _node_of(value)
+        else:
+            node[f"own_{key}" if key in (*node, "base") else key] = _plain(value)
+    return node
+
+
+def _settings_of(method: Method) -> Iterator[tuple[str, Any]]:
+    """Yield its dataclass fields, and those of its other public attributes that are plain."""
+    declared: Any = fields(method) if is_dataclass(method) else ()
+    is_shown = {each.name: each.repr for each in declared}
+    for key, value in omit(attributes_of(method), ("learner", "fuse")).items():
+        is_setting = not key.startswith("_") and (is_plain(value) or isinstance(value, Method))
+        if is_shown.get(key, is_setting):
+            yield key, value
 
 
 def _plain(value: Any) -> Any:

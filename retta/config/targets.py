@@ -17,24 +17,22 @@ from retta.errors import InputError, first_line, require, unknown
 from retta.system.calls import open_parameters
 from retta.system.hashing import without_nulls
 
+WRAP = "retta.wrap"  # the target whose node names a `factory`
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a name"}
-# Users' YAML files may name a target where an earlier release had it.
-_MOVED = {"retta.data.scenario.Scenario": "retta.streams.scenario.Scenario"}
 
 
-def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
-    """The node's target with its other keys as arguments, and those `offers` that it takes."""
-    target = locate(node.get("_target_"), where)
-    try:
-        parameters = inspect.signature(target).parameters
-    except ValueError:
-        raise InputError(f"{where} has no Python signature. Call it from a function.") from None
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    arguments = {name: offer for name, offer in offers.items() if name in parameters}
-    for name, value in node.items():
+def bind(
+    node: Mapping[str, Any], where: str, target: Callable[..., Any] | None = None
+) -> partial[Any]:
+    """Return the node's `_target_`, or else `target`, with the node's other keys as arguments."""
+    target = target or locate(node.get("_target_"), where)
+    parameters = parameters_of(target, where)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    arguments = {}
+    for name, value in omit(node, ["_target_"]).items():
         if name in parameters:
             arguments[name] = _converted(value, parameters[name], f"{where}.{name}")
-        elif name != "_target_" and value is not None:
+        elif value is not None:
             require(parameters, f"{where}.{name} has no effect: this {where} has no settings.")
             if not takes_any:
                 raise unknown("setting", f"{where}.{name}", (f"{where}.{p}" for p in parameters))
@@ -43,8 +41,10 @@ def bind(node: Mapping[str, Any], where: str, **offers: Any) -> partial[Any]:
 
 
 def part(value: Any, where: str) -> Any:
-    """A user's function or class, given as a node, as `module.name` or as itself, with its
-    arguments. Any other value is the name of a built-in part, and stays as it is."""
+    """Return the user's function or class that a node or `module.name` gives, with its arguments.
+
+    Any other value, such as the name of a built-in part, stays as it is.
+    """
     if isinstance(value, str) and "." in value:
         value = {"_target_": value}
     if isinstance(value, dict):
@@ -52,15 +52,23 @@ def part(value: Any, where: str) -> Any:
     return value
 
 
+def parameters_of(target: Callable[..., Any], where: str) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(target).parameters
+    except ValueError:
+        raise InputError(f"{where} has no Python signature. Call it from a function.") from None
+
+
 def require_arguments(
-    call: partial[Any], where: str, *given: str, offered: Sequence[str] = ()
+    call: Callable[..., Any], where: str, *given: str, offered: Sequence[str] = ()
 ) -> None:
-    """`offered` names what will be supplied to a target that declares it."""
+    """Refuse a call that lacks an argument. It gets those `offered` that it declares."""
+    parameters_of(call, where)
     try:
         offers = dict.fromkeys(open_parameters(call).keys() & offered)
         inspect.signature(call).bind(*given, **offers)
     except TypeError as error:
-        how = f" with ({', '.join(map(str, given))})" * bool(given)
+        how = f" with ({', '.join(given)})" if given else ""
         raise InputError(
             f"{where} cannot be called{how}: {error}. Change its parameters, or add the "
             f"missing one to {where}."
@@ -71,40 +79,41 @@ def as_path(value: object) -> Path:
     return Path(str(value)).expanduser().absolute()
 
 
-def locate(name: object, where: str) -> Callable[..., Any]:
-    if callable(name):
-        return name
-    require(isinstance(name, str), f"Name the function or class to call in {where}._target_.")
+def locate(name: object, where: str, key: str = "_target_") -> Callable[..., Any]:
+    """Import the function or class that the setting `where.key` names."""
+    require(isinstance(name, str), f"Name the function or class to call in {where}.{key}.")
     logger = logging.getLogger("hydra.utils")
-    was_disabled, logger.disabled = logger.disabled, True  # it would repeat the errors below
+    was_disabled = logger.disabled
+    logger.disabled = True  # it would repeat the errors below
     try:
-        target = get_object(_MOVED.get(str(name), str(name)))
+        target = get_object(str(name))
     except (ImportError, ValueError) as error:
         home, _, last = str(name).rpartition(".")
         if module := sys.modules.get(home):
-            names = (key for key, value in vars(module).items() if callable(value))
+            names = (each for each, value in vars(module).items() if callable(value))
             raise unknown(f"function or class in {home},", last, names) from error
         raise InputError(
-            f"Cannot import {where}._target_, {name}: {first_line(error.__cause__ or error)}. "
+            f"Cannot import {where}.{key}, {name}: {first_line(error.__cause__ or error)}. "
             "Its file must be installed, in the current folder or in --config-dir."
         ) from error
     finally:
         logger.disabled = was_disabled
-    require(callable(target), f"{where}._target_, {name}, is neither a function nor a class.")
+    require(callable(target), f"{where}.{key}, {name}, is neither a function nor a class.")
     return target
+
+
+def wrapping(factory: object) -> Callable[..., Any]:
+    """Return `retta.wrap` of the factory with this name."""
+    return locate(WRAP, "method")(locate(factory, "method", "factory"))
 
 
 def _converted(value: Any, parameter: inspect.Parameter, key: str) -> Any:
     if isinstance(value, dict) and "_target_" in value:
-        try:
-            given = without_nulls(value) if parameter.name == "optimizer" else value
-            made = instantiate(given, _convert_="all")
-        except InstantiationException as error:
-            raise InputError(
-                f"Cannot build {key}: {first_line(error.__cause__ or error)}."
-            ) from None
-        # Hydra's own partial would need Hydra wherever the experiment is unpickled.
-        return partial(made.func, *made.args, **made.keywords) if value.get("_partial_") else made
+        return _instantiated(without_nulls(value) if parameter.name == "optimizer" else value, key)
+    if isinstance(value, list) and isinstance(parameter.default, tuple):
+        return tuple(value)
+    if type(value) is type(parameter.default) and not isinstance(value, str):
+        return value  # whatever its annotation says, as in `size: int = None`
     hint = parameter.annotation
     kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
     if value is None and type(None) in kinds:
@@ -115,7 +124,16 @@ def _converted(value: Any, parameter: inspect.Parameter, key: str) -> Any:
             f"Give the data's place as {key}=PATH, or set RETTA_DATA to the folder that holds it.",
         )
         return as_path(value)
-    if kinds[0] in _KINDS:
+    if all(kind in (*_KINDS, type(None)) for kind in kinds):
         fits = type(value) in kinds or (type(value) is int and float in kinds)
-        require(fits, f"{key} must be {_KINDS[kinds[0]]}, not {value!r}.")
+        require(fits, f"{key} must be {_KINDS.get(kinds[0], 'null')}, not {value!r}.")
     return value
+
+
+def _instantiated(node: Mapping[str, Any], key: str) -> Any:
+    try:
+        made = instantiate(node, _convert_="all")
+    except InstantiationException as error:
+        raise InputError(f"Cannot build {key}: {first_line(error.__cause__ or error)}.") from None
+    # Hydra's own partial would need Hydra wherever the experiment is unpickled.
+    return partial(made.func, *made.args, **made.keywords) if node.get("_partial_") else made

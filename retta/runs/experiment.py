@@ -32,7 +32,7 @@ class Experiment:
     domains: Sequence[Domain]
     batch_size: int
     settings: Mapping[str, Any]  # the above as plain values, with no paths
-    traits: Traits | None = None  # what the method declares
+    traits: Traits = field(default_factory=Traits)  # what the method declares
     seed: int = 0
     samples: int | None = None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from inspect import Parameter
 from typing import Any
 
 from torch import nn
@@ -11,6 +10,7 @@ from retta.errors import require
 from retta.learner.learner import Learner
 from retta.learner.norms import top_layers
 from retta.methods.method import Method
+from retta.score.fusion import Fuse
 from retta.system.calls import FROM_SOURCE, open_parameters
 
 Supplies = dict[str, Callable[[], Any]]  # each is worked out only if a method declares it
@@ -21,13 +21,16 @@ class MethodFactory:
     makers: Sequence[Callable[..., Method]]  # the first takes the learner, each next the one before
     make_learner: Callable[..., Learner] = Learner  # of the network and `frozen`
     frozen: Sequence[str] | None = ()  # None for the network's top layers
-    source_samples: int | None = None  # how many clean inputs it asks for
+    source_samples: int | None = None  # how many clean inputs it demands
+    most_source_samples: int | None = None  # how many it reads, if there are so many
+    without_source: str = ""  # advice for a user who has none
+    fuse: Fuse = False  # what a maker that compiles score matching was told
 
     @property
     def needs_source(self) -> bool:
-        declared = open_parameters(self.makers[0])
-        wanted = (declared[name] for name in FROM_SOURCE if name in declared)
-        return bool(self.source_samples) or any(p.default is Parameter.empty for p in wanted)
+        declared = (each for make in self.makers for each in open_parameters(make).values())
+        demands = any(each.name in FROM_SOURCE and each.default is each.empty for each in declared)
+        return demands or bool(self.source_samples or self.most_source_samples)
 
     def learner(self, network: nn.Module, fixed_layers: Sequence[str] = ()) -> Learner:
         frozen = top_layers(network) if self.frozen is None else self.frozen

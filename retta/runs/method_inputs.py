@@ -121,7 +121,7 @@ class MethodInputs:
 
 def source_count(factory: MethodFactory, source: Samples) -> int:
     """Return how many of the clean inputs the method is given."""
-    most = getattr(factory.makers[0], "keywords", {}).get("source_samples")
+    most = factory.most_source_samples
     return factory.source_samples or min(len(source), most or _MOST_SOURCE_SAMPLES)
 
 

@@ -201,14 +201,11 @@ def _needs_labels(experiment: Experiment) -> bool:
 
 def _require_source(experiment: Experiment, size: int) -> None:
     method = experiment.settings["method"]
-    classes = (getattr(make, "func", make) for make in experiment.method.makers)
-    advice = "".join(
-        f" {line}" for each in classes if (line := getattr(each, "without_source", ""))
-    )
     require(
         size,
         f"The method {method['name']} needs clean inputs. Give a folder of them as "
-        f"data.clean=DIR; ImageNet's are also found as $RETTA_DATA/imagenet.{advice}",
+        "data.clean=DIR; ImageNet's are also found as $RETTA_DATA/imagenet. "
+        f"{experiment.method.without_source}".rstrip(),
     )
     asked = experiment.method.source_samples or 0
     key = "base" if "base" in method else "method"

@@ -12,7 +12,7 @@ SUPPLIES = ("mean", "std", "class_names", *FROM_SOURCE)  # what a method may ask
 
 
 def open_parameters(target: Callable[..., Any]) -> dict[str, Parameter]:
-    """Those that no setting has filled."""
+    """Return the parameters that no setting has filled."""
     filled = target.keywords if isinstance(target, partial) else {}
     return {name: p for name, p in signature(target).parameters.items() if name not in filled}
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from retta.config import unread
 from retta.config.builder import Builder
 from retta.config.command import Command
 from retta.config.composer import Composer
@@ -146,7 +145,7 @@ def _fitted(study: Study, composer: Composer, builder: Builder) -> Study:
         "oracle=true, which marks the results as an oracle's.",
     )
     _require_labels(experiments[0], builder)
-    uses_rate = unread.Adapting.of(composed.config, own, resources).uses_rate()
+    uses_rate = own.traits.uses_lr
     has_base = composed.config["method"].get("base") == composed.config["base"]
     idle = ["lr"] * (not uses_rate) + ["base"] * (not has_base)
     kept = {key: value for key, value in composed.choices.items() if not is_under(key, idle)}

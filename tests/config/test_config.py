@@ -2,20 +2,23 @@
 
 import math
 import re
-from functools import cache
+from inspect import signature
 
 import pytest
 import yaml
 
+import retta
+from retta.config.builder import Builder
 from retta.config.composer import ROOT, Composer
 from retta.config.overrides import parse_axes
+from retta.config.schema import KEYS, OF_THE_LEARNER
 from retta.data.domain import FAMILIES, TEST_CORRUPTIONS
-
-composer = cache(Composer)
+from retta.runs.resources import Resources
+from tests.support import record_in
 
 
 def configs(*words):
-    return [job.config for job in composer().sweep(parse_axes(words))]
+    return [job.config for job in Composer().sweep(parse_axes(words))]
 
 
 @pytest.mark.parametrize(
@@ -157,11 +160,36 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("method.estimator=eq51", "Did you mean 'eq15'?"),
         ("+method.lamda2=1", "Did you mean 'method.lambda2'?"),
         ("method=tent method.lamda2=1", "Unknown setting 'method.lamda2'"),
-        ("method=tent method.learner.adapt=all", "write +method.learner.adapt"),
+        ("method=source method.learner.adapt=all", "no gradient step"),
+        ("method=tent method.learner.step=2", "Unknown setting 'method.learner.step'"),
+        ("method=tent method.learner.optimizer=torch.optim.AdanW", "Cannot build method.learner"),
+        ("method=tent method.learner.optimizer.lr=0.1", "Write lr=0.1"),
+        ("method=wrap", "method.factory=my_module.setup"),
+        ("method=wrap method.factory=nowhere.setup", "Cannot import method.factory"),
+        ("method=glob(q*)", "matches none of"),
+        ("seed=glob(*)", "seed is no group"),
+        ("data=cifar10_c model._target_=mine.build", "Add model=custom"),
+        ("scenario.imbalance=10", "such as scenario=label_shift"),
+        ("launcher.jobs=2", "such as launcher=local"),
+        ("base.radius=1", "such as base=sar"),
+        ("method.radius=1 base=sar", "Did you mean 'base.radius'"),
+        ("+anything=1", "Unknown setting 'anything'"),
+        ("corruption=fog corruption.fog=false", "corruption=none"),
+        ("+method.learner.lr=0.1", "lr is a setting of its own. Write lr=0.1."),
+        ("method.base=sar", "base is a node"),
+        ("scenario._target_=collections.UserDict", "must give a retta"),
+        ("+corruption.fogg=false", "Did you mean 'fog'"),
+        ("+model.input.sise=8", "Did you mean 'size'"),
+        ("+data.root=x", "this data has no settings"),
+        ("+model=vit_b_ln", "Multiple values"),
+        ("seed=range(0,5,0)", "step of 0"),
+        ("rerun=maybe", "true or false"),
+        ("output=null", "one path"),
+        ("--package method", "goes with --cfg"),
         ("lr=${lr}", "Recursive"),
         ("method.ssm=off", "true or false"),
-        ("method=tent base=sar", "Only ReTTA has a base"),
-        ("method=rdumb base=sar", "Only ReTTA has a base"),
+        ("method=tent base=sar", "has no base to choose"),
+        ("method=rdumb base=sar", "has no base to choose"),
         ("method=tent method.entropy=cone", "Did you mean 'come'?"),
         ("method.balance=match_norm method.lambda1=1", "only one of them"),
         ("scenario=gradual corruption=none", "Leave out corruption=none"),
@@ -171,8 +199,8 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("device=gpu", "Unknown device"),
         ("precision=fp16", "Unknown precision"),
         ("scenario=label_shift scenario.imbalance=0", "at least 1"),
-        ("data=imagenet_c", "data.root=PATH"),
-        ("data=imagenet_c data.root=nowhere", "There is no folder"),
+        ("data=imagenet_c model=pocket_bn", "data.root=PATH"),
+        ("data=imagenet_c data.root=nowhere model=pocket_bn", "There is no folder"),
         ("model=timm", "Give a value for model.name"),
         ("model.checkpoint=none.pt", "none.pt. Check model.checkpoint"),
         ("data=cifar10_c data.root=. model=custom", "choose a model"),
@@ -218,5 +246,31 @@ def test_user_files_that_hydra_would_ignore_are_pointed_out(cli, tmp_path):
     assert sorted("built-in" in str(w.message) for w in warned) == [False, True]
 
 
-def test_help_lists_the_groups_and_the_tools(cli):
-    assert all(word in cli("--help").out for word in ("label_shift", "resnet50_gn", "download"))
+def test_a_repeated_corruption_points_to_domain(cli):
+    line = "method=source dry_run=true estimate=false"
+    with pytest.warns(UserWarning, match=r"write domain=\[fog,snow,fog\]"):
+        assert "0/2 cells" in cli(f"{line} corruption=[fog,snow,fog]").out
+    listing = cli(f"{line} domain=[fog,snow,fog]").out
+    assert "0/3 cells" in listing and "estimate" not in listing
+
+
+def test_a_corruption_can_be_switched_off():
+    (job,) = Composer().sweep(parse_axes(["corruption=weather", "corruption.fog=false"]))
+    domains = Builder(Resources()).experiment(job).domains
+    assert [domain.name for domain in domains] == ["snow", "frost", "brightness"]
+
+
+def test_pocket_takes_the_twin_of_a_model_chosen_without_its_data():
+    assert configs("model=vit_b_ln", "pocket=true")[0]["model"]["name"] == "pocket_ln"
+
+
+def test_the_schema_has_every_key_of_the_configuration_and_of_the_learner():
+    assert KEYS.keys() == set(Composer().configs.tree({}))
+    set_by_the_runner = {"model", "lr", "seed", "precision", "output"}
+    assert set(OF_THE_LEARNER) == signature(retta.Learner).parameters.keys() - set_by_the_runner
+
+
+def test_a_record_keeps_only_the_overrides_that_decide_its_result(cli):
+    deciding = ["method=source", "corruption=fog", "samples=4", "seed=2"]
+    cli("output=out workers=0 save_predictions=true launcher=serial device=cpu", *deciding)
+    assert record_in("out")["overrides"] == deciding

@@ -31,7 +31,7 @@ CHECKPOINTS = {
 @pytest.mark.slow
 def test_a_sweep_has_exactly_its_tables_rows(table):
     composer = Composer(table.replace("main-", "table").replace("-", ""))
-    assert composer.compose([]).hydra.sweeper.params.seed == "0,1,2"
+    assert ["0", "1", "2"] in [row["seed"] for row in composer.rows()]
     configs = [job.config for job in composer.sweep(parse_axes(["seed=0"]))]
     rows = PUBLISHED[PUBLISHED["table"] == table].fillna({"data": "imagenet_c", "severity": 5})
     assert {

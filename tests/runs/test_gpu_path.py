@@ -12,7 +12,6 @@ from torch import nn
 from retta.config.builder import Builder
 from retta.config.command import parse_command
 from retta.config.launching import launcher_of
-from retta.config.objects import UserObjects
 from retta.errors import InputError
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
@@ -116,9 +115,7 @@ def test_a_cell_of_tf32_conv_can_only_run_on_cuda(monkeypatch, words, has_gpu, e
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     command = parse_command(f"method=tent precision=tf32_conv {words}".split())
     builder = Builder(Resources())
-    _, (composed,) = launcher_of(
-        command.composer, UserObjects().sweep(command.composer, builder, command.axes)
-    )
+    _, (composed,) = launcher_of(command.composer, command.composer.sweep(command.axes))
     experiment = builder.experiment(composed)
     assert (experiment.device, experiment.settings["precision"]) == expected
     assert experiment.method.learner(nn.LayerNorm(2)).precision == expected[1]

@@ -82,7 +82,7 @@ def _setting(arguments: Arguments) -> "Setting":
     architecture, top_layers = arguments.model.partition(".")[0], None
     require_choice("model", architecture, (*_CONFIGURED, *timm.list_models()))
     if architecture in _CONFIGURED:
-        model = Composer().compose([f"model={architecture}"]).model
+        model = Composer().configs.tree({"model": architecture}).model
         architecture, top_layers = (
             model.name,
             None if model.top_layers == "auto" else list(model.top_layers),
@@ -130,7 +130,7 @@ def _methods(arguments: Arguments, setting: "Setting") -> dict[str, "MethodMaker
 
 
 def _build(config: dict[str, Any], classifier: "Classifier", fuse: "Fuse") -> "Method":
-    from retta.config.builder import method_factory
+    from retta.config.method_nodes import method_factory
     from retta.runs.method_inputs import input_supplies
 
     node = config["method"]

@@ -91,7 +91,7 @@ def job_seconds(job: Mapping[str, str], in_batches: Seconds, singly: Seconds) ->
 
 def _setting(model: str, device: str, batch_size: int, quick: bool) -> Setting:
     hardware.keep_freed_memory()
-    node = Composer().compose([f"model={model}"]).model
+    node = Composer().configs.tree({"model": model}).model
     architecture, top_layers = node.name.partition(".")[0], list(node.top_layers)
     precision = "tf32_conv"  # that of the paper's sweeps, whose hours are estimated from these
     setting = Setting(model, architecture, top_layers, batch_size, device, precision, 0.5, 3)
