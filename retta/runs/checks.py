@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -14,7 +16,7 @@ from retta.data.samples import UNLABELLED, Samples
 from retta.errors import Complaints, InputError, some_of
 from retta.learner import norms
 from retta.learner.learner import Learner
-from retta.methods.state import Unsaveable, outside_kept
+from retta.methods.state import Unsaveable, is_built_in, outside_kept
 from retta.runs.chance import check_chance
 from retta.runs.class_words import require_same_order
 from retta.runs.experiment import Experiment
@@ -41,12 +43,7 @@ class Preflight:
         """Return whether the experiment can be planned. What fails is added to the complaints."""
         resources, stream = self._resources, _stream_key(experiment)
         model, data, method = experiment.model, experiment.data, id(experiment.method)
-
-        def once(check: Callable[[Experiment], object], *depends_on: Hashable) -> bool:
-            if (key := (check, *depends_on)) not in self._passed:
-                self._passed[key] = self._complaints.passes(check, experiment)
-            return self._passed[key]
-
+        once = partial(self._once, experiment)
         once(_try_logger, experiment.logger)
         once(self._open_ledger, experiment.ledger)
         has_source = once(resources.check_source, data, method)
@@ -57,14 +54,30 @@ class Preflight:
         if has_stream and experiment.probe:
             once(self._try_probe, model, data, repr(experiment.probe))
         batches = self._has_poor_batches.get(stream), experiment.batch_size == 1
-        observers = bool(experiment.probe), experiment.save_features
-        has_lane = has_source and once(self._try_lane, model, data, method, batches, observers)
+        lane = model, data, method, batches, experiment.save_features
+        has_lane = has_source and once(self._try_lane, *lane)
         return has_lane and has_stream
+
+    def try_undoing(self, experiment: Experiment) -> None:
+        """Check that a step can be undone, if an observer takes steps of its own.
+
+        A step may change what the digest of a method's code covers, so plan every job first.
+        """
+        if experiment.probe or experiment.save_weights or experiment.save_features:
+            lane = experiment.model, experiment.data, id(experiment.method)
+            self._once(experiment, self._try_undoing, *lane)
 
     def chance_check(self, experiment: Experiment) -> dict[str, Any] | None:
         if (key := (experiment.model, experiment.data)) not in self._chance_checks:
             self._chance_checks[key] = check_chance(experiment, self._resources)
         return self._chance_checks[key]
+
+    def _once(
+        self, experiment: Experiment, check: Callable[[Experiment], object], *depends_on: Hashable
+    ) -> bool:
+        if (key := (check, *depends_on)) not in self._passed:
+            self._passed[key] = self._complaints.passes(check, experiment)
+        return self._passed[key]
 
     def _open_stream(self, experiment: Experiment) -> None:
         classifier = self._resources.classifier(experiment)
@@ -93,11 +106,23 @@ class Preflight:
                 "or use a GroupNorm or LayerNorm model, as the papers do for such streams.",
                 stacklevel=2,
             )
-        if experiment.probe:
-            _try_pausing(lane)
         if experiment.save_features:
             example = lane.prepared(lane.classifier.input.example())
             features_of(lane.learner.model, norms.stored, example)
+
+    def _try_undoing(self, experiment: Experiment) -> None:
+        with outside_kept(experiment.method.makers), warnings.catch_warnings(action="ignore"):
+            lane = trial_lane(experiment, self._resources)
+            if is_built_in(lane.method):  # all its state is in its learner
+                return
+            try:
+                with lane.state.paused(), suppress(Exception):  # the job reports its own errors
+                    lane.method(lane.prepared(lane.classifier.input.example()))
+            except Unsaveable as reason:
+                raise InputError(
+                    f"{reason} Or leave out probe, save_weights and save_features, which take "
+                    "steps of their own."
+                ) from reason
 
     def _open_ledger(self, experiment: Experiment) -> None:
         if experiment.ledger:
@@ -132,16 +157,6 @@ def _stream_key(experiment: Experiment) -> Hashable:
 
 def _try_logger(experiment: Experiment) -> None:
     call_offering(experiment.logger, group="")
-
-
-def _try_pausing(lane: Lane) -> None:
-    try:
-        with lane.state.paused():
-            pass
-    except Unsaveable as reason:
-        raise InputError(
-            f"The probe must undo each of its steps, and cannot: {reason}. Leave out probe=."
-        ) from reason
 
 
 def _has_few_classes(experiment: Experiment, samples: Samples) -> bool:

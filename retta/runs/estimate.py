@@ -20,7 +20,7 @@ from retta.runs.job import Job
 from retta.runs.method_inputs import source_count
 from retta.runs.pace import Clock, Pace
 from retta.runs.resources import Resources
-from retta.runs.sampling import Sample, clean_inputs, sample_steps
+from retta.runs.sampling import DiskUse, Sample, clean_inputs, sample_steps
 from retta.system import hardware
 
 _MOST_KINDS = 40  # past so many variants, those that differ only in fractions are sampled once
@@ -64,8 +64,7 @@ class _Costs(NamedTuple):
     per_episode: float
     per_leg: float
     memory: int
-    cell_bytes: float
-    input_bytes: float
+    disk: DiskUse
     checkpoint_bytes: int
 
 
@@ -105,7 +104,7 @@ class _Estimator:
             for domain, inputs in self._resources.inputs_by_domain(experiment, leg):
                 pace = costs.pace._replace(reading_per_input=self._read(experiment, domain))
                 seconds += pace.seconds_for(inputs, workers)
-                disk += costs.cell_bytes + inputs * costs.input_bytes
+                disk += costs.disk.of(inputs)
         if seconds / len(episodes) > experiment.checkpoint_seconds:
             disk += costs.checkpoint_bytes
         return Estimate(seconds, costs.memory, disk, device)
@@ -147,8 +146,7 @@ class _Estimator:
             per_episode=0 if clean else sample.build_seconds,
             per_leg=max(0, sample.seconds - in_steps),
             memory=sample.process_memory,
-            cell_bytes=sample.cell_bytes,
-            input_bytes=sample.input_bytes,
+            disk=sample.disk,
             checkpoint_bytes=_checkpoint_bytes(sample),
         )
         return costs, _steps_worth_timing(sample, experiment.batch_size)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from retta.errors import first_line, some_of
 from retta.methods.state import Unsaveable, outside_kept
@@ -65,13 +65,51 @@ class Loop:
         legs = (each.leg for coming in (episode, *later) for each in coming.legs)
         inputs = [self.resources.leg_length(self.experiment, leg) for leg in legs]
         display = Display(self.experiment, episode, inputs, self.logger, self.timings, self.clock)
-        with closing(display), outside_kept(self.experiment.method.makers):
-            model = self._run(episode, [display, *self.observers(episode)])
+        with closing(display):
+            lane = self.run_legs(episode, [display, *self.observers(episode)])
         checkpoints.discard(episode.folder)
+        model = weakref.ref(lane.learner.model)
+        del lane
         if model() is not None:  # a method's hooks can tie it into a cycle
             gc.collect()
 
-    # A sample of steps changes these four.
+    def run_legs(self, episode: Episode, observers: Sequence[Observer]) -> Lane:
+        """Take a lane through what is left of an episode, and return it."""
+        with outside_kept(self.experiment.method.makers):
+            meter = Meter(self.device, self.clock)
+            lane, progress, scores = self._resume(episode)
+            self._say_once(devices.announcement(self.device, lane.learner.precision))
+            progress.deterministic &= self.experiment.deterministic
+            self._saver.begin()
+            for planned in episode.legs[progress.leg :]:
+                with meter.unmeasured(leaves_memory=True):
+                    stream = self.stream(lane, planned)
+                    leg = LegScorer(self.experiment, planned.cells, stream, lane, meter, progress)
+                    if progress.step:
+                        leg.load(scores)
+                meter.restart(progress.seconds, progress.peak_memory)
+                self._adapt(episode, leg, observers)
+                with meter.unmeasured(leaves_memory=True):
+                    self._finish(episode, leg, observers)
+                progress = progress.of_next_leg(lane.learner.counts)
+            _warn_of_leaks(lane)
+        return lane
+
+    def observers(self, episode: Episode) -> list[Observer]:
+        experiment = self.experiment
+        observers: list[Observer] = [Unadapted(experiment, self.resources)]
+        if experiment.cosines:
+            observers.append(Cosines(experiment.cosines))
+        if experiment.save_features:
+            observers.append(Features())
+        if experiment.probe:
+            save = partial(self._saver.save_if_due, episode)
+            observers.append(Probe(experiment, self.resources, save))
+        if experiment.save_weights:
+            observers.append(SavedWeights(self.resources.classifier(experiment).trained))
+        return observers
+
+    # A sample of steps overrides these three.
 
     def build(self) -> Lane:
         return build_lane(self.experiment, self.resources, self.device, self._inputs)
@@ -88,46 +126,6 @@ class Loop:
 
     def predict(self, lane: Lane, batch: Batch) -> Tensor | None:
         return lane.predict(batch)
-
-    def observers(self, episode: Episode) -> list[Observer]:
-        experiment = self.experiment
-        observers: list[Observer] = [Unadapted(experiment, self.resources)]
-        if experiment.cosines:
-            observers.append(Cosines(experiment.cosines))
-        if experiment.save_features:
-            observers.append(Features())
-        if experiment.probe:
-            save = partial(self._saver.save_if_due, episode)
-            observers.append(Probe(experiment, self.resources, save))
-        if experiment.save_weights:
-            observers.append(SavedWeights(self.resources.classifier(experiment).trained))
-        return observers
-
-    def _run(self, episode: Episode, observers: Sequence[Observer]) -> weakref.ref[nn.Module]:
-        """Run the legs. Return a reference by which to see whether the lane's model is freed."""
-        meter = Meter(self.device, self.clock)
-        lane, progress, scores = self._resume(episode)
-        self._say_once(devices.announcement(self.device, lane.learner.precision))
-        progress.deterministic &= self.experiment.deterministic
-        self._saver.begin()
-        for planned in episode.legs[progress.leg :]:
-            with meter.unmeasured(leaves_memory=True):
-                stream = self.stream(lane, planned)
-                leg = LegScorer(self.experiment, planned.cells, stream, lane, meter, progress)
-                if progress.step:
-                    leg.load(scores)
-            meter.restart(progress.seconds, progress.peak_memory)
-            self._adapt(episode, leg, observers)
-            with meter.unmeasured(leaves_memory=True):
-                self._finish(episode, leg, observers)
-            progress = progress.of_next_leg(lane.learner.counts)
-        if leaks := lane.state.leaks():
-            warnings.warn(
-                f"The method changed {some_of(leaks)}, which no reset or checkpoint reaches, so "
-                "its results may depend on what ran before. Keep such state on the method.",
-                stacklevel=2,
-            )
-        return weakref.ref(lane.learner.model)
 
     def _adapt(self, episode: Episode, leg: LegScorer, observers: Sequence[Observer]) -> None:
         def score(step: Step) -> None:
@@ -190,3 +188,12 @@ class Loop:
 
     def _say_once(self, line: str) -> None:
         self.logger.say_once(line, self.resources.said)
+
+
+def _warn_of_leaks(lane: Lane) -> None:
+    if leaks := lane.state.leaks():
+        warnings.warn(
+            f"The method changed {some_of(leaks)}, which no reset or checkpoint reaches, so its "
+            "results may depend on what ran before. Keep such state on the method.",
+            stacklevel=2,
+        )

@@ -37,6 +37,7 @@ def preflight(
     checks, planner = Preflight(resources, complaints), Planner(resources)
     planner.read_code(experiments)
     planned: dict[int, Job] = {}
+    unfinished: list[Experiment] = []
     for i in by_model:
         experiment, episodes = experiments[i], list[Episode]()
         if checks.passes(experiment, has_data=experiment.data not in missing):
@@ -48,7 +49,10 @@ def preflight(
             complaints.passes(_require_room, experiment.output)
             if not complaints:
                 experiment = replace(experiment, chance_check=checks.chance_check(experiment))
+                unfinished.append(experiment)
         planned[i] = Job(experiment, episodes)
+    for experiment in unfinished:
+        checks.try_undoing(experiment)
     if complaints:
         return []
     for line in checks.lines:

@@ -1,5 +1,6 @@
 """A few real steps of an experiment, in a folder that is thrown away, to see what they cost."""
 
+import json
 import math
 import time
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -18,6 +20,7 @@ from retta.runs.lane import Lane, trial_lane
 from retta.runs.leg_scorer import LegScorer, Step
 from retta.runs.loggers import Logger
 from retta.runs.loop import Loop
+from retta.runs.metrics import PLANE_POINTS
 from retta.runs.observers import Observer
 from retta.runs.pace import Clock, Pace
 from retta.runs.plan import Planner
@@ -31,6 +34,17 @@ from retta.system.signals import Signals
 _FEWEST_CLEAN = 16
 
 
+class DiskUse(NamedTuple):
+    """The bytes that a cell leaves."""
+
+    fixed: float
+    per_input: float
+    per_point: float  # of those that are kept for the figures
+
+    def of(self, inputs: int) -> float:
+        return self.fixed + inputs * self.per_input + min(inputs, PLANE_POINTS) * self.per_point
+
+
 @dataclass(frozen=True)
 class Sample:
     lane: Lane  # as the steps left it
@@ -42,12 +56,7 @@ class Sample:
     build_seconds: float  # on up to `clean_inputs(experiment)` clean inputs
     peak_memory: int | None  # the lane's own
     process_memory: int
-    cell_bytes: float  # that a cell leaves on the disk, however short
-    input_bytes: float  # that each input adds to those
-
-    def disk(self, inputs: int) -> float:
-        """Return the bytes that a cell of so many inputs leaves."""
-        return self.cell_bytes + inputs * self.input_bytes
+    disk: DiskUse
 
 
 def sample_steps(
@@ -103,24 +112,20 @@ class _Sampling(Loop, Observer):
 
     def sample(self, episode: Episode) -> Sample:
         start = self.clock()
-        self.run(episode)
+        self.run_legs(episode, [*self.observers(episode), self])
         seconds = self.clock() - start - self._build_seconds
-        leg, batch_size = self._leg, self.experiment.batch_size
-        inputs = len(leg.stream.places)
-        input_bytes = (_growing_size(leg) - self._first_size) / max(inputs - batch_size, 1)
-        written = sum(size_of(path) for cell in episode.cells for path in cell.folder.iterdir())
+        leg = self._leg
         return Sample(
             lane=leg.lane,
             records=[record for cell in episode.cells if (record := cell.record())],
-            inputs=inputs,
+            inputs=len(leg.stream.places),
             pace=self.timings.pace(),
             step_seconds=self._step_seconds,
             seconds=seconds,
             build_seconds=self._build_seconds,
             peak_memory=leg.progress.peak_memory or None,
             process_memory=self._process_memory,
-            cell_bytes=(written - inputs * input_bytes) / len(episode.cells),
-            input_bytes=input_bytes,
+            disk=self._disk_use(leg),
         )
 
     def build(self) -> Lane:
@@ -141,12 +146,19 @@ class _Sampling(Loop, Observer):
         self._process_memory = max(self._process_memory, hardware.peak_memory(self.device))
         return logits
 
-    def observers(self, episode: Episode) -> list[Observer]:
-        return [*super().observers(episode), self]
-
     def after_step(self, leg: LegScorer, step: Step) -> None:
         if step.number == 0:
             self._leg, self._first_size = leg, _growing_size(leg)
+
+    def _disk_use(self, leg: LegScorer) -> DiskUse:
+        later_inputs = max(len(leg.stream.places) - leg.stream.batch_size, 1)
+        per_input = (_growing_size(leg) - self._first_size) / later_inputs
+        fullest = max(leg.cells, key=lambda scorer: scorer.scores.length)
+        figures = fullest.scores.logits.result()
+        points = [*figures["energy"], *figures["entropy"]]
+        growing = DiskUse(0, per_input, 2 * len(json.dumps(points)) / max(len(points), 1))
+        written = sum(map(size_of, fullest.cell.folder.iterdir()))
+        return growing._replace(fixed=written - growing.of(fullest.scores.length))
 
 
 def _growing_size(leg: LegScorer) -> int:

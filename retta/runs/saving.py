@@ -62,11 +62,13 @@ class Saver:
         is_stopping = bool(self._signals.pending)
         if not is_stopping and self._clock() < self._due_at:
             return
+        start = self._clock()
         try:
             state, unsaved = leg.lane.state.live(), ""
         except Unsaveable as reason:
             state, unsaved = {}, str(reason)
             self._say(f"If it is stopped, {episode.title} will start over: {unsaved}.")
+        gathering = self._clock() - start
         size = sum(tensor.nbytes for tensor in state.values())
         self._due_at = self._budget.affords_at(size)
         if is_stopping or not self._interval or self._clock() >= self._due_at:
@@ -75,7 +77,7 @@ class Saver:
             start = self._clock()
             leg.progress.unsaved = unsaved
             _save(episode, leg, state)
-            self._budget.spend(self._clock() - start, size)
+            self._budget.spend(gathering + self._clock() - start, size)
             if is_stopping:
                 self._signals.deliver()
             self.begin()

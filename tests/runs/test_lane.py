@@ -1,9 +1,11 @@
 """A method in ordinary PyTorch gets the right number: each episode has a lane of its own."""
 
 import copy
+import gc
 import random
 import sys
 import threading
+import weakref
 from collections import OrderedDict
 from dataclasses import replace
 from functools import partial
@@ -153,9 +155,28 @@ def test_state_that_cannot_be_saved_starts_over_and_the_run_says_so(tmp_path):
     assert_same_results(tmp_path / "whole", tmp_path / "parts")
 
 
-def test_a_probe_that_could_not_be_undone_is_refused():
-    with pytest.raises(InputError, match="The probe must undo"):
-        retta.evaluate("corruption=fog", "samples=4", "probe=4", "dry_run=true", method=Locked)
+@pytest.mark.parametrize("word", ["probe=4", "save_weights=true"])
+def test_steps_that_could_not_be_undone_are_refused_before_any_work(tmp_path, word):
+    with pytest.raises(InputError, match=r"shifts.*leave out probe"):
+        retta.evaluate("corruption=fog", "samples=4", word, method=Locked, output=tmp_path)
+    assert not list(tmp_path.rglob("trace.csv"))
+
+
+def test_a_lane_is_freed_with_its_episode_though_hooks_tie_it_into_a_cycle(tmp_path, monkeypatch):
+    models, build = [], Untidy.__init__
+
+    def noting(self, learner):
+        assert not any(model() for model in models)
+        models.append(weakref.ref(learner.model))
+        build(self, learner)
+
+    monkeypatch.setattr(Untidy, "__init__", noting)
+    gc.disable()
+    try:
+        run(with_method(experiment_for(f"{LINE} corruption=noise samples=2"), Untidy), tmp_path)
+    finally:
+        gc.enable()
+    assert len(models) == 3
 
 
 class Prototypes(retta.Method):

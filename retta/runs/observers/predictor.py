@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -15,7 +15,7 @@ from torch.nn.utils import parametrize
 from retta.data.samples import evenly_spaced
 from retta.errors import require
 from retta.learner import norms
-from retta.methods.state import Unsaveable, added_tensors
+from retta.methods.state import added_tensors
 from retta.records.folders import WEIGHTS
 from retta.runs.lane import Lane
 from retta.runs.leg_scorer import LegScorer, Step
@@ -131,7 +131,7 @@ def _pooled(sizes: Sequence[int], means: Sequence[Tensor], variances: Sequence[T
 def _warn_unless_the_model_suffices(lane: Lane, inputs: Tensor) -> None:
     """Warn of a method that corrects the model's answers, as by a cache or by neighbours."""
     learner = lane.learner
-    with suppress(Unsaveable), lane.state.paused():
+    with lane.state.paused():
         with lane.method.predicting(inputs) as (model, statistics), torch.no_grad():
             if model is not learner.model:
                 return
