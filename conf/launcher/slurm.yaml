@@ -22,9 +22,7 @@ launcher:
   wait: true  # false returns once the jobs are submitted
   poll_seconds: 20
 
-# Without this a job that finds no GPU would crawl on the CPU.
-# retta/config/sbatch.py makes the request for GPUs, and any other way to ask for one gives cuda too.
-device: ${choose:${launcher.gpus},cuda,cpu}
+device: null  # cuda if the job asks for a GPU in any way, and otherwise cpu
 
 hydra:
   launcher:

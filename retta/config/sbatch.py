@@ -1,100 +1,114 @@
-"""What a job asks Slurm for: the `launcher` keys, joined with any made by hand."""
+"""From the `launcher` and `hydra.launcher` nodes to what each Slurm job asks for."""
 
 import re
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from retta.config.trees import Config, omit
+from retta.errors import require, require_count
+from retta.launch.request import Request
 
-from retta.errors import InputError, first_line, require
-
+# The keys of `hydra.launcher` are sbatch's options, but for these.
+_RENAMED = {"name": "job-name", "tasks_per_node": "ntasks-per-node"}
+_NO_OPTIONS = (
+    *("_target_", "additional_parameters", "array_parallelism", "max_num_timeout", "mem_gb"),
+    *("setup", "signal_delay_s", "stderr_to_stdout", "timeout_min"),
+)
 _GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _RESOURCE_LISTS = ("gres", "tres-per-task")
-_GPU_RESOURCE = re.compile(r"(gres[:/])?(gpu|mps|shard)([:=].*)?")
-_SBATCH_LINE = re.compile(r"#SBATCH\s+--([\w-]+)[=\s]+['\"]?([^'\"\s]+)")
+_SHARES_OF_A_GPU = ("mps", "shard")
 
 
-class Request(NamedTuple):
-    parameters: dict[str, Any]  # submitit's, in place of those under hydra.launcher
-    gpus: int
-
-
-def request(config: DictConfig) -> Request:
-    own, given = _plain(config.launcher), _plain(config.hydra.launcher)
-    setup = [*(given["setup"] or []), *_setup_lines(own.get("setup"))]
-    extra = given["additional_parameters"]
-    given["gres"] = extra.pop("gres", given["gres"])  # it would replace the one made here
-    options = _options(given | extra, setup)
-    named = {f"--{name}={value}": n for name, value in options if (n := _gpus_in(name, value))}
-    count, kind = own.get("gpus"), own.get("gpu_type")
-    _check_gpus(count, kind, list(named))
-
-    parameters = {"setup": setup or None, "gres": given["gres"], "additional_parameters": extra}
-    if kind is not None:  # Hydra's gpus_per_node takes only a number
-        parameters["gres"] = ",".join(filter(None, [f"gpu:{kind}:{count or 1}", given["gres"]]))
-    elif count and not named:
-        parameters["gpus_per_node"] = count
-    by_name = dict(options)
-    if cpus := by_name.get("cpus-per-task"):  # srun does not inherit it on every Slurm
-        parameters["srun_args"] = [f"--cpus-per-task={cpus}"]
-    on_gpu_node = "gpu" in re.split(r"[&|,*()\[\]]", by_name.get("constraint", "").lower())
-    return Request(parameters, sum(named.values()) or count or int(kind is not None or on_gpu_node))
-
-
-def _plain(node: DictConfig) -> Any:
-    try:
-        return OmegaConf.to_container(node, resolve=True)
-    except OmegaConfBaseException as error:
-        raise InputError(
-            f"Cannot read {error.full_key}: {first_line(error)}. Give it one value, with inner "
-            "quotes if it has commas, as in \"launcher.gres='gpu:1,tmp:10G'\"."
-        ) from None
-
-
-def _setup_lines(setup: Any) -> list[str]:
-    lines = [] if setup is None else setup if isinstance(setup, list) else [setup]
-    require(
-        all(isinstance(line, str) for line in lines),
-        f"launcher.setup must be a shell line or a list of them, not {setup!r}. "
-        "Write \"launcher.setup=['module load cuda','export A=1']\".",
+def request_of(launcher: Config, hydra_launcher: Config) -> Request:
+    options = _options(hydra_launcher)
+    gpus, gpu_options = _gpu_request(launcher.get("gpus"), launcher.get("gpu_type"), options)
+    require_count("launcher.minutes", hydra_launcher["timeout_min"])
+    require_count("launcher.warning_seconds", hydra_launcher["signal_delay_s"], 0)
+    require_count("launcher.requeues", hydra_launcher["max_num_timeout"], 0)
+    require_count("launcher.array_width", hydra_launcher["array_parallelism"])
+    return Request(
+        options=options | gpu_options,
+        gpus=gpus,
+        memory_gb=hydra_launcher["mem_gb"],
+        minutes=hydra_launcher["timeout_min"],
+        warning_seconds=hydra_launcher["signal_delay_s"],
+        requeues=hydra_launcher["max_num_timeout"],
+        array_width=hydra_launcher["array_parallelism"],
+        setup=[*_shell_lines(hydra_launcher["setup"]), *_shell_lines(launcher.get("setup"))],
+        stderr_to_stdout=hydra_launcher["stderr_to_stdout"],
     )
+
+
+def _options(hydra_launcher: Config) -> dict[str, object]:
+    """Return the options that are set, by sbatch's names."""
+    given = omit(hydra_launcher, _NO_OPTIONS) | hydra_launcher["additional_parameters"]
+    options: dict[str, object] = {}
+    for key, value in given.items():
+        name = _RENAMED.get(key, key.replace("_", "-"))
+        require(  # a value is quoted in the script, but a line break would end its comment
+            "\n" not in f"{name}{value}",
+            f"The launcher's {name!r} holds a line break. Commands go in launcher.setup.",
+        )
+        if value is not None and value is not False:
+            options[name] = value
+    return options
+
+
+def _shell_lines(setup: Any) -> list[str]:
+    if setup is None:
+        return []
+    lines = setup if isinstance(setup, list) else [setup]
+    for line in lines:
+        require(
+            isinstance(line, str),
+            f"launcher.setup must be a shell line or a list of them, not {setup!r}. "
+            "Write \"launcher.setup=['module load cuda','export A=1']\".",
+        )
+        require(
+            "#SBATCH" not in line,
+            "launcher.setup is for shell commands. Give an option of sbatch as "
+            "+hydra.launcher.additional_parameters.NAME=VALUE.",
+        )
     return lines
 
 
-def _options(parameters: dict[str, Any], setup: list[str]) -> list[tuple[str, str]]:
-    """The script's #SBATCH options, as sbatch spells them."""
-    options = [
-        (name.replace("_", "-"), str(value))
-        for name, value in parameters.items()
-        if value is not None and name not in ("setup", "additional_parameters")
-    ]
-    for name, value in options:  # submitit quotes a value, but a line break would end the comment
+def _gpu_request(
+    count: int | None, gpu_type: object, options: Mapping[str, object]
+) -> tuple[int, dict[str, object]]:
+    """Return the number of a job's GPUs, and the options that must be added to ask for them."""
+    counts = {f"--{name}={value}": _gpus_in(name, str(value)) for name, value in options.items()}
+    asking = [option for option in counts if counts[option]]
+    ways = asking if gpu_type is None else [f"launcher.gpu_type={gpu_type}", *asking]
+    require(len(ways) <= 1, f"{' and '.join(ways)} each ask for GPUs. Keep one of them.")
+    if asking:
+        if count and count > 1:
+            warnings.warn(
+                f"launcher.gpus={count} is ignored, as {asking[0]} names them.", stacklevel=2
+            )
+        return counts[asking[0]], {}
+    if gpu_type is not None:
         require(
-            "\n" not in name + value,
-            f"The launcher's {name!r} holds a line break. Commands go in launcher.setup.",
+            re.fullmatch(r"\w[\w.+-]*", str(gpu_type)),
+            f"launcher.gpu_type must be one name, such as a100 or 1g.10gb, not {gpu_type!r}. "
+            "Their number is launcher.gpus, and `sinfo -o %G` lists the cluster's names.",
         )
-    return options + [(m[1], m[2]) for line in setup if (m := _SBATCH_LINE.match(line))]
+        gres = f"gpu:{gpu_type}:{count or 1}"
+        return count or 1, {"gres": f"{gres},{options['gres']}" if "gres" in options else gres}
+    if count:
+        return count, {"gpus-per-node": count}
+    features = re.split(r"[&|,*()\[\]]", str(options.get("constraint", "")).lower())
+    return int("gpu" in features), {}
 
 
 def _gpus_in(option: str, value: str) -> int:
-    """How many GPUs the option asks for. Any share of one, by mps or shard, counts as one."""
+    """Count the GPUs in an option such as gpus=h100:2 or gres=gpu:2,tmp:10G."""
     total = 0
-    for part in value.split(","):
-        resource = _GPU_RESOURCE.fullmatch(part) if option in _RESOURCE_LISTS else None
-        if resource or option in _GPU_COUNTS:
-            count = int(last) if (last := re.split("[:=]", part)[-1]).isdecimal() else 1
-            total += min(count, 1) if resource and resource[2] != "gpu" else count
+    for item in value.split(","):
+        fields = re.split("[:=/]", item.removeprefix("gres:").removeprefix("gres/"))
+        count = int(fields[-1]) if fields[-1].isdecimal() else 1
+        if option in _GPU_COUNTS or (option in _RESOURCE_LISTS and fields[0] == "gpu"):
+            total += count
+        elif option in _RESOURCE_LISTS and fields[0] in _SHARES_OF_A_GPU:
+            total += min(count, 1)
     return total
-
-
-def _check_gpus(count: int | None, kind: object, named: list[str]) -> None:
-    require(
-        kind is None or re.fullmatch(r"\w[\w.+-]*", str(kind)),
-        f"launcher.gpu_type must be one name, such as a100 or 1g.10gb, not {kind!r}. "
-        "Their number is launcher.gpus, and `sinfo -o %G` lists the cluster's names.",
-    )
-    requests = [f"launcher.gpu_type={kind}"] * (kind is not None) + named
-    require(len(requests) <= 1, f"{' and '.join(requests)} each ask for GPUs. Keep one of them.")
-    if named and count not in (None, 0, 1):
-        warnings.warn(f"launcher.gpus={count} is ignored, as {named[0]} names them.", stacklevel=2)

@@ -1,36 +1,37 @@
 """The choice of a launcher, as a plain value."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-Item = TypeVar("Item")
+from retta.launch.request import Request
+
+T = TypeVar("T")
+Kind = Literal["serial", "local", "slurm"]
 
 
 @dataclass(frozen=True)
 class Launcher:
-    kind: str = "serial"  # or "local", "slurm" or "plugin"
-    import_paths: Sequence[Path] = ()  # where the user's own modules lie
-    options: Mapping[str, Any] = field(default_factory=dict)  # the `launcher` settings
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # for submitit's AutoExecutor
-    plugin: Callable[[Path, Sequence[Any]], Sequence[Any]] | None = None  # of logs and tasks
-    gpus: int = 0  # of each Slurm job
+    kind: Kind = "serial"
+    import_paths: Sequence[Path] = ()  # where the user's modules lie
+    splits: bool = False  # whether each episode is a job of its own
+    jobs_per_gpu: int | None = None
 
-    @property
-    def splits(self) -> bool:
-        """Whether each episode is a job of its own."""
-        return bool(self.options.get("split"))
+    # On this machine.
+    jobs: int | None = None  # the most at a time
+    local_parameters: Mapping[str, Any] = field(default_factory=dict)  # for submitit's executor
 
-    @property
-    def jobs_per_gpu(self) -> int | None:
-        return self.options.get("jobs_per_gpu")
+    # On Slurm.
+    request: Request = field(default_factory=Request)
+    waits: bool = True
+    poll_seconds: float = 20
 
     @property
     def pack_size(self) -> int:
         """How many jobs run at once in one Slurm job. One that has no GPU counts as having one."""
-        return self.jobs_per_gpu * max(1, self.gpus) if self.jobs_per_gpu else 1
+        return self.jobs_per_gpu * max(1, self.request.gpus) if self.jobs_per_gpu else 1
 
-    def packs(self, jobs: Sequence[Item]) -> list[Sequence[Item]]:
-        """Neighbours go together."""
+    def packs(self, jobs: Sequence[T]) -> list[Sequence[T]]:
+        """Group neighbouring jobs into packs."""
         return [jobs[i : i + self.pack_size] for i in range(0, len(jobs), self.pack_size)]

@@ -23,7 +23,7 @@ _SHARE_FOR_SAVING = 0.75  # of the warning; the rest is kept for joining the que
 
 @dataclass(frozen=True)
 class Pack:
-    """Slurm and submitit see one job, so the pack is signalled and requeued as a whole."""
+    """Tasks that Slurm and submitit see as one job, and so signal and requeue as a whole."""
 
     tasks: Sequence[Task]
     warning_seconds: float
@@ -38,7 +38,7 @@ class Pack:
                 process.send_signal(number)
 
         def is_overdue() -> bool:
-            """A job that is stuck must not cost the others their requeue."""
+            """Tell whether waiting longer for a stuck job would cost the others their requeue."""
             warned_at = received.get(signal.SIGUSR2, math.inf)
             return time.monotonic() > warned_at + _SHARE_FOR_SAVING * self.warning_seconds
 
@@ -47,7 +47,7 @@ class Pack:
             running[self._start(task, place)] = task
         while running and not is_overdue():
             time.sleep(0.1)
-            for process in [own for own in running if own.poll() is not None]:
+            for process in [each for each in running if each.poll() is not None]:
                 task = running.pop(process)
                 if process.returncode and not received:  # or it would count as still queued
                     settled(task, {})
@@ -55,7 +55,7 @@ class Pack:
             requeue(signal.SIGUSR2, None)
 
     def checkpoint(self) -> Any:
-        """Submitit requeues what this returns."""
+        """Return what submitit is to requeue."""
         return submitit.helpers.DelayedSubmission(self)
 
     def _start(self, task: Task, place: int) -> subprocess.Popen[bytes]:

@@ -13,6 +13,7 @@ import submitit
 from retta.errors import first_line, require
 from retta.launch.launcher import Launcher
 from retta.launch.pack import Pack
+from retta.launch.request import Request
 from retta.launch.squeue import arrays_of, largest_array, states_of
 from retta.launch.task import Task
 from retta.runs.job import Failures, Job
@@ -36,7 +37,7 @@ _INHERITED = ("SLURM_CONF", "SUBMITIT_PREEMPT_SIGNAL")
 def run_on_slurm(
     launcher: Launcher, jobs: Sequence[Job], tasks_of: Callable[[Sequence[Job]], list[Task]]
 ) -> Failures | None:
-    """None if the jobs were only submitted."""
+    """Return the causes of what failed, or None if the jobs were only submitted."""
     refused = Failures()
     with claim(jobs[0].experiment.output / ".jobs" / "submitting.lock", wait=True):
         if queued := _still_queued(jobs):
@@ -49,13 +50,13 @@ def run_on_slurm(
             with announced(fresh, is_queued=True):
                 submitted, refused = _submit(launcher, tasks_of(fresh))
             queued |= submitted
-    if launcher.options.get("wait", True):
-        return refused | _wait_for(queued, launcher.options.get("poll_seconds", 20))
+    if launcher.waits:
+        return refused | _wait_for(queued, launcher.poll_seconds)
     return refused | dict.fromkeys(queued, "It is still in Slurm's queue.") if refused else None
 
 
 def _still_queued(jobs: Sequence[Job]) -> Queued:
-    """The episodes that an earlier command's job is running, or is going to."""
+    """Find the episodes that an earlier command's job is running, or is going to."""
     noted = {
         episode.folder: submission.job
         for job in jobs
@@ -66,11 +67,9 @@ def _still_queued(jobs: Sequence[Job]) -> Queued:
     states = states_of(set(noted.values()))
     # Until its processes have ended, a job that was cancelled looks like one that is requeued.
     deadline = time.monotonic() + _COMPLETING_SECONDS
-    while (
-        ending := [j for j in states if states[j] == _COMPLETING]
-    ) and time.monotonic() < deadline:
+    while _COMPLETING in states.values() and time.monotonic() < deadline:
         time.sleep(2)
-        states |= states_of(ending)
+        states |= states_of([job for job in states if states[job] == _COMPLETING])
     require(
         states or not noted,
         f"squeue does not say whether Slurm job {_named(noted)} has ended, so nothing was "
@@ -85,26 +84,31 @@ def _still_queued(jobs: Sequence[Job]) -> Queued:
 
 
 def _not_queued(jobs: Sequence[Job], queued: Queued) -> list[Job]:
-    """The jobs with work left. They keep their finished episodes, which name a logger's run."""
-    rest = (Job(own, [e for e in episodes if e.folder not in queued]) for own, episodes in jobs)
+    """Return the jobs with work left. They keep their finished episodes, which name a W&B run."""
+    rest = (
+        Job(experiment, [episode for episode in episodes if episode.folder not in queued])
+        for experiment, episodes in jobs
+    )
     return [job for job in rest if not all(episode.is_finished() for episode in job.episodes)]
 
 
 def _submit(launcher: Launcher, tasks: Sequence[Task]) -> tuple[Queued, Failures]:
-    """In as few arrays as the cluster allows, which share launcher.array_width."""
-    packs, logs, queued = launcher.packs(tasks), tasks[0].logs, Queued()
+    """Submit the tasks in as few arrays as the cluster allows, which share launcher.array_width."""
+    request = launcher.request
+    packs = launcher.packs(tasks)
+    logs = tasks[0].logs
     arrays = math.ceil(len(packs) / largest_array()) if len(packs) > 1 else 1
-    parameters = dict(launcher.parameters)
-    requeues, warning = parameters.pop("slurm_max_num_timeout"), parameters["slurm_signal_delay_s"]
-    parameters["slurm_array_parallelism"] = max(1, parameters["slurm_array_parallelism"] // arrays)
+    queued = Queued()
     refused = Failures()
     try:
-        executor = submitit.AutoExecutor(logs, cluster="slurm", slurm_max_num_timeout=requeues)
-        executor.update_parameters(**parameters)
+        executor = _executor(request, logs, width=max(1, request.array_width // arrays))
         for array in (packs[first::arrays] for first in range(arrays)):
             with _outside_any_allocation():
                 submitted = executor.submit_array(
-                    [Pack(pack, warning) if len(pack) > 1 else pack[0] for pack in array]
+                    [
+                        Pack(pack, request.warning_seconds) if len(pack) > 1 else pack[0]
+                        for pack in array
+                    ]
                 )
             for pack, job in zip(array, submitted, strict=True):
                 for folder, work in (pair for task in pack for pair in task.identities.items()):
@@ -112,7 +116,8 @@ def _submit(launcher: Launcher, tasks: Sequence[Task]) -> tuple[Queued, Failures
                     queued[folder] = job.job_id
     except Exception as error:  # sbatch refused
         cause = f"The job could not be submitted: {first_line(error)}."
-        refused = {own: cause for task in tasks for own in task.identities if own not in queued}
+        folders = (folder for task in tasks for folder in task.identities)
+        refused = {folder: cause for folder in folders if folder not in queued}
         for folder in refused:
             note_failure(folder, cause)
     if queued:
@@ -120,9 +125,26 @@ def _submit(launcher: Launcher, tasks: Sequence[Task]) -> tuple[Queued, Failures
     return queued, refused
 
 
+def _executor(request: Request, logs: Path, width: int) -> submitit.SlurmExecutor:
+    options = request.sbatch_options()
+    cpus = options.get("cpus-per-task")  # srun does not inherit it on every Slurm
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=request.requeues)
+    executor.update_parameters(
+        # Spelled as submitit spells its defaults, so that these replace them.
+        additional_parameters={name.replace("-", "_"): value for name, value in options.items()},
+        srun_args=[f"--cpus-per-task={cpus}"] if cpus else [],
+        time=request.minutes,
+        signal_delay_s=request.warning_seconds,
+        array_parallelism=width,
+        setup=list(request.setup),
+        stderr_to_stdout=request.stderr_to_stdout,
+    )
+    return executor
+
+
 @contextmanager
 def _outside_any_allocation() -> Iterator[None]:
-    """Or a job would inherit the cores and memory of the one from which it was submitted."""
+    """Hide the caller's allocation, whose cores and memory a new job would inherit."""
     kept = {k: v for k, v in os.environ.items() if k in _INHERITED or k.startswith("SBATCH_")}
     with submitit.helpers.clean_env():
         os.environ.update(kept)
@@ -130,7 +152,7 @@ def _outside_any_allocation() -> Iterator[None]:
 
 
 def _wait_for(queued: Queued, poll_seconds: float) -> Failures:
-    """By the queue, since submitit would wait forever for a job that vanishes."""
+    """Wait until the jobs have left the queue. Submitit waits forever for one that vanishes."""
     ended = dict.fromkeys(queued.values(), GONE)
     try:
         while states_of(ended) != ended:
@@ -139,7 +161,11 @@ def _wait_for(queued: Queued, poll_seconds: float) -> Failures:
         print(f"The jobs run on. To stop them: scancel {_named(queued)}", file=sys.stderr)
         raise
     found = {folder: read_status(folder, ended) for folder in queued}
-    failures = {k: own.detail for k, own in found.items() if own and own.state == "failed"}
+    failures = {
+        folder: status.detail
+        for folder, status in found.items()
+        if status and status.state == "failed"
+    }
     for folder, cause in failures.items():
         note_failure(folder, cause)
     return failures

@@ -11,7 +11,7 @@ _USUAL_ARRAY_SIZE = 1001
 
 
 def states_of(jobs: Collection[str]) -> dict[str, str]:
-    """Such as "pending", "running" or GONE, by job id. Empty if Slurm gives no answer."""
+    """Return each job's state, such as "pending" or GONE, or nothing if Slurm gives no answer."""
     if not jobs:
         return {}
     listed = f"--jobs={','.join(arrays_of(jobs))}"
@@ -29,20 +29,20 @@ def arrays_of(jobs: Iterable[str]) -> list[str]:
 
 
 def largest_array() -> int:
-    """How many jobs the cluster takes in one array."""
+    """Return how many jobs the cluster takes in one array."""
     config = _ask("scontrol", "show", "config").stdout
     limits = re.findall(r"(?:MaxArraySize|max_array_tasks) *= *(\d+)", config)
     return max(1, min(map(int, limits), default=_USUAL_ARRAY_SIZE))
 
 
-def _ask(*words: str) -> subprocess.CompletedProcess[str]:
-    """Without the user's defaults, such as SQUEUE_PARTITION, which would hide jobs."""
+def _ask(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run a command without the user's defaults, such as SQUEUE_PARTITION, which hide jobs."""
     environment = {
         name: value
         for name, value in os.environ.items()
         if name == "SLURM_CONF" or not name.startswith(("SQUEUE_", "SLURM_"))
     }
     try:
-        return subprocess.run(words, capture_output=True, text=True, env=environment)
+        return subprocess.run(command, capture_output=True, text=True, env=environment)
     except FileNotFoundError as error:  # as on a machine that only shares the cluster's disk
-        return subprocess.CompletedProcess(words, 1, "", str(error))
+        return subprocess.CompletedProcess(command, 1, "", str(error))

@@ -57,7 +57,7 @@ class Task:
         return dict.fromkeys(self.identities, cause)
 
     def checkpoint(self) -> Any:
-        """Submitit requeues what this returns. The episodes have checkpoints of their own."""
+        """Return what submitit is to requeue. The episodes have checkpoints of their own."""
         return import_optional("submitit", "This launcher").helpers.DelayedSubmission(self)
 
     def _run(self) -> Failures:
@@ -67,7 +67,8 @@ class Task:
         episodes = [each for each in planned if each.identity in self.identities.values()]
         require(
             episodes,
-            "The weights, data or code changed while the job was waiting. Run the command again.",
+            "The weights, data or code changed while the job was waiting. Run the command again. "
+            "If this Python session began before the edit, restart it.",
         )
         # One Ctrl-C reaches a job from the terminal, from submitit and by the lifeline.
         signals = Signals(echo_seconds=5)
@@ -88,7 +89,7 @@ def task_of(job: Job, file: Path, group: str, import_paths: Sequence[Path]) -> T
 
 
 def threads_for(jobs: int) -> str:
-    """OMP_NUM_THREADS for each of so many jobs side by side. The user's own value stands."""
+    """Return OMP_NUM_THREADS for each of so many jobs side by side. The user's value stands."""
     return os.environ.get("OMP_NUM_THREADS") or str(max(1, hardware.usable_cores() // jobs))
 
 
@@ -98,8 +99,8 @@ def settled(task: Task, failures: Failures) -> Failures:
     for folder in task.identities:
         status = read_status(folder) or Status("waiting", folder.name, "")
         if status.state != "done":
-            own = status.detail if status.state == "failed" else "Its job ended early"
-            causes[folder] = failures.get(folder) or f"{own.rstrip('.')}. See {task.logs}"
+            noted = status.detail if status.state == "failed" else "Its job ended early."
+            causes[folder] = failures.get(folder) or f"{noted} See {task.logs}"
             note_failure(folder, causes[folder])
     return causes
 

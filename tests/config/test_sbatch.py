@@ -1,7 +1,6 @@
 """The resources that the sbatch script asks for, and the device that follows from them."""
 
 import pytest
-from submitit.slurm.slurm import _make_sbatch_string
 
 from retta.config.composer import Composer
 from retta.config.launching import launcher_of
@@ -21,12 +20,9 @@ def on_slurm(composer, words):
 
 
 def asked(composer, line):
-    """The script's options on GPUs, and the job's device."""
+    """Return the options on GPUs, and the job's device."""
     launcher, (job,) = on_slurm(composer, line.split())
-    given = {key.removeprefix("slurm_"): value for key, value in launcher.parameters.items()}
-    keys = ("gpus_per_node", "gpus_per_task", "gres", "additional_parameters")
-    script = _make_sbatch_string("", "", **{key: given[key] for key in keys})
-    options = [row.split()[1] for row in script.splitlines() if row.startswith("#SBATCH --g")]
+    options = [word for word in launcher.request.command_line().split() if word.startswith("--g")]
     return " ".join(options), job.config["device"]
 
 
@@ -67,6 +63,12 @@ def test_a_slurm_job_runs_two_jobs_for_each_gpu_that_it_asks_for(composer, word,
     assert on_slurm(composer, [word, "launcher.jobs_per_gpu=2"])[0].pack_size == jobs
 
 
+def test_hydras_own_choice_of_the_launcher_is_followed(composer):
+    words = ["hydra/launcher=submitit_slurm", "hydra.launcher.gpus_per_node=2", "device=auto"]
+    launcher, (job,) = launcher_of(composer, composer.sweep(parse_axes(words)))
+    assert (launcher.kind, launcher.request.gpus, job.config["device"]) == ("slurm", 2, "cuda")
+
+
 def test_more_jobs_than_cores_get_a_warning(composer):
     with pytest.warns(UserWarning, match="9 jobs will share 8 core"):
         on_slurm(composer, ["launcher.jobs_per_gpu=9"])
@@ -76,7 +78,10 @@ def test_more_jobs_than_cores_get_a_warning(composer):
     ("words", "message"),
     [
         (["launcher.gpu_type=a100", "launcher.gres=gpu:1"], "Keep one"),
-        (["launcher.gres=gpu:1", "launcher.setup='#SBATCH --gpus 1'"], "Keep one"),
+        (["launcher.gres=gpu:1", f"{EXTRA}.gpus=1"], "Keep one"),
+        (["launcher.setup='#SBATCH --gpus 1'"], "additional_parameters"),
+        (["launcher.minutes=null"], "launcher.minutes|timeout_min"),
+        (["launcher.poll_seconds=-1"], "launcher.poll_seconds"),
         (["launcher.gpu_type=a100:2"], "one name"),
         (["launcher.gres=[gpu:1,tmp:1]"], "inner quotes"),
         (["launcher.constraint='a100\necho hello'"], "line break"),

@@ -41,6 +41,29 @@ class Troubled(retta.Tent):
                 os.kill(os.getpid(), getattr(signal, trouble))
         return super().step(inputs)
 '''
+THEIRS = """
+import torch
+
+def setup(model, lr=1e-3):
+    optimizer = torch.optim.SGD(model.train().requires_grad_().parameters(), lr)
+
+    def adapt(inputs):
+        logits = model(inputs)
+        optimizer.zero_grad()
+        (-logits.softmax(1) * logits.log_softmax(1)).sum(1).mean().backward()
+        optimizer.step()
+        return logits
+
+    return adapt
+"""
+
+
+@pytest.fixture
+def wrapped(cli, monkeypatch):
+    """The words for another repository's method, in the current folder."""
+    Path("theirs.py").write_text(THEIRS)
+    monkeypatch.delitem(sys.modules, "theirs", raising=False)
+    return "method=wrap method.factory=theirs.setup"
 
 
 @pytest.fixture

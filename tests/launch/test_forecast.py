@@ -8,13 +8,12 @@ import torch
 
 from retta.launch import forecast
 from retta.launch.launcher import Launcher
+from retta.launch.request import Request
 from retta.runs.estimate import Estimate
-
-LIMITS = {"timeout_min": 60, "slurm_max_num_timeout": 1, "mem_gb": 32}
 
 
 @pytest.mark.parametrize(
-    ("device", "gpus", "minutes", "gigabytes", "said"),
+    ("device", "gpus", "minutes", "gigabytes", "trouble"),
     [
         ("cuda", 1, 25, 19, None),
         ("cuda", 2, 25, 19, None),
@@ -24,15 +23,18 @@ LIMITS = {"timeout_min": 60, "slurm_max_num_timeout": 1, "mem_gb": 32}
         ("cpu", 0, 1, 17, "Job 1, 3: will not fit the 32 GB asked of Slurm"),
     ],
 )
-def test_two_jobs_to_a_gpu_of_40_gb(device, gpus, minutes, gigabytes, said, monkeypatch, tmp_path):
+def test_two_jobs_to_a_gpu_of_40_gb(
+    device, gpus, minutes, gigabytes, trouble, monkeypatch, tmp_path
+):
     card = SimpleNamespace(total_memory=40 * 2**30)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     monkeypatch.setattr(forecast, "describe", str)
     job = Estimate(60 * minutes, gigabytes * 2**30, 0, torch.device(device))
-    launcher = Launcher("slurm", options={"jobs_per_gpu": 2}, parameters=LIMITS, gpus=gpus)
+    request = Request(gpus=gpus, memory_gb=32, minutes=60, requeues=1)
+    launcher = Launcher("slurm", jobs_per_gpu=2, request=request)
     count, _, *troubles = forecast.forecast([job, None, job, job], launcher, tmp_path)
     assert count == f"3 job(s) will be packed into {1 if gpus == 2 else 2} Slurm job(s)."
-    assert [line[: len(said or "")] for line in troubles] == ([said] if said else [])
+    assert [line[: len(trouble or "")] for line in troubles] == ([trouble] if trouble else [])
 
 
 def test_the_jobs_of_a_pack_share_their_method(cli):

@@ -4,24 +4,27 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
 
-from retta.launch import local, start
+from retta.config.tuned_file import read_entries
+from retta.launch import local
 from retta.launch.launcher import Launcher
-from retta.launch.task import Task
 from retta.system import hardware
 from tests.launch.conftest import SWEEP, logs
-from tests.support import outcomes_in, records_in
-
-pytestmark = pytest.mark.slow
+from tests.support import outcomes_in, record_in, records_in
 
 
+def pretend_gpus(monkeypatch, names):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(names))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(names))
+
+
+@pytest.mark.slow
 def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monkeypatch):
     monkeypatch.setenv("TROUBLE", "SIGUSR2")
-    monkeypatch.setattr(local, "_visible_gpus", lambda: ["91", "92"])
+    pretend_gpus(monkeypatch, ["91", "92"])
     cli(f"{troubled} seed=0,1 launcher=local device=auto output=out")
     assert "resumes after step 3" in logs()
     assert {path.read_text() for path in Path().glob("*.gpu")} == {"91", "92"}
@@ -30,20 +33,7 @@ def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monke
     assert outcomes_in("out") == outcomes_in("serial")
 
 
-def test_a_numbered_device_is_the_same_gpu_in_every_local_job(cli, monkeypatch):
-    seen = []
-
-    def note(executor, task, threads):
-        seen.append(task.environment["CUDA_VISIBLE_DEVICES"].split(","))
-        return SimpleNamespace(done=lambda: True, paths=SimpleNamespace(result_pickle=Path("no")))
-
-    monkeypatch.setattr(local, "_visible_gpus", lambda: ["91", "92", "93"])
-    monkeypatch.setattr(start, "resolve_device", lambda name: None)
-    monkeypatch.setattr(local, "_submit", note)
-    cli(f"{SWEEP} method=source seed=0,1 launcher=local device=cuda:1", status=1)
-    assert [visible[1:2] for visible in seen] == [["92"], ["92"]]
-
-
+@pytest.mark.slow
 def test_a_killed_job_spares_the_next_and_the_same_command_retries_it(cli, troubled, monkeypatch):
     monkeypatch.setenv("TROUBLE", "SIGKILL")
     line = f"{troubled} seed=0,1 output=out"
@@ -54,6 +44,7 @@ def test_a_killed_job_spares_the_next_and_the_same_command_retries_it(cli, troub
     assert cli(line).err.count("scored") == 2
 
 
+@pytest.mark.slow
 def test_local_jobs_stop_and_save_when_the_launcher_is_ended(cli, troubled, monkeypatch):
     monkeypatch.setenv("TROUBLE", "linger")
     line = f"{troubled} output=out"
@@ -84,29 +75,27 @@ def test_local_jobs_stop_and_save_when_the_launcher_is_ended(cli, troubled, monk
     ],
 )
 def test_jobs_at_once_share_the_gpus_and_16_cores(
-    gpus, options, slots, threads, workers, monkeypatch, tmp_path
+    gpus, options, slots, threads, workers, monkeypatch
 ):
-    started = []
-
-    def note(executor, task, threads):
-        started.append((task.environment, int(threads)))
-        return SimpleNamespace(done=lambda: False)
-
+    pretend_gpus(monkeypatch, gpus)
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(hardware, "usable_cores", lambda: 16)
-    monkeypatch.setattr(local, "_visible_gpus", lambda: list(gpus))
-    monkeypatch.setattr(local, "_submit", note)
-    monkeypatch.setattr(local, "time", SimpleNamespace(sleep=sys.exit))
-    tasks = [Task(tmp_path / "experiment.pkl", {}, "", ())] * 30
-    with pytest.raises(SystemExit):
-        local.run_locally(Launcher("local", options=options), tasks, {"auto"})
-    assert [(own["CUDA_VISIBLE_DEVICES"], n) for own, n in started] == [(g, threads) for g in slots]
-    for name, value in started[0][0].items():
+    environments = local.slots(Launcher("local", **options), {"auto"}, jobs=30)
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == list(slots)
+    assert {each["OMP_NUM_THREADS"] for each in environments} == {str(threads)}
+    for name, value in environments[0].items():
         monkeypatch.setenv(name, value)
     assert hardware.choose_workers(None, torch.device("cuda"), 1) == workers
     assert hardware.choose_workers(5, torch.device("cuda"), 1) == 5
 
 
+def test_a_numbered_device_is_the_same_gpu_in_every_job(monkeypatch):
+    pretend_gpus(monkeypatch, ["91", "92", "93"])
+    environments = local.slots(Launcher("local", jobs=2), {"cuda:1"}, jobs=2)
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == ["91,92,93"] * 2
+
+
+@pytest.mark.slow
 def test_a_split_sweep_gives_the_same_cells_and_one_fisher_term(cli):
     line = f"{SWEEP} method=eata method.fisher_samples=16"
     split = cli(f"{line} launcher=local launcher.split=true launcher.jobs_per_gpu=2 output=out")
@@ -114,3 +103,15 @@ def test_a_split_sweep_gives_the_same_cells_and_one_fisher_term(cli):
     assert split.out == cli(f"{line} output=whole").out
     assert outcomes_in("out") == outcomes_in("whole")
     assert len(list(Path("out/.cache").glob("fisher-*.safetensors"))) == 1
+
+
+@pytest.mark.slow
+def test_a_wrapped_factorys_arguments_are_searched_alike_on_another_launcher(cli, wrapped):
+    line = f"tune {wrapped} method.lr=0.01,100 corruption=spatter samples=48 batch_size=8"
+    cli(line, "output=here")
+    cli(line, "output=there", "launcher=local")
+    here, there = (read_entries(Path(name, "tuned.yaml"))[0] for name in ("here", "there"))
+    assert here.chosen == there.chosen == {"method.lr": "0.01"}
+    assert outcomes_in("here") == outcomes_in("there")
+    cli("tuned=here/tuned.yaml corruption=fog samples=8 output=test")
+    assert record_in("test")["settings"]["method"]["lr"] == 0.01

@@ -1,19 +1,21 @@
 """Several jobs in one allocation of a mock Slurm."""
 
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
 from retta.launch.pack import Pack
+from retta.launch.task import Task
+from retta.system.signals import STOP_SIGNALS
 from tests.support import outcomes_in, records_in
-
-pytestmark = pytest.mark.slow
 
 QUEUE = "launcher=slurm launcher.wait=false device=cpu output=out"
 
 
+@pytest.mark.slow
 def test_a_killed_job_spares_its_neighbour(cli, troubled, mock_slurm):
     line = f"{troubled} seed=0,1 {QUEUE} launcher.gpus=2 launcher.jobs_per_gpu=1"
     cli(line)
@@ -24,6 +26,7 @@ def test_a_killed_job_spares_its_neighbour(cli, troubled, mock_slurm):
     assert "2 done, 0 running, 2 failed" in cli("status out").out
 
 
+@pytest.mark.slow
 def test_all_save_before_the_pack_is_requeued(cli, troubled, mock_slurm):
     line = f"{troubled} seed=0,1"
     cli(f"{line} {QUEUE} launcher.jobs_per_gpu=2")
@@ -40,7 +43,7 @@ def test_all_save_before_the_pack_is_requeued(cli, troubled, mock_slurm):
     assert outcomes_in("out") == outcomes_in("serial")
 
 
-def test_a_stuck_job_does_not_hold_up_the_requeue(monkeypatch):
+def test_a_stuck_job_does_not_hold_up_the_requeue(monkeypatch, tmp_path):
     class Stuck:
         def poll(self):
             signal.raise_signal(signal.SIGUSR2)
@@ -48,12 +51,12 @@ def test_a_stuck_job_does_not_hold_up_the_requeue(monkeypatch):
         def send_signal(self, number):
             pass
 
-    requeues, numbers = [], (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
-    usual = {number: signal.getsignal(number) for number in numbers}
-    monkeypatch.setattr(Pack, "_start", lambda *_: Stuck())
+    requeues = []
+    usual = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: Stuck())
     signal.signal(signal.SIGUSR2, lambda *_: requeues.append(1))
     try:
-        Pack([None, None], warning_seconds=0)()
+        Pack([Task(tmp_path / "experiment.pkl", {}, "", ())] * 2, warning_seconds=0)()
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)

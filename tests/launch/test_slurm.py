@@ -155,8 +155,8 @@ def test_a_pack_is_queued_once_from_within_a_job_and_again_once_cancelled(cli, s
     subprocess.run([*within, *unwaited.split()], check=True, timeout=300)
     wait_until(lambda: len(list(Path().glob("*.seen"))) == 2, 200)
     seen = [json.loads(path.read_text()) for path in Path().glob("*.seen")]
-    assert sorted(own["CUDA_VISIBLE_DEVICES"] for own in seen) == ["0", "1"]
-    assert not any("SLURM_MEM_PER_CPU" in own for own in seen)
+    assert sorted(each["CUDA_VISIBLE_DEVICES"] for each in seen) == ["0", "1"]
+    assert not any("SLURM_MEM_PER_CPU" in each for each in seen)
 
     (first,) = queue()
     assert "not submitted again" in cli(unwaited).err and queue() == [first]

@@ -18,12 +18,12 @@ QUEUE = f"{SLURM} launcher.wait=false output=out"
 
 
 @pytest.mark.slow
-def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm):
+def test_submission_can_return_at_once_with_the_options_as_typed(cli, mock_slurm, wrapped):
     options = "launcher.partition=gpu-long launcher.minutes=90 launcher.gpus=0 launcher.wait=false"
     setup = r"launcher.setup=['module load cuda','export A=\${B}:$C']"
     mock_slurm.holds("77 PENDING")
     cli(
-        f"method=tent corruption=fog samples=32 launcher=slurm {options}",
+        f"{wrapped} corruption=fog samples=32 launcher=slurm {options}",
         "output=my runs; $x",
         setup,
     )
@@ -65,9 +65,11 @@ def test_the_dry_run_shows_what_sbatch_is_then_given(cli, mock_slurm):
     assert "4 job(s) will be packed into 2 Slurm job(s)" in out
     cli(line, *words)
     given = set(re.findall("#SBATCH (.*)", *mock_slurm.scripts()))
-    own = {each for each in given if re.match("--(array|output|error|open-mode|wckey)=", each)}
-    assert set(re.findall("asks for: (.*)", out)[0].split()) == given - own
-    assert "--array=0-1%2" in own
+    of_submitit = {
+        each for each in given if re.match("--(array|output|error|open-mode|wckey)=", each)
+    }
+    assert set(re.findall("asks for: (.*)", out)[0].split()) == given - of_submitit
+    assert "--array=0-1%2" in of_submitit
 
 
 def test_a_job_inherits_nothing_of_the_callers_allocation(cli, mock_slurm, monkeypatch):
@@ -103,7 +105,7 @@ def test_only_what_has_failed_or_left_the_queue_is_submitted_again(cli, mock_slu
 
     def states():
         found = re.findall(r"^(\w+) .*seed(\d) \[Slurm (\w+)", cli("status out").out, re.M)
-        return [f"{state} {job}" for state, _, job in sorted(found, key=lambda own: own[1])]
+        return [f"{state} {job}" for state, _, job in sorted(found, key=lambda match: match[1])]
 
     assert states() == ["waiting 77_0", "waiting 77_1", "failed 77_2", "failed 77_3"]
     assert "2 Slurm job(s) of 77 are still queued" in cli(line).err

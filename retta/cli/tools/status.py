@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from retta.cli.tools.options import RUNS, Arguments, Run, path
-from retta.errors import require, require_range, some_of
+from retta.errors import InputError, require_range, some_of
 from retta.launch.squeue import states_of
 from retta.runs.status import STATES, STATUS, Status, has_sign_of_life, read_status, submission_of
 from retta.system.files import held_by
@@ -33,36 +33,38 @@ def status(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--watch", action="store_true", help="a live view, until the work ends")
     parser.add_argument("--every", type=float, default=2, help="seconds between two live views")
 
-    def run(arguments: Arguments) -> None:
-        require_range("--every", arguments.every, 0.01, 86_400)
-        folder, read = arguments.folder, _read(arguments.folder, {}, states_of)
-        if foreign := [str(file) for file, status in read.items() if status is None]:
-            print(f"Passed over {some_of(foreign)}, which retta did not write.", file=sys.stderr)
-        if not (found := sorted(filter(None, read.values()), key=lambda each: each[:3])):
-            there = held_by(folder if folder.is_dir() else folder.parent)
-            require(
-                False, f"There are no runs under {folder}. Give a sweep's output folder. {there}"
-            )
-        if arguments.watch:
-            return _watch(folder, arguments.every)
-        for each in found:
-            if arguments.all or each.state != "done":
-                saved = f" (saved at {each.saved})" if each.saved else ""
-                so_far = "" if each.accuracy is None else f", {each.accuracy:.1f}% so far"
-                print(f"{each.state:8} {_named(each)}  {each.detail}{so_far}{saved}".rstrip())
-        counts = Counter(each.state for each in found)
-        return print(", ".join(f"{counts[state]} {state}" for state in STATES))
+    return _run
 
-    return run
+
+def _run(arguments: Arguments) -> None:
+    require_range("--every", arguments.every, 0.01, 86_400)
+    folder = arguments.folder
+    read = _read(folder, {}, states_of)
+    if foreign := [str(file) for file, status in read.items() if status is None]:
+        print(f"Passed over {some_of(foreign)}, which retta did not write.", file=sys.stderr)
+    found = sorted(filter(None, read.values()), key=lambda each: (each.state, each.title))
+    if not found:
+        there = held_by(folder if folder.is_dir() else folder.parent)
+        raise InputError(f"There are no runs under {folder}. Give a sweep's output folder. {there}")
+    if arguments.watch:
+        _watch(folder, arguments.every)
+        return
+    for each in found:
+        if arguments.all or each.state != "done":
+            so_far = "" if each.accuracy is None else f", {each.accuracy:.1f}% so far"
+            saved = f" (saved at {each.saved})" if each.saved else ""
+            print(f"{each.state:8} {_named(each)}  {each.detail}{so_far}{saved}".rstrip())
+    counts = Counter(each.state for each in found)
+    print(", ".join(f"{counts[state]} {state}" for state in STATES))
 
 
 def _read(
     folder: Path, known: Mapping[Path, Status], ask: Callable[[frozenset[str]], Mapping[str, str]]
 ) -> dict[Path, Status | None]:
-    """Slurm is asked only about work that has no process to speak for it."""
+    """Read each status. Slurm is asked only about work that has no process to speak for it."""
     read = {f: known.get(f) or read_status(f.parent) for f in sorted(folder.rglob(STATUS))}
-    idle = (file for file, own in read.items() if own and own.state in ("waiting", "failed"))
-    jobs = {file: own.job for file in idle if (own := submission_of(file.parent))}
+    idle = (file for file, each in read.items() if each and each.state in ("waiting", "failed"))
+    jobs = {file: submitted.job for file in idle if (submitted := submission_of(file.parent))}
     queue = ask(frozenset(jobs.values()))
     return read | {file: read_status(file.parent, queue) for file in jobs}
 
@@ -72,8 +74,10 @@ def _named(status: Status) -> str:
 
 
 def _watch(folder: Path, seconds: float) -> None:
-    """A log file or a pipe gets each view that is new. Ctrl-C stops only the watching."""
-    console, shown, read = Console(), None, dict[Path, Status | None]()
+    """Redraw the view until the work ends or Ctrl-C. A file or a pipe gets each new view."""
+    console = Console()
+    shown = None
+    read: dict[Path, Status | None] = {}
     remembered = lru_cache(1)(lambda jobs, period: states_of(jobs))
     with (
         suppress(KeyboardInterrupt),
@@ -81,7 +85,7 @@ def _watch(folder: Path, seconds: float) -> None:
     ):
         while True:
             is_alive = has_sign_of_life(folder)
-            done = {file: own for file, own in read.items() if own and own.state == "done"}
+            done = {file: each for file, each in read.items() if each and each.state == "done"}
             read = _read(folder, done, lambda jobs: remembered(jobs, time.time() // _QUEUE_SECONDS))
             found = list(filter(None, read.values()))
             if not (is_alive or any(each.is_alive for each in found)):
@@ -100,26 +104,27 @@ def _view(found: Sequence[Status]) -> Group:
         counts.update({"done": each.cells_done})
         counts.update({each.state: each.cells - each.cells_done})
     totals = Text("Cells: " + ", ".join(f"{counts[state]} {state}" for state in STATES))
+    parts: list[RenderableType] = [totals]
+    if sys.stdout.isatty():
+        parts += [ProgressBar(counts.total(), counts["done"], 60), Text()]
+    if running := [each for each in found if each.state == "running"]:
+        parts.append(_table_of(running))
+    failed = [each for each in found if each.state == "failed"]
+    parts += [Text(f"failed: {_named(each)}: {each.detail}") for each in failed[:_MOST_FAILED]]
+    abandoned = [each for each in found if each.state == "waiting" and not each.is_alive]
+    if left := sum(each.cells - each.cells_done for each in abandoned):
+        parts.append(Text(f"No command is going to run {left} of the waiting. Run theirs again."))
+    return Group(*parts)
+
+
+def _table_of(running: Sequence[Status]) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("Running", overflow="fold")
     for head in ("Accuracy", "Time left"):
         table.add_column(head, justify="right")
     table.add_column("Where", overflow="fold")
-    for each in (own for own in found if own.state == "running"):
+    for each in running:
         accuracy = "" if each.accuracy is None else f"{each.accuracy:.1f}%"
         to_go = duration(max(0, each.ends_at - time.time())) if each.ends_at else ""
         table.add_row(*map(Text, (_named(each), accuracy, to_go, each.detail)))
-    failed = [
-        Text(f"failed: {_named(own)}: {own.detail}") for own in found if own.state == "failed"
-    ]
-    left = sum(
-        own.cells - own.cells_done for own in found if own.state == "waiting" and not own.is_alive
-    )
-    said = [Text(f"No command is going to run {left} of the waiting. Run theirs again.")] * bool(
-        left
-    )
-    bar: list[RenderableType] = [
-        ProgressBar(counts.total(), counts["done"], 60),
-        Text(),
-    ] * sys.stdout.isatty()
-    return Group(totals, *bar, *[table] * bool(table.rows), *failed[:_MOST_FAILED], *said)
+    return table
