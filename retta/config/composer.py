@@ -24,7 +24,8 @@ from retta.config.overrides import (
 )
 from retta.config.sweep_file import OF_THE_FILE, SweepFile, read_sweep_file
 from retta.config.trees import Config, leaves, omit
-from retta.config.tuned_jobs import MARKS, TunedFile
+from retta.config.tuned_file import MARKS
+from retta.config.tuned_jobs import TunedFile
 from retta.errors import require, require_choice
 
 _DECIDING_GROUPS = ("method", "base", "model", "data", "scenario")

@@ -13,6 +13,9 @@ from retta.errors import InputError, require
 from retta.system.files import write_atomically
 from retta.system.lines import read_lines
 
+NAMING_A_METHOD = ("method", "base", "method._target_", "method.factory")
+MARKS = ("oracle", "held_out")  # these stand among the chosen settings, and say what was seen
+
 _HEAD = "# Settings chosen by `retta tune`. To run them, add the word tuned=FILE to a command.\n"
 # These stand at the top of the file, and in an entry only where its own differ.
 _SHARED = ("command", "selected_on")
@@ -36,6 +39,12 @@ class Entry:
     def variant(self) -> Choices:
         """The fixed overrides that say which method it is, and which variant of that."""
         return {key: value for key, value in self.fixed.items() if is_of_method(key)}
+
+    def replaces(self, earlier: "Entry") -> bool:
+        """Tell whether the other was a search of the same method, model, data and stream."""
+        old, new = _telling_apart(earlier.searched_with), _telling_apart(self.searched_with)
+        # An earlier entry may list fewer defaults.
+        return _telling_apart(self.fixed) <= old <= new
 
 
 def is_of_method(key: str) -> bool:
@@ -84,6 +93,13 @@ def read_entries(path: Path) -> list[Entry]:
             "from the finished cells."
         )
     return entries
+
+
+def _telling_apart(choices: Choices) -> set[tuple[str, str]]:
+    keys = ("method", "base", "model", "data", "scenario", "batch_size", "precision")
+    return {
+        (key, value) for key, value in omit(choices, ["data.clean"]).items() if is_under(key, keys)
+    }
 
 
 def _entry(item: Mapping[str, Any]) -> Entry:

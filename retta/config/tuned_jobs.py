@@ -9,18 +9,15 @@ from pathlib import Path
 from retta.config.overrides import Choices, to_overrides, value_of
 from retta.config.targets import as_path, locate
 from retta.config.trees import Config, is_under, leaves, omit
-from retta.config.tuned_file import Entry, read_entries
+from retta.config.tuned_file import MARKS, NAMING_A_METHOD, Entry, read_entries
 from retta.data.domain import CLEAN
 from retta.errors import InputError, require, some_of
 
 Resolve = Callable[[Choices], Config]
 
-# An entry that contradicts a job in one of these is another method's.
-_NAMING_A_METHOD = ("method", "base", "method._target_", "method.factory")
 _GROUPS = ("model", "data", "scenario")
 _DECIDING_THE_STREAM = (*_GROUPS, "batch_size", "pocket", "hydra.searchpath")
 _READ_BY_THE_CHECKS = ("corruption", "domain", "oracle", "transfer")
-MARKS = ("oracle", "held_out")  # these stand among the chosen settings, and say what was seen
 
 
 class TunedFile:
@@ -68,7 +65,7 @@ class TunedFile:
         ]
         if not entries and "." in name:
             entries = [entry for entry in self.entries if self._builds(entry, name)]
-        return [e for e in entries if not _contradicted(choices, e).keys() & _NAMING_A_METHOD]
+        return [e for e in entries if not _contradicted(choices, e).keys() & NAMING_A_METHOD]
 
     def _builds(self, entry: Entry, class_name: str) -> bool:
         config = self._resolve_plain(tuple(entry.variant.items()))
@@ -239,7 +236,7 @@ def _only(choices: Choices, parents: Sequence[str]) -> tuple[tuple[str, str], ..
 
 
 def _named(choices: Choices) -> str:
-    return _joined({key: choices[key] for key in _NAMING_A_METHOD if key in choices})
+    return _joined({key: choices[key] for key in NAMING_A_METHOD if key in choices})
 
 
 def _joined(choices: Choices) -> str:

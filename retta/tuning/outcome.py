@@ -4,55 +4,57 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from retta.config.overrides import Choices, quoted, to_overrides
+from retta.config.overrides import Choices, spelling_of, to_overrides
 from retta.config.trees import omit
-from retta.config.tuned import Entry, read_tuned, write_tuned
-from retta.errors import InputError, require, some_of
+from retta.config.tuned_file import Entry, read_entries, write_entries
+from retta.errors import InputError, some_of
 from retta.report.layout import Cell, Column, Row, Section, Table
 from retta.report.naming import differing
 from retta.tuning.search import Search
+from retta.tuning.space import as_choices
 from retta.tuning.studies import Study
 
 Searches = Sequence[tuple[Study, Search]]
 
 
-def title_of(study: Study, searches: Searches) -> str:
-    """Its method, and the words that tell it from the others."""
-    keys = {"method", *differing([other.handed_on for other, _ in searches])}
-    return _words({key: own for key, own in study.handed_on.items() if key in keys})
-
-
 def plan_of(searches: Searches, budget: int) -> str:
     lines = [f"Each method may try {budget} candidates, on {some_of(_domains(searches))}."]
     for study, search in searches:
-        ranges = "; ".join(f"{key}: {own}" for key, own in study.space.items())
+        ranges = "; ".join(f"{key}: {values}" for key, values in study.space.items())
         how = f"all {search.budget}" if search.is_grid else f"{search.budget} by Optuna"
         what = f"{how} from {ranges}" if ranges else "nothing to search"
-        lines.append(f"  {title_of(study, searches)}: {what}")
+        lines.append(f"  {_title(study, searches)}: {what}")
     return "\n".join(lines)
 
 
 def table_of(searches: Searches) -> Table:
     sections = []
     for study, search in searches:
-        best = search.best()[0]
-        by_score = sorted(search.scores, key=lambda pair: (-pair[1], pair[0] is not best))
+        best, _ = search.best()
         rows = [
-            Row(_words(own) or "as it is", [Cell(score, style=".2f")], " (chosen)" * (own is best))
-            for own, score in by_score
+            Row(
+                _joined(as_choices(candidate)) or "as it is",
+                [Cell(score, style=".2f")],
+                " (chosen)" if candidate is best else "",
+            )
+            for candidate, score in sorted(
+                search.scores, key=lambda pair: (-pair[1], pair[0] is not best)
+            )
         ]
-        sections.append(Section(title_of(study, searches) + " (oracle)" * study.is_oracle, rows))
+        title = _title(study, searches)
+        sections.append(Section(f"{title} (oracle)" if study.is_oracle else title, rows))
     title = f"Mean top-1 accuracy (%) on {some_of(_domains(searches), 4)}"
     return Table(title, [Column("accuracy", "Top-1")], sections)
 
 
 def warn_of_doubts(searches: Searches) -> None:
     for study, search in searches:
-        title, (best, score) = title_of(study, searches), search.best()
-        if len(search.scores) > 1 and all(own == score for _, own in search.scores):
+        title = _title(study, searches)
+        best, best_score = search.best()
+        if len(search.scores) > 1 and all(score == best_score for _, score in search.scores):
             warnings.warn(
-                f"Every candidate of {title} scored {score:.2f}%, so the choice means nothing. "
-                "Check that the method updates, and raise samples.",
+                f"Every candidate of {title} scored {best_score:.2f}%, so the choice means "
+                "nothing. Check that the method updates, and raise samples.",
                 stacklevel=2,
             )
             continue
@@ -64,36 +66,50 @@ def warn_of_doubts(searches: Searches) -> None:
             )
 
 
-def require_writable(path: Path) -> None:
-    """Only an earlier search's file is replaced."""
-    nearest = next(own for own in path.absolute().parents if own.exists())
-    require(nearest.is_dir(), f"{nearest} is a file, so {path} cannot be written. Name another.")
+def earlier_entries(path: Path) -> list[Entry]:
+    """Read what earlier searches have left in the file. Any other file is refused."""
     try:
-        if path.exists():
-            read_tuned(path)
+        return read_entries(path) if path.exists() else []
     except InputError:
         raise InputError(f"{path} holds something else. Name another file as tuned=FILE.") from None
 
 
 def save(searches: Searches, path: Path, command: str) -> None:
-    entries = []
-    for study, search in searches:
-        best, score = search.best()
-        natural = [quoted(domain.name) for domain in study.domains if domain.is_natural]
-        marks = {"oracle": "true"} if study.is_oracle else {}
-        if natural and study.space and not study.is_oracle:
-            marks["held_out"] = f"[{','.join(natural)}]"
-        facts: dict[str, object] = {"accuracy": round(score, 2), "trials": len(search.scores)}
-        facts |= {"at_edge": list(edges)} if (edges := search.edges(best)) else {}
-        entries.append(
-            (Entry(omit(study.handed_on, marks), {**best, **marks}, study.defaults), facts)
-        )
-    write_tuned(path, {"command": command, "selected_on": _domains(searches)}, entries)
+    """Add the winners to the file, each in place of an earlier search of the same thing."""
+    entries = [_entry(study, search, command) for study, search in searches]
+    kept = [old for old in earlier_entries(path) if not any(new.replaces(old) for new in entries)]
+    write_entries(path, [*kept, *entries])
+
+
+def _entry(study: Study, search: Search, command: str) -> Entry:
+    best, score = search.best()
+    natural = [domain.name for domain in study.domains if domain.is_natural]
+    marks = {}
+    if study.is_oracle:
+        marks["oracle"] = "true"
+    elif natural and study.space:
+        marks["held_out"] = spelling_of(natural)
+    facts: dict[str, object] = {"accuracy": round(score, 2), "trials": len(search.scores)}
+    if edges := search.edges(best):
+        facts["at_edge"] = list(edges)
+    return Entry(
+        fixed=omit(study.handed_on, marks),
+        chosen={**as_choices(best), **marks},
+        defaults=study.defaults,
+        selected_on=_domains([(study, search)]),
+        facts=facts | {"command": command},
+    )
+
+
+def _title(study: Study, searches: Searches) -> str:
+    """Name a study by its method, and by the overrides that tell it from the others."""
+    keys = {"method", *differing([other.handed_on for other, _ in searches])}
+    return _joined({key: value for key, value in study.handed_on.items() if key in keys})
 
 
 def _domains(searches: Searches) -> list[str]:
     return list(dict.fromkeys(domain.name for study, _ in searches for domain in study.domains))
 
 
-def _words(choices: Choices) -> str:
+def _joined(choices: Choices) -> str:
     return " ".join(to_overrides(choices))

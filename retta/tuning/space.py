@@ -3,42 +3,50 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from retta.config.overrides import interval_of, value_of
-from retta.errors import require
+from retta.config.overrides import Choices, interval_of, spelling_of, value_of
+from retta.errors import require, some_of
+
+Candidate = Mapping[str, Any]  # a value for each setting that is searched
 
 _WIDE = 10  # an interval whose ends are this many times apart is searched on a log scale
 _NEAR_END = 0.13  # of an interval: a little more than the outermost of four even points
+_MOST_EXAMPLES = 20  # a longer list of numbers is checked at its ends, like an interval
 
 
 @dataclass(frozen=True)
 class Values:
-    spellings: Sequence[str]
+    values: Sequence[Any]
 
     @property
     def count(self) -> float:
-        return len(self.spellings)
+        return len(self.values)
 
     @property
-    def examples(self) -> Sequence[str]:
-        return self.spellings
+    def examples(self) -> Sequence[Any]:
+        if self._by_size and len(self.values) > _MOST_EXAMPLES:
+            return [self._by_size[0], self._by_size[-1]]
+        return self.values
 
-    def at(self, share: float) -> str:
-        """The value that lies that share of the way through."""
-        ordered = self._by_size() or self.spellings
+    def at(self, share: float) -> Any:
+        """Return the value that lies that share of the way through."""
+        ordered = self._by_size or self.values
         return ordered[min(int(share * len(ordered)), len(ordered) - 1)]
 
-    def edge(self, spelling: str) -> str | None:
-        ordered = self._by_size()
-        return {ordered[0]: "lower", ordered[-1]: "upper"}.get(spelling) if ordered else None
+    def edge(self, value: Any) -> str | None:
+        if not self._by_size:
+            return None
+        return {self._by_size[0]: "lower", self._by_size[-1]: "upper"}.get(value)
 
-    def _by_size(self) -> list[str]:
-        """Empty unless all are numbers."""
-        are_numbers = all(type(value_of(own)) in (int, float) for own in self.spellings)
-        return sorted(self.spellings, key=value_of) if are_numbers else []
+    @cached_property
+    def _by_size(self) -> list[float] | None:
+        are_numbers = all(type(value) in (int, float) for value in self.values)
+        return sorted(self.values) if are_numbers else None
 
     def __str__(self) -> str:
-        return ", ".join(self.spellings)
+        return some_of([_spelled(value) for value in self.values], _MOST_EXAMPLES)
 
 
 @dataclass(frozen=True)
@@ -53,29 +61,41 @@ class Interval:
         return self.high - self.low + 1 if self.is_whole else math.inf
 
     @property
-    def examples(self) -> Sequence[str]:
+    def values(self) -> Sequence[int]:
+        """The whole numbers in it."""
+        return range(int(self.low), int(self.high) + 1)
+
+    @property
+    def examples(self) -> Sequence[float]:
         return [self.at(0), self.at(1)]
 
-    def at(self, share: float) -> str:
-        """To a hundredth of the interval or finer, so that a paper can print it."""
+    def at(self, share: float) -> float:
+        """Return the number that lies that share of the way through.
+
+        It is rounded to a hundredth of the interval or finer, so that a paper can print it.
+        """
         low, high = self._scaled(self.low), self._scaled(self.high)
-        value = (math.exp if self.is_log else float)(low + share * (high - low))
+        scaled = low + share * (high - low)
+        value = math.exp(scaled) if self.is_log else scaled
         if self.is_whole:
-            return str(round(value))
+            return min(max(round(value), self.low), self.high)
         span = value * min(high - low, 1) if self.is_log else high - low
         rounded = round(value, 2 - math.floor(math.log10(span)))
-        return repr(float(min(max(rounded, self.low), self.high)))
+        return float(min(max(rounded, self.low), self.high))
 
-    def edge(self, spelling: str) -> str | None:
-        low, own, high = map(self._scaled, (self.low, value_of(spelling), self.high))
-        share = (own - low) / (high - low)
-        return "lower" if share <= _NEAR_END else "upper" if share >= 1 - _NEAR_END else None
+    def edge(self, value: float) -> str | None:
+        low, high = self._scaled(self.low), self._scaled(self.high)
+        share = (self._scaled(value) - low) / (high - low)
+        if share <= _NEAR_END:
+            return "lower"
+        return "upper" if share >= 1 - _NEAR_END else None
 
     def _scaled(self, value: float) -> float:
         return math.log(value) if self.is_log else value
 
     def __str__(self) -> str:
-        return f"{self.low:g} to {self.high:g}{' on a log scale' * self.is_log}"
+        ends = f"{self.low:g} to {self.high:g}"
+        return f"{ends} on a log scale" if self.is_log else ends
 
 
 Range = Values | Interval
@@ -83,9 +103,10 @@ Space = Mapping[str, Range]
 
 
 def range_of(key: str, spellings: Sequence[str]) -> Range | None:
-    """None for a single value."""
-    if (interval := interval_of(spellings[0])) is None:
-        distinct = {repr(value_of(own)): own for own in spellings}
+    """Return the range that an override gives, or None if it gives a single value."""
+    interval = interval_of(spellings[0])
+    if interval is None:
+        distinct = {repr(value): value for value in map(value_of, spellings)}
         return Values(list(distinct.values())) if len(distinct) > 1 else None
     low, high, tags = interval
     require(
@@ -99,4 +120,14 @@ def range_of(key: str, spellings: Sequence[str]) -> Range | None:
 
 
 def size_of(space: Space) -> float:
-    return math.prod(own.count for own in space.values())
+    return math.prod(values.count for values in space.values())
+
+
+def as_choices(candidate: Candidate) -> Choices:
+    """Spell a candidate's values as overrides do."""
+    return {key: _spelled(value) for key, value in candidate.items()}
+
+
+def _spelled(value: Any) -> str:
+    is_word = isinstance(value, str) and value.isascii() and value.isidentifier()
+    return value if is_word and value_of(value) == value else spelling_of(value)

@@ -1,4 +1,4 @@
-"""From the words of `retta tune` to its studies: a search for each method in each setting."""
+"""From the overrides of `retta tune` to its studies: a search for each method in each setting."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from retta.config.builder import Builder
 from retta.config.command import Command
-from retta.config.composer import Composer
+from retta.config.composer import Composed, Composer
 from retta.config.overrides import (
+    MOST_JOBS,
     Choices,
     Grid,
     combinations,
@@ -15,20 +16,18 @@ from retta.config.overrides import (
     require_few_jobs,
     to_overrides,
 )
+from retta.config.schema import decides_result
 from retta.config.trees import is_under, omit
+from retta.config.tuned_file import NAMING_A_METHOD, is_of_method
 from retta.data.domain import CLEAN, FAMILIES, Domain
-from retta.data.samples import ALL, UNLABELLED
+from retta.data.samples import ALL, DataSet
 from retta.errors import require, some_of
-from retta.runs.experiment import Experiment
-from retta.tuning.space import Space, range_of, size_of
+from retta.tuning.space import Candidate, Interval, Space, as_choices, range_of, size_of
 
 USUAL_TRIALS = 12
+_HELD_OUT = FAMILIES["Held out"]
 _AVERAGED = ("seed", "corruption", "domain", "severity")
-# These say how the search ran, and are not handed on with its result.
-_OF_THE_SEARCH = (
-    *("samples", "output", "ledger", "launcher", "hydra", "logger", "device", "workers"),
-    *("checkpoint_seconds", "save_predictions", "save_weights", "dry_run", "estimate", "oracle"),
-)
+_OF_THE_SEARCH = (*_AVERAGED, "samples", "oracle")  # so these are not handed on with its result
 
 
 @dataclass(frozen=True)
@@ -39,44 +38,48 @@ class Study:
     domains: Sequence[Domain] = ()
     is_oracle: bool = False
     of_file: Choices = field(default_factory=dict)  # what a sweep's file sets outside its rows
-    defaults: Choices = field(default_factory=dict)
+    defaults: Choices = field(default_factory=dict)  # the options and batch size that nothing chose
 
     @property
     def handed_on(self) -> Choices:
-        words = omit({**self.of_file, **self.fixed}, self.space)
+        """The overrides that a run with the chosen settings takes over."""
         return {
-            k: own for k, own in words.items() if not is_under(k, (*_OF_THE_SEARCH, *_AVERAGED))
+            key: value
+            for key, value in omit({**self.of_file, **self.fixed}, self.space).items()
+            if decides_result(key) and not is_under(key, _OF_THE_SEARCH)
         }
 
-    def row(self, candidate: Choices) -> Grid:
-        choices = {**self.fixed, **candidate, **({"oracle": "true"} if self.is_oracle else {})}
+    def row(self, candidate: Candidate) -> Grid:
+        """Return the overrides of the jobs that score a candidate."""
+        choices = {**self.fixed, **as_choices(candidate)}
+        if self.is_oracle:
+            choices["oracle"] = "true"
         return {key: [value] for key, value in choices.items()} | self.averaged
 
-    def examples(self) -> Iterator[Choices]:
-        """Candidates that between them hold each listed value and each end of an interval."""
-        first = {key: own.examples[0] for key, own in self.space.items()}
+    def examples(self) -> Iterator[Candidate]:
+        """Yield candidates that between them hold the listed values and each interval's ends."""
+        first = {key: values.examples[0] for key, values in self.space.items()}
         yield first
-        for key, own in self.space.items():
-            yield from (first | {key: value} for value in own.examples[1:])
+        for key, values in self.space.items():
+            yield from (first | {key: value} for value in values.examples[1:])
 
 
 def studies_of(command: Command, builder: Builder) -> list[Study]:
-    composer, typed = command.composer, command.axes
-    rows = [row | typed for row in composer.rows()]
-    require_few_jobs([{k: v[:1] if _is_searchable(k) else v for k, v in r.items()} for r in rows])
-    found = [study for row in rows for study in _in_row(row)]
-    examples = [study.row(next(study.examples())) for study in found]
-    composer.with_rows(examples).require_known(typed)
-    fitted = [_fitted(study, composer, builder) for study in found]
-    studies = list(
-        {repr(sorted(each.fixed.items())) + repr(each.space): each for each in fitted}.values()
-    )
-    for study in studies:
-        require(
-            sum(other.handed_on == study.handed_on for other in studies) == 1,
-            f"{' '.join(to_overrides(study.handed_on))} is searched more than once. Give each "
-            "method one row, and a single value of samples.",
-        )
+    composer = command.composer
+    rows = [row | command.axes for row in composer.rows()]
+    require_few_jobs([omit(row, list(filter(_is_searchable, row))) for row in rows])
+    typed = [study for row in rows for study in _in_row(row)]
+    examples = [study.row(next(study.examples())) for study in typed]
+    composer.with_rows(examples).require_known(command.axes)
+    studies: list[Study] = []
+    for study in (_fitted(study, composer, builder) for study in typed):
+        if study not in studies:  # as when two bases are swept, and this method has none
+            require(
+                all(other.handed_on != study.handed_on for other in studies),
+                f"{' '.join(to_overrides(study.handed_on))} is searched more than once. Give each "
+                "method one row, and a single value of samples.",
+            )
+            studies.append(study)
     require(
         any(study.space for study in studies),
         "There is nothing to search. Give a setting of the method several values, as in "
@@ -86,27 +89,37 @@ def studies_of(command: Command, builder: Builder) -> list[Study]:
 
 
 def budget_of(studies: Sequence[Study], trials: int | None) -> int:
-    """The number of candidates that each method may try."""
-    sizes = {size_of(study.space): study.fixed["method"] for study in studies if study.space}
-    if trials or math.inf in sizes:
+    """Return the number of candidates that each method may try."""
+    ranges = [values for study in studies for values in study.space.values()]
+    if trials or any(isinstance(values, Interval) for values in ranges):
         return trials or USUAL_TRIALS
-    least, most = int(min(sizes)), int(max(sizes))
+    jobs = sum(
+        size_of(study.space) * math.prod(map(len, study.averaged.values())) for study in studies
+    )
+    require(
+        jobs <= MOST_JOBS,
+        f"Trying every candidate of these lists takes {jobs:,} jobs, and the limit is "
+        f"{MOST_JOBS:,}. Shorten them, or write trials={USUAL_TRIALS} to try only so many.",
+    )
+    methods = {int(size_of(study.space)): study.fixed["method"] for study in studies if study.space}
+    least, most = min(methods), max(methods)
     require(
         least == most,
-        f"{sizes[most]} has {most} candidates and {sizes[least]} only {least}, which is not the "
-        f"same budget. Write trials={least} to let each try that many, or trials={most} to let "
-        "each try all of its own.",
+        f"{methods[most]} has {most} candidates and {methods[least]} only {least}, which is not "
+        f"the same budget. Write trials={least} to let each try that many, or trials={most} to "
+        "let each try all of its own.",
     )
     return most
 
 
 def _is_searchable(key: str) -> bool:
-    return key == "lr" or ("." in key and is_under(key, ("method", "base")))
+    """Tell the rate and a method's settings from the rest, which includes the method's name."""
+    return key == "lr" or ("." in key and is_of_method(key) and key not in NAMING_A_METHOD)
 
 
 def _in_row(row: Grid) -> Iterator[Study]:
     ranges = {key: range_of(key, values) for key, values in row.items() if _is_searchable(key)}
-    space = {key: own for key, own in ranges.items() if own}
+    space = {key: values for key, values in ranges.items() if values}
     for key, values in omit(row, space).items():
         require(
             not interval_of(values[0]),
@@ -114,58 +127,68 @@ def _in_row(row: Grid) -> Iterator[Study]:
             "a list, as in batch_size=16,64, and each value gets a search of its own.",
         )
     averaged = {key: row[key] for key in _AVERAGED if key in row}
-    for fixed in combinations({"method": ["retta"]} | omit(row, [*space, *averaged])):
+    for fixed in combinations(omit(row, [*space, *averaged])):
         yield Study(fixed, space, averaged)
 
 
 def _fitted(study: Study, composer: Composer, builder: Builder) -> Study:
-    """With only the settings that its method has, and on domains that it may select on."""
-    resources, first = builder.resources, next(study.examples())
-    composed = composer.with_rows([study.row(first)]).sweep({})[0]
-    own, may_be_oracle = builder.experiment(composed), composed.config["oracle"]
-    if not may_be_oracle and not study.averaged.keys() & {"corruption", "domain"}:
+    """Keep only the settings that the study's method has, and find the domains to select on."""
+    jobs = composer.with_rows([study.row(next(study.examples()))]).sweep({})
+    choices, config = jobs[0]
+    study = _with_domains(study, jobs, builder)
+    unused = [] if builder.experiment(jobs[0]).traits.uses_lr else ["lr"]
+    if not config["base"]:
+        unused.append("base")
+    kept = {key: value for key, value in choices.items() if not is_under(key, unused)}
+    space = {key: values for key, values in study.space.items() if key in kept}
+    of_file = composer.file_words(choices)
+    options = composer.options_in(choices) | {"batch_size": str(config["batch_size"])}
+    fixed = {key: kept[key] for key in study.fixed if key in kept and key != "oracle"}
+    return replace(
+        study,
+        fixed={"method": options["method"]} | fixed,
+        space=space,
+        is_oracle=study.is_oracle and bool(space),
+        of_file=omit(of_file, unused),
+        defaults=omit(options, ["method", *unused, *kept, *of_file]),
+    )
+
+
+def _with_domains(study: Study, jobs: Sequence[Composed], builder: Builder) -> Study:
+    """Give the study its domains, which may be test domains only if it is an oracle's."""
+    config = jobs[0].config
+    experiments = [builder.experiment(job) for job in jobs]
+    data = builder.resources.data(experiments[0].data)
+    domains = list(dict.fromkeys(domain for each in experiments for domain in each.domains))
+    if config["oracle"]:
+        has_seen_tests = any(
+            domain.is_natural or domain.name not in _HELD_OUT for domain in domains
+        )
+        return replace(study, domains=domains, is_oracle=has_seen_tests)
+    if "corruption" not in study.averaged and config["domain"] is None:
         require(
-            not resources.data(own.data).natural,
+            not data.natural,
             "This data set has no held-out corruptions. Choose domains to hold out, as in "
-            f"domain={own.domains[0].name}; it has {some_of([d.name for d in own.domains])}. To "
+            f"domain={domains[0].name}; it has {some_of([domain.name for domain in domains])}. To "
             "select on the test domains, add oracle=true, which marks the results.",
         )
-        study = replace(study, averaged=study.averaged | {"corruption": ["holdout"]})
-    experiments = list(map(builder.experiment, composer.with_rows([study.row(first)]).sweep({})))
-    domains = list(dict.fromkeys(domain for each in experiments for domain in each.domains))
-    tested = [domain.name for domain in domains if _is_test(domain)]
-    if (data := resources.data(own.data)).natural and 1 < len(domains) == len(
-        data.domains([ALL], 5)
-    ):
-        tested = [domain.name for domain in domains]  # as none would be left to test on
+        held_out = data.domains(_HELD_OUT, config["severity"])
+        return replace(
+            study, domains=held_out, averaged=study.averaged | {"corruption": ["holdout"]}
+        )
+    tested = _test_domains(domains, data)
     require(
-        may_be_oracle or not tested,
+        not tested,
         f"Selecting on {some_of(tested, 3)} would be selecting on the test domains. Use "
         f"{'fewer domains' if data.natural else 'corruption=holdout'}, or add "
         "oracle=true, which marks the results as an oracle's.",
     )
-    _require_labels(experiments[0], builder)
-    uses_rate = own.traits.uses_lr
-    has_base = composed.config["method"].get("base") == composed.config["base"]
-    idle = ["lr"] * (not uses_rate) + ["base"] * (not has_base)
-    kept = {key: value for key, value in composed.choices.items() if not is_under(key, idle)}
-    of_file = composer.file_words(composed.choices)
-    defaults = omit(composer.options_in(composed.choices), [*idle, *kept, *of_file])
-    space = {key: values for key, values in study.space.items() if key in kept}
-    fixed = {key: kept[key] for key in study.fixed if key in kept and key != "oracle"}
-    is_held_out = not tested and not any(domain.is_natural for domain in domains)
-    is_oracle = bool(may_be_oracle and space and not is_held_out)
-    return Study(fixed, space, study.averaged, domains, is_oracle, omit(of_file, idle), defaults)
+    return replace(study, domains=domains)
 
 
-def _is_test(domain: Domain) -> bool:
-    """A natural domain that the user names is held out from then on."""
-    return not domain.is_natural and domain.name not in (*FAMILIES["Held out"], CLEAN)
-
-
-def _require_labels(experiment: Experiment, builder: Builder) -> None:
-    builder.resources.check(experiment, list(experiment.domains))
-    require(
-        UNLABELLED not in builder.resources.opener(experiment)(experiment.domains[0]).labels,
-        "Settings are chosen by accuracy, and this data has no labels. Tune on data that has some.",
-    )
+def _test_domains(domains: Sequence[Domain], data: DataSet) -> list[str]:
+    """Name those that results are reported on. Natural ones are held out, unless none is left."""
+    names = list(dict.fromkeys(domain.name for domain in domains))
+    if not data.natural:
+        return [name for name in names if name not in (*_HELD_OUT, CLEAN)]
+    return names if 1 < len(names) == len(data.domains([ALL], 5)) else []

@@ -2,22 +2,24 @@
 
 import math
 
+import optuna
 import pytest
 
-from retta.config.overrides import parse_axes
+from retta.config.overrides import parse_axes, value_of
 from retta.errors import InputError
 from retta.tuning.search import Search
-from retta.tuning.space import range_of
+from retta.tuning.space import as_choices, range_of
+from retta.tuning.studies import Study, budget_of
 
 
 def space(*words):
     return {key: range_of(key, values) for key, values in parse_axes(words).items()}
 
 
-def searched(own, budget, score):
-    search = Search(own, budget)
+def searched(ranges, budget, score):
+    search = Search(ranges, budget)
     while asked := search.ask():
-        search.tell(asked, [score(**{k: float(v) for k, v in each.items()}) for each in asked])
+        search.tell(asked, [score(**each) for each in asked])
     return search
 
 
@@ -27,7 +29,7 @@ def near(best):
 
 def test_optuna_comes_nearer_than_its_first_round_and_repeats_itself():
     first, again = (searched(space("lr=interval(1e-5,1e-1)"), 16, near(1e-3)) for _ in range(2))
-    rates = [float(candidate["lr"]) for candidate, _ in first.scores]
+    rates = [candidate["lr"] for candidate, _ in first.scores]
     assert sorted(rates[:4]) == [3.16e-5, 3.16e-4, 3.16e-3, 3.16e-2]
     assert len(set(rates)) == 16 and first.scores == again.scores
     assert first.best()[1] > -0.25 and not first.edges(first.best()[0])
@@ -59,19 +61,58 @@ def test_an_edge_is_found_by_size_and_not_by_place(word, best, edge):
     assert search.edges(search.best()[0]).get("lr") == edge
 
 
+def test_a_range_that_runs_out_of_values_ends_the_search_without_a_repeat():
+    search = searched(space("lr=interval(1,1.0000000000000004)"), 6, near(1))
+    assert (
+        search.budget == len(search.scores) == len({each["lr"] for each, _ in search.scores}) == 3
+    )
+
+
+def test_the_sampler_is_given_the_settings_whose_defaults_changed_in_optuna_5(monkeypatch):
+    given, sampler = {}, optuna.samplers.TPESampler
+    monkeypatch.setattr(
+        optuna.samplers, "TPESampler", lambda **kw: given.update(kw) or sampler(**kw)
+    )
+    Search(space("lr=interval(1,2)"), 4)
+    assert given["constant_liar"] is given["multivariate"] is True
+
+
+@pytest.mark.parametrize(("end", "tried"), [(5, 5), (40, 12), ("1e8", 12)])
+def test_an_interval_of_whole_numbers_gets_twelve_candidates(end, tried):
+    ranges = space(f"k=int(interval(1,{end}))")
+    budget = budget_of([Study({"method": "mine"}, ranges, {})], trials=None)
+    assert len(searched(ranges, budget, lambda k: -k).scores) == tried
+
+
+def test_lists_past_the_sweeps_limit_need_a_number_of_trials():
+    study = Study({"method": "mine"}, space(*(f"{key}=range(100)" for key in "abc")), {})
+    with pytest.raises(InputError, match="1,000,000 jobs, and the limit is 10,000"):
+        budget_of([study], trials=None)
+    assert budget_of([study], trials=8) == 8
+    assert len(list(study.examples())) == 4
+
+
+def test_a_candidate_is_spelled_so_that_it_reads_back():
+    values = ["eq15", "true", "1", "a,b", "Küche", 1e-7, 3, None, False, [1, "x"], {"a": 1.5}]
+    for value in values:
+        (spelling,) = parse_axes([f"k={as_choices({'k': value})['k']}"])["k"]
+        assert repr(value_of(spelling)) == repr(value)
+    assert as_choices({"k": "eq15"}) == {"k": "eq15"}
+
+
 def test_a_tie_goes_to_a_value_within_the_range():
-    assert searched(space("lr=1,2,3"), 3, lambda lr: 0).best()[0] == {"lr": "2"}
+    assert searched(space("lr=1,2,3"), 3, lambda lr: 0).best()[0] == {"lr": 2}
 
 
 @pytest.mark.parametrize(
     ("word", "middle"),
     [
-        ("k=interval(1e-4,1)", "0.01"),
-        ("k=tag(linear,interval(1e-4,1))", "0.5"),
-        ("k=interval(0,1)", "0.5"),
-        ("k=interval(0.9990,0.9992)", "0.9991"),
-        ("k=tag(log,interval(1,4))", "2.0"),
-        ("k=int(interval(2,8))", "5"),
+        ("k=interval(1e-4,1)", 0.01),
+        ("k=tag(linear,interval(1e-4,1))", 0.5),
+        ("k=interval(0,1)", 0.5),
+        ("k=interval(0.9990,0.9992)", 0.9991),
+        ("k=tag(log,interval(1,4))", 2.0),
+        ("k=int(interval(2,8))", 5),
     ],
 )
 def test_the_scale_of_an_interval(word, middle):

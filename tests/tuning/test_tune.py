@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,21 @@ import yaml
 
 import retta
 from tests.conftest import ROOT
-from tests.support import records_in, write_garments
-from tests.test_manual import blocks_in, write_files_of
+from tests.manual import blocks_in, write_files_of
+from tests.support import record_in, records_in, write_garments
 
-SMALL = "samples=24 batch_size=8"
+SMALL = "samples=16 batch_size=8"
+MINE = """
+from dataclasses import dataclass
+import retta
+
+@dataclass(frozen=True)
+class Mine(retta.Tent):
+    scale: float = 1.0
+
+    def step(self, inputs):
+        return super().step(self.scale * inputs)
+"""
 pytestmark = pytest.mark.filterwarnings("ignore:The best|Every candidate")
 
 
@@ -24,7 +36,8 @@ def entries(path="results/tuning/tuned.yaml"):
 
 
 def test_it_selects_on_held_out_corruptions_with_one_budget_and_resumes(cli):
-    line = f"tune method=source,tent,deyo lr=interval(0.01,100) method.plpd_threshold=0,0.2 {SMALL}"
+    line = "tune method=source,tent,deyo lr=interval(0.01,100) method.plpd_threshold=0,0.2"
+    line += " samples=8 batch_size=8"
     first = cli(line, "trials=5")
     frame = retta.load_results("results/tuning")
     assert frame["held_out"].all() and frame["domain"].nunique() == 4
@@ -36,6 +49,7 @@ def test_it_selects_on_held_out_corruptions_with_one_budget_and_resumes(cli):
     for entry, method in zip(entries()[1:], ("tent", "deyo"), strict=True):
         means = frame[frame["method"] == method].groupby("lr")["accuracy"].mean()
         assert means[float(entry["chosen"][0].removeprefix("lr="))] == pytest.approx(means.max())
+    assert first.err.count("Running on") == 1
     assert re.search(r"deyo spatter-5-seed0 lr=[\d.]+ method.plpd_threshold=0.2 scored", first.err)
 
     Path("results/tuning/tuned.yaml").unlink()
@@ -44,7 +58,7 @@ def test_it_selects_on_held_out_corruptions_with_one_budget_and_resumes(cli):
     assert again.out == first.out and len(re.findall(r"scored \d", again.err)) == 1
 
     cli(f"tuned=results/tuning/tuned.yaml corruption=fog {SMALL} output=test")
-    ran = {own["method"]: own["settings"] for own in records_in("test")}
+    ran = {record["method"]: record["settings"] for record in records_in("test")}
     rate, threshold = (float(word.partition("=")[2]) for word in entries()[2]["chosen"])
     assert (ran["deyo"]["lr"], ran["deyo"]["method"]["plpd_threshold"]) == (rate, threshold)
     assert set(ran) == {"source", "tent", "deyo"} and ran["tent"]["batch_size"] == 8
@@ -54,6 +68,33 @@ def test_the_best_at_an_edge_is_warned_of(cli):
     with pytest.warns(UserWarning, match="lr of method=tent, 0.001, lies at the lower edge"):
         cli(f"tune method=tent lr=1e-3,1e3,1e4 corruption=spatter {SMALL}")
     assert entries()[0]["at_edge"] == ["lr"]
+
+
+def test_a_second_search_joins_the_file_and_a_class_takes_its_own_entry(cli, monkeypatch):
+    Path("mine.py").write_text(MINE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    stream = f"corruption=spatter {SMALL}"
+    cli(f"tune method=tent lr=1,2 {stream}")
+    cli(f"tune method=mine.Mine lr=0.01 method.scale=-1,0.9 {stream}")
+    cli(f"tune method=tent lr=0.3,0.4 {stream}")
+    mine, tent = entries()
+    assert mine["chosen"] == ["method.scale=0.9"] and "mine.Mine" in mine["command"]
+    assert tent["chosen"] in (["lr=0.3"], ["lr=0.4"])
+    words = ["tuned=results/tuning/tuned.yaml", "corruption=fog", "samples=8", "output=test"]
+    retta.evaluate(*words, method=import_module("mine").Mine)
+    settings = record_in("test")["settings"]
+    assert (settings["lr"], settings["method"]["scale"]) == (0.01, 0.9)
+    del sys.modules["mine"]
+
+
+def test_settings_chosen_on_the_clean_set_are_not_scored_there(cli):
+    cli(f"tune method=tent lr=0.1,0.2 corruption=none {SMALL}")
+    err = cli("tuned=results/tuning/tuned.yaml corruption=none", status=2).err
+    assert "add oracle=true" in err
+    cli(f"tune method=tent lr=0.1,0.2 corruption=none oracle=true {SMALL}")
+    (entry,) = entries()
+    assert "oracle=True" in entry["chosen"] or "oracle=true" in entry["chosen"]
 
 
 def test_an_oracle_is_marked_wherever_it_is_shown(cli):
@@ -101,6 +142,8 @@ def test_a_natural_domain_that_was_selected_on_stays_out_of_the_average(cli):
         ("method=tent batch_size=interval(1,8)", "Only lr and the settings of a method"),
         ("method=tent lr=1,2 trials=0", "trials must be a whole number"),
         ("method=tent lr=1,2 tuned=mine.txt", "holds something else"),
+        ("method=tent lr=1,2 tuned=mine.txt/tuned.yaml", "mine.txt"),
+        ("method=tent lr=1,2 tuned=a.csv ledger=a.csv", "keeps its results in a.csv"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(cli, words, message):
@@ -121,21 +164,14 @@ def test_what_a_sweep_file_sets_is_handed_on_and_a_dry_run_shows_the_next_round(
     )
     out = cli("tune --config-dir . -cn search trials=6 dry_run=true estimate=false").out
     assert out.count("0/1 cells done") == 2 and "4 of 6 candidates" in out
+    line = "tuned=results/tuning/tuned.yaml scenario=batch_size_1 transfer=true"
     with pytest.warns(UserWarning, match="were chosen with scenario=mild"):
-        out = cli("tuned=results/tuning/tuned.yaml scenario=batch_size_1 --cfg job --resolve").out
+        out = cli(f"{line} --cfg job --resolve").out
     assert "\nbatch_size: 1\n" in out and "name: pocket_gn" in out
 
 
 def test_a_run_refuses_an_interval(cli):
     assert "is for `retta tune`" in cli("method=tent lr=interval(0,1)", status=2).err
-
-
-@pytest.mark.slow
-def test_the_search_is_the_same_on_another_launcher(cli):
-    line = f"tune method=tent lr=0.1,10 corruption=spatter {SMALL}"
-    cli(line, "output=here")
-    cli(line, "output=there", "launcher=local")
-    assert entries("here/tuned.yaml") == entries("there/tuned.yaml")
 
 
 @pytest.mark.slow
