@@ -1,59 +1,86 @@
-"""That the benchmark runs and compares like with like. Its figures are never asserted."""
+"""That the benchmark compares like with like. Its times are never asserted."""
 
 import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import timm
 import torch
 
-from retta.diagnostics.bench import compare, counts, host
-from retta.diagnostics.bench.cases import BASELINES, LATER, build_method, fixed_share_learner
-from retta.diagnostics.bench.setting import Setting
+from retta.diagnostics import timing
+from retta.diagnostics.bench import counts
+from retta.diagnostics.bench.compare import CONTENDERS
+from retta.diagnostics.bench.reference_loops import PLAIN_LOOPS
+from retta.diagnostics.rig import THIN, Setting, rigged, untrained
 from retta.score.fusion import Fused
-from retta.score.rules.activations import _rectified
 from tests.conftest import ROOT
+from tests.support import slow_but
 
-SETTING = Setting("pocket_bn", "pocket_bn", ["layer4"], 8, "cpu", "fp32", 0.25, 1, fuse=False)
+SETTING = Setting("pocket_bn", 8, "cpu", kept=0.25, repeats=1, fuse=False)
+
+
+@pytest.fixture(scope="module")
+def rig():
+    with rigged(SETTING) as rig:
+        yield rig
 
 
 @pytest.mark.parametrize(
     ("name", "passes"), [("tent", (8, 8)), ("eata", (8, 2)), ("deyo", (10, 2)), ("retta", (12, 6))]
 )
-def test_random_weights_keep_the_asked_share(name, passes):
-    learner = fixed_share_learner(SETTING, SETTING.network()[0], name)
-    build_method(name, learner)(torch.randn(8, 3, 32, 32))
-    assert (learner.counts["forward"], learner.counts["backward"], learner.counts["updates"]) == (
-        *passes,
-        1,
+def test_random_weights_keep_the_asked_share(rig, name, passes):
+    learner, step, _ = timing.stepper(rig, CONTENDERS[name])
+    step()
+    assert (learner.counts["forward"], learner.counts["backward"]) == passes
+    assert learner.counts["updates"] == 1
+
+
+@pytest.mark.parametrize("name", slow_but(PLAIN_LOOPS, *PLAIN_LOOPS.keys() - {"foa"}))
+def test_a_plain_loop_passes_as_many_images_as_its_method(rig, name):
+    """In the second step at batch size 8, where a bank of 8 is updated at every step."""
+    more = ["method.capacity=8", "method.period=8"] if name in ("rotta", "note") else []
+    more += ["model=pocket_ln"] if name == "foa" else []
+
+    def images_passed(contender):
+        sizes = []
+
+        def note(layer, inputs):
+            if isinstance(layer, torch.nn.Conv2d) and layer.in_channels == 3:
+                sizes.append(len(inputs[0]))
+
+        step = timing.stepper(rig, contender._replace(overrides=[*contender.overrides, *more])).step
+        step()
+        with torch.nn.modules.module.register_module_forward_pre_hook(note):
+            step()
+        return sum(sizes)
+
+    assert images_passed(CONTENDERS[name]) == images_passed(CONTENDERS[f"plain_{name}"]) >= 8
+
+
+def test_the_jets_and_nested_autograd_give_one_gradient(rig):
+    jets, nested = (
+        timing.stepper(rig, CONTENDERS[name], layout=torch.contiguous_format).step()
+        for name in ("jets", "nested")
     )
+    assert (jets - nested).norm() < 1e-2 * nested.norm()
 
 
-@pytest.mark.parametrize("name", ["entropy", "nested", "run", *(f"plain_{n}" for n in BASELINES)])
-def test_each_contender_runs(name):
-    assert compare._measure(SETTING, name).keys() >= {"images_per_second", "peak_bytes"}
+def test_a_method_that_gathers_inputs_is_timed_up_to_its_update(rig):
+    learner, step, period = timing.stepper(rig, CONTENDERS["note"])
+    for _ in range(period):
+        assert not learner.counts["updates"]
+        step()
+    assert (period, learner.counts["updates"]) == (8, 1)
 
 
-@pytest.mark.parametrize("name", [*LATER, *(f"plain_{name}" for name in LATER)])
-def test_each_later_method_and_its_plain_loop_run(name):
-    setting = replace(SETTING, architecture="pocket_ln", top_layers=[], batch_size=2, repeats=0)
-    assert "seconds" in compare._measure(setting if "foa" in name else SETTING, name)
+def test_a_whole_run_takes_longer_than_its_steps():
+    figures = timing.time_run(SETTING, CONTENDERS["deyo"], steps=2)
+    assert figures["images"] == 16 and figures["over_steps_alone"] > 1
 
 
 def test_single_precision_is_close_to_double():
-    assert 0 < compare._measure(SETTING, "gradient_error")["ssm_gradient_error"] < 1e-2
-
-
-@pytest.mark.slow
-def test_the_command_gives_a_table_and_json(cli):
-    line = "bench --model pocket_ln --only jets entropy --repeats 1 --device cpu --fuse false"
-    out = cli(f"{line} --json out.json").out
-    figures = json.loads(Path("out.json").read_text())
-    ((label, ratio),) = figures["ratios"].items()
-    jets, entropy = (each["seconds"] for each in figures["contenders"].values())
-    assert ratio == jets / entropy
-    assert label in out
+    errors = timing.gradient_error(replace(SETTING, batch_size=2), {"ssm": CONTENDERS["jets"]})
+    assert 0 < errors["ssm"] < 1e-2
 
 
 def test_counts_leave_out_views_and_the_bytes_of_matrix_products():
@@ -62,42 +89,63 @@ def test_counts_leave_out_views_and_the_bytes_of_matrix_products():
     assert counted == {"kernels": 2, "elementwise_bytes": 3 * 400, "tensor_bytes": 2 * 400}
 
 
+def _sum_and_product(pair):
+    return pair[0] + pair[1], pair[0] * pair[1]
+
+
+@pytest.mark.slow
 def test_a_fused_function_counts_as_its_compiled_kernels():
-    """Three streams are read and three written, with a byte for the gate, in one loop."""
-    x = torch.empty(3, 1000, device="meta").unbind()
-    counted = counts.count(lambda: Fused(x[0].device, required=True)(_rectified, x))
-    assert counted == {"kernels": 1, "elementwise_bytes": 25_000, "tensor_bytes": 13_000}
+    """Two streams are read and two written, in one loop."""
+    x = torch.empty(2, 1000, device="meta").unbind()
+    counted = counts.count(lambda: Fused(x[0].device, required=True)(_sum_and_product, x))
+    assert counted == {"kernels": 1, "elementwise_bytes": 16_000, "tensor_bytes": 8_000}
 
 
-def test_any_method_is_timed_and_counted_the_users_too(cli, monkeypatch):
-    monkeypatch.setattr(compare, "_apart", lambda function, *arguments: function(*arguments))
-    line = "bench --model pocket_gn --device cpu --fuse false --repeats 1 --json out.json"
-    line += " --rounds 2"
-    cli(f"{line} --config-dir {ROOT / 'docs/example'} base=sar --method confident retta")
-    figures = json.loads(Path("out.json").read_text())
-    assert list(figures["contenders"]) == list(figures["counts"]) == ["confident", "retta"]
-    assert len(figures["contenders"]["retta"]["all_seconds"]) == 2
-    assert 0 < figures["counts"]["confident"]["kernels"] < figures["counts"]["retta"]["kernels"]
-    assert "Did you mean 'tent'" in cli(f"{line} --method tnet", status=2).err
-
-
-@pytest.mark.parametrize("architecture", host.THIN)
+@pytest.mark.parametrize("architecture", THIN)
 def test_a_thin_model_has_the_layers_of_the_real_one(architecture):
     with torch.device("meta"):
-        real = timm.create_model(architecture)
-        thin = timm.create_model(architecture, **host.THIN[architecture])
+        real, thin = (untrained(architecture, thin=thin).network for thin in (False, True))
     kinds = [[(name, type(m)) for name, m in each.named_modules()] for each in (real, thin)]
     assert kinds[0] == kinds[1]
-    assert 30 * sum(p.numel() for p in thin.parameters()) < sum(
-        p.numel() for p in real.parameters()
-    )
+    sizes = [sum(parameter.numel() for parameter in each.parameters()) for each in (real, thin)]
+    assert sizes[0] > 30 * sizes[1]
 
 
-def test_the_hosts_time_is_reported_for_the_papers_models(cli, monkeypatch):
-    monkeypatch.setattr(compare, "_apart", lambda function, *arguments: function(*arguments))
-    line = "bench --only host --device cpu --fuse false --repeats 0"
-    out = cli(f"{line} --model vit_b_ln --json out.json").out
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--method tnet", "Did you mean 'tent'"),
+        ("--model resnt50", "Did you mean 'resnet50'"),
+        ("--model pocket_bn --only host", "no thin form"),
+        ("--only jest", "Did you mean 'jets'"),
+        ("seed=1", "only a method's settings"),
+        ("--json prior.json method.prior=prior.json", "holds something else"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(cli, words, message):
+    Path("prior.json").write_text("[0.5, 0.5]")
+    err = cli(f"bench {words}", status=2).err
+    assert message in err and "Measuring" not in err
+
+
+@pytest.mark.slow
+def test_the_command_times_and_counts_any_method_the_users_too(cli):
+    line = "bench --model pocket_gn --device cpu --fuse false --repeats 1 --json out.json"
+    line += f" --rounds 2 --config-dir {ROOT / 'docs/example'} base=sar"
+    out = cli(f"{line} --method confident retta --only deyo counts").out
+    figures = json.loads(Path("out.json").read_text())
+    times, counted = figures["contenders"], figures["counts"]
+    assert list(times) == ["deyo", "confident", "retta"] and list(counted) == ["confident", "retta"]
+    assert len(times["retta"]["all_seconds"]) == 2
+    assert 0 < counted["confident"]["kernels"] < counted["retta"]["kernels"]
+    ((label, ratio),) = figures["ratios"].items()
+    assert ratio == times["retta"]["seconds"] / times["deyo"]["seconds"] and label in out
+
+
+@pytest.mark.slow
+def test_the_hosts_time_is_reported_for_the_papers_models(cli):
+    line = "bench --only host --device cpu --fuse false --repeats 0 --model vit_b_ln"
+    out = cli(f"{line} --json out.json").out
     seconds = json.loads(Path("out.json").read_text())["host_seconds"]
-    assert list(seconds) == ["source", *BASELINES, "retta, eager"]
+    assert list(seconds) == ["source", "tent", "eata", "sar", "deyo", "retta, eager"]
     assert f"{1000 * seconds['retta, eager']:.1f}" in out
-    assert "no thin form" in cli(f"{line} --model pocket_bn", status=2).err

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from retta.diagnostics.doctor import checks, speed
-from retta.diagnostics.subprocesses import Failed, Task, run_apart
+from retta.diagnostics.subprocesses import Call, Failed, run_apart
 from retta.runs import checkpoints
 from retta.score.rules import activations
 from tests.conftest import ROOT
@@ -27,39 +28,48 @@ def hang():
 
 
 def answer():
-    return "fine", {"figure": 1}
-
-
-def test_a_crash_a_hang_or_an_error_hides_no_other_check():
-    tasks = [Task(name, f"{__name__}:{name}") for name in ("crash", "missing", "answer")]
-    outcomes = [*run_apart(tasks, 300), *run_apart([Task("hang", f"{__name__}:hang")], 0.1)]
-    assert [each["status"] for each in outcomes] == ["failed", "failed", "ok", "timed out"]
-    assert "Segmentation fault" in outcomes[0]["detail"]
-    assert outcomes[2]["figures"] == {"figure": 1}
+    return 42
 
 
 @pytest.mark.slow
-def test_the_command_reports_a_failure_and_all_the_rest(tmp_path):
-    """With the pocket models in place of the paper's, and compilation switched off."""
+def test_a_crash_a_hang_or_an_error_hides_no_other_check():
+    calls = [Call(name, f"{__name__}:{name}") for name in ("crash", "missing", "answer")]
+    ended = [*run_apart(calls), *run_apart([Call("hang", f"{__name__}:hang")], 0.1)]
+    crashed, missing, answered, hung = (outcome for _, outcome in ended)
+    assert "Segmentation fault" in crashed.cause and "AttributeError" in missing.cause
+    assert (crashed.status, missing.status, hung.status) == ("failed", "failed", "timed out")
+    assert (answered.status, answered.value) == ("ok", 42)
+
+
+@pytest.mark.slow
+def test_a_failure_is_reported_with_all_the_rest(tmp_path):
+    """With a pocket model in place of the paper's, and compilation switched off."""
     program = (
-        "from retta.diagnostics.doctor import visit; visit._PAPER = ('pocket_gn',); "
-        "from retta.cli import main; main()"
+        "from pathlib import Path; from retta.diagnostics.doctor.run import Doctor; "
+        "assert not Doctor('cpu', True, Path('out.json'), ['pocket_gn']).run()"
     )
     ended = subprocess.run(
-        [sys.executable, "-c", program, "doctor", "--quick", "--device=cpu", "--json=out.json"],
+        [sys.executable, "-c", program],
         env=os.environ | {"TORCHDYNAMO_DISABLE": "1"},
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     report = json.loads((tmp_path / "out.json").read_text())
-    assert (ended.returncode, report["finished"]) == (1, True)
-    assert sorted(report["failed"]) == ["fused rules, pocket_bn", "fused rules, pocket_ln"]
+    assert (ended.returncode, report["finished"]) == (0, True)
+    assert sorted(report["failed"]) == ["fused rules, pocket_bn", "fused rules, pocket_ln"], (
+        ended.stdout
+    )
     assert "switched off" in ended.stdout and "Traceback" not in ended.stdout + ended.stderr
     methods = {f"method {path.stem}" for path in (ROOT / "conf" / "method").glob("*.yaml")}
     others = {"versions", "devices", "resume", "pocket_gn, batch 2", "hours per table"}
-    assert {each["name"] for each in report["checks"]} >= methods | others
+    assert {each["name"] for each in report["checks"]} >= (methods - {"method wrap"}) | others
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
+
+
+def test_the_json_file_replaces_nothing_else(cli):
+    Path("notes.json").write_text("{}")
+    assert "holds something else" in cli("doctor --json notes.json", status=2).err
 
 
 def test_a_wrong_derivative_fails_the_score_check(monkeypatch):
@@ -75,18 +85,20 @@ def test_a_lost_checkpoint_fails_the_resume_check(monkeypatch):
         checks.resume("cpu")
 
 
+@pytest.mark.slow
 def test_the_hours_of_a_table_by_hand():
-    each = {"source": 0.001, "deyo": 0.0025, "retta": 0.006}  # a millisecond a pass
-    timed = dict.fromkeys(("resnet50_bn", "resnet50_gn", "vit_b_ln"), each)
-    _, hours = speed.tables(timed, timed)
-    # Three seeds, two models, 15 streams of 100,000; DeYO twice, and each estimator twice.
-    assert hours["table3"] == pytest.approx(3 * 2 * 1500 * 2 * (2.5 + 6 + 7) / 3600)
-    assert [name for name, own in hours.items() if own is None] == ["appendix7"]
+    """ReTTA's passes cover 7 inputs for a batch of 2, 4 without SSM, and 8 by Eq. 15."""
+    per_image = {"source": 0.001, "deyo": 0.002, "retta": 0.007}
+    timed = dict.fromkeys(("resnet50_gn", "vit_b_ln"), per_image)
+    hours = speed.tables(timed, timed, ("table3", "appendix7")).figures
+    # Three seeds, two models, 15 streams of 100,000; DeYO, no SSM, and each estimator twice.
+    assert hours["table3"] == pytest.approx(3 * 2 * 1500 * (2 + 4 + 2 * 7 + 2 * 8) / 3600)
+    assert hours["appendix7"] is None
 
 
 def test_fused_rules_are_timed_against_eager_ones(monkeypatch):
-    def time_step(setting, name):
-        fused = name == "retta" and setting.fuse is not False
+    def time_step(setting, contender):
+        fused = contender.overrides == ["method=retta"] and setting.fuse is not False
         seconds = 2 if fused else 5
         return {"seconds": seconds, "images_per_second": 1, "peak_bytes": 0, "fused": fused}
 

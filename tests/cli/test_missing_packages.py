@@ -31,13 +31,11 @@ def test_a_launcher_without_submitit_says_so(cli, monkeypatch):
     assert "pip install submitit" in cli(f"{LINE} launcher=local", status=2).err
 
 
-@pytest.mark.parametrize(
-    ("method", "model", "package"), [("foa", "pocket_ln", "cma"), ("tpt", "clip", "open_clip")]
-)
-def test_the_doctor_skips_a_method_whose_package_is_missing(monkeypatch, method, model, package):
+@pytest.mark.parametrize(("method", "package"), [("foa", "cma"), ("tpt", "open_clip")])
+def test_the_doctor_skips_a_method_whose_package_is_missing(monkeypatch, method, package):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(MissingPackage, match=package):
-        checks.method(method, model, "cpu")
+        checks.method(method, "cpu")
 
 
 def test_a_download_without_requests_says_so(cli, monkeypatch):

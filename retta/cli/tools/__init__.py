@@ -19,13 +19,13 @@ TOOLS = {
 }
 
 
-def run_tool(words: Sequence[str]) -> int:
-    tool = TOOLS[words[0]]
+def run_tool(arguments: Sequence[str]) -> int:
+    tool = TOOLS[arguments[0]]
     parser = argparse.ArgumentParser(
-        f"retta {words[0]}", description=tool.__doc__, formatter_class=_DefaultsShown
+        f"retta {arguments[0]}", description=tool.__doc__, formatter_class=_DefaultsShown
     )
     run = tool(parser)
-    return run(parser.parse_args(words[1:])) or 0
+    return run(parser.parse_args(arguments[1:])) or 0
 
 
 class _DefaultsShown(argparse.ArgumentDefaultsHelpFormatter):

@@ -2,7 +2,7 @@
 
 import argparse
 
-from retta.cli.tools.options import Arguments, Run, path
+from retta.cli.tools.options import Arguments, Run, path, require_replaceable
 
 
 def doctor(parser: argparse.ArgumentParser) -> Run:
@@ -14,12 +14,13 @@ def doctor(parser: argparse.ArgumentParser) -> Run:
     parser.add_argument("--json", type=path, metavar="FILE", help="write the findings here too")
 
     def run(arguments: Arguments) -> int:
-        from retta.diagnostics.doctor.run import Visit
+        from retta.diagnostics.doctor.run import Doctor
 
+        require_replaceable(arguments.json, "checks")
         if arguments.device != "auto":  # by default only the examinations import torch
             from retta.runs.devices import check_device_name
 
             check_device_name(arguments.device)
-        return 0 if Visit(arguments.device, arguments.quick, arguments.json).run() else 1
+        return 0 if Doctor(arguments.device, arguments.quick, arguments.json).run() else 1
 
     return run

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import torch
@@ -50,7 +49,6 @@ class Counter(TorchDispatchMode):
         variant, plain = variants.describe(arguments)
         with _disable_current_modes():
             result = function(*plain)
-
             kernels, passes = _as_compiled(function, variant)
         self.kernels += kernels
         self.traffic += passes * _bytes((plain, result))
@@ -65,8 +63,12 @@ class Counter(TorchDispatchMode):
 
 def count(step: Callable[[], object]) -> dict[str, int]:
     counter = Counter()
-    with patch.object(fusion, "run_compiled", counter.run_compiled), counter:
-        step()
+    token = fusion.stand_in.set(counter.run_compiled)
+    try:
+        with counter:
+            step()
+    finally:
+        fusion.stand_in.reset(token)
     return {
         "kernels": counter.kernels,
         "elementwise_bytes": round(counter.traffic),
@@ -76,7 +78,7 @@ def count(step: Callable[[], object]) -> dict[str, int]:
 
 @cache
 def _as_compiled(function: Callable[..., Any], variant: variants.Variant) -> tuple[int, float]:
-    """Its kernels, and the bytes that they move for each byte of its arguments and results."""
+    """Return its kernels, and the bytes that they move per byte of its arguments and results."""
     arguments = variants.example(variant, "cpu")
     compiled = compiler.compile_anew(function, variant, fx_graph_cache=False)
     metrics.reset()
@@ -88,14 +90,20 @@ def _as_compiled(function: Callable[..., Any], variant: variants.Variant) -> tup
 
 @contextmanager
 def _bytes_counted() -> Iterator[None]:
-    """Inductor counts bytes only while it would log them."""
+    """Turn on the log without which Inductor counts no bytes, and drop its lines."""
     log = logging.getLogger("torch._inductor.compile_fx.__inductor_metrics")
-    with patch.multiple(log, isEnabledFor=lambda level: True, handle=lambda record: None):
+    level, drop = log.level, logging.Filter("nothing")
+    log.setLevel(logging.INFO)
+    log.addFilter(drop)
+    try:
         yield
+    finally:
+        log.removeFilter(drop)
+        log.setLevel(level)
 
 
 def _laid_out_as_on_a_gpu(result: Any, operands: Any) -> Any:
-    """Meta convolutions forget that channels last, in either operand, carries over."""
+    """Carry channels last over from either operand, which meta convolutions forget to do."""
     images = [x for x in operands if isinstance(x, Tensor) and x.ndim == 4]
     if all(x.is_contiguous() for x in images):
         return result

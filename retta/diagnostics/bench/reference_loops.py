@@ -1,7 +1,7 @@
-"""The later methods as they are usually written, with Python lists for banks and their own layers.
+"""The methods as they are usually written: whole-batch passes, Python lists and stock optimizers.
 
-They make the same passes as retta's methods, but are only timed: the banks' rules and the filter's
-weights are simplified. A bank holds one batch.
+They make the passes of retta's methods, but are only timed. A filter keeps the first `kept` images,
+as it does for the other contenders. A bank holds up to one batch, and its rules are simplified.
 """
 
 import copy
@@ -17,10 +17,59 @@ from torch import Tensor, nn
 
 from retta.learner.losses import entropy, symmetric_cross_entropy
 from retta.learner.norms import batch_norms
-from retta.methods.parts.views import jitter, strong_jitter
+from retta.methods.parts.views import jitter, shuffle_patches, strong_jitter
 from retta.system.optional import import_optional
 
 Step = Callable[[Tensor], object]
+
+
+def tent(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
+    optimizer = _sgd(parameters)
+    return lambda x: _descend(optimizer, entropy(model(x)).mean())
+
+
+def eata(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
+    optimizer = _sgd(parameters)
+    anchors = [parameter.detach().clone() for parameter in parameters]
+
+    def step(x: Tensor) -> None:
+        h = entropy(model(x))[:kept]
+        penalty = sum(((p - a) ** 2).sum() for p, a in zip(parameters, anchors, strict=True))
+        _descend(optimizer, (h * (-h.detach()).exp()).mean() + penalty)
+
+    return step
+
+
+def sar(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
+    optimizer = _sgd(parameters)
+
+    def step(x: Tensor) -> None:
+        uphill = torch.autograd.grad(entropy(model(x))[:kept].mean(), parameters)
+        length = torch.stack([gradient.norm() for gradient in uphill]).norm()
+        before = [parameter.data.clone() for parameter in parameters]
+        for parameter, gradient in zip(parameters, uphill, strict=True):
+            parameter.data += 0.05 * gradient / (length + 1e-12)
+        entropy(model(x))[:kept].mean().backward()
+        for parameter, value in zip(parameters, before, strict=True):
+            parameter.data = value
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def deyo(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
+    optimizer = _sgd(parameters)
+    generator = torch.Generator(parameters[0].device)
+
+    def step(x: Tensor) -> None:
+        logits = model(x)[:kept]
+        with torch.no_grad():
+            destroyed = model(shuffle_patches(x[:kept], generator))
+            plpd = (logits.softmax(1) - destroyed.softmax(1)).amax(1)
+        _descend(optimizer, (entropy(logits) * plpd.exp()).mean())
+
+    return step
 
 
 def rotta(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
@@ -34,16 +83,20 @@ def rotta(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
             return mean, variance
 
     teacher = copy.deepcopy(_with_layers(model, Robust))
-    optimizer, generator = torch.optim.Adam(parameters, 1e-6), torch.Generator(parameters[0].device)
+    optimizer = torch.optim.Adam(parameters, 1e-6)
+    generator = torch.Generator(parameters[0].device)
     bank: list[dict[str, Any]] = []
 
     def step(x: Tensor) -> None:
         with torch.no_grad():
             logits = teacher.eval()(x)
-        for image, label, doubt in zip(x, logits.argmax(1), entropy(logits), strict=True):
-            if len(bank) == len(x):
-                bank.pop(max(range(len(x)), key=lambda i: bank[i]["age"] + bank[i]["doubt"]))
-            bank.append({"image": image, "label": label.item(), "doubt": doubt.item(), "age": 0})
+        for image, label, doubt in zip(x, logits.argmax(1).tolist(), entropy(logits), strict=True):
+            alike = [i for i, item in enumerate(bank) if item["label"] == label]
+            has_its_share = len(alike) >= len(x) / logits.shape[1]
+            if has_its_share or len(bank) == len(x):
+                rivals = alike if has_its_share else range(len(bank))
+                bank.pop(max(rivals, key=lambda i: bank[i]["age"] + bank[i]["doubt"]))
+            bank.append({"image": image, "label": label, "doubt": doubt.item(), "age": 0})
             for item in bank:
                 item["age"] += 1
         images = torch.stack([item["image"] for item in bank])
@@ -68,17 +121,18 @@ def note(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
                 self.variance = self.variance.lerp(variance.detach(), 0.01)
             if (places := x[0, 0].numel()) == 1:
                 return mean, variance
-            own_variance, own_mean = torch.var_mean(x, (2, 3), keepdim=True)
+            image_variance, image_mean = torch.var_mean(x, (2, 3), keepdim=True)
             width = variance + 1e-5
-            mean = mean + shrink(own_mean - mean, 4 * (width / places).sqrt())
-            change = shrink(own_variance - variance, 4 * width * math.sqrt(2 / (places - 1)))
+            mean = mean + shrink(image_mean - mean, 4 * (width / places).sqrt())
+            change = shrink(image_variance - variance, 4 * width * math.sqrt(2 / (places - 1)))
             return mean, (variance + change).relu()
 
     def shrink(x: Tensor, by: Tensor) -> Tensor:
         return (x - by).relu() - (-x - by).relu()
 
     _with_layers(model, InstanceAware)
-    optimizer, bank = torch.optim.Adam(parameters, 1e-6), list[tuple[Tensor, object]]()
+    optimizer = torch.optim.Adam(parameters, 1e-6)
+    bank: list[tuple[Tensor, object]] = []
 
     def step(x: Tensor) -> None:
         model.eval()
@@ -123,7 +177,7 @@ def t3a(model: nn.Module, parameters: Sequence[Tensor], kept: int) -> Step:
         h, supports, labels = features[-1], torch.cat(features), logits.argmax(1)
         doubts, indices = entropy(logits), torch.arange(len(logits), device=x.device)
         by_class = (labels == label for label in range(logits.shape[1]))
-        best = torch.cat([indices[own][doubts[own].argsort()][:100] for own in by_class])
+        best = torch.cat([indices[rows][doubts[rows].argsort()][:100] for rows in by_class])
         features[:], scores[:] = [supports[best]], [logits[best]]
         centres = F.normalize(supports[best]).T @ F.one_hot(labels[best], logits.shape[1]).float()
         return h @ F.normalize(centres, dim=0)
@@ -157,7 +211,7 @@ def foa(vit: Any, parameters: Sequence[Tensor], kept: int) -> Step:
     return step
 
 
-PLAIN = {step.__name__: step for step in (rotta, note, cmf, t3a, foa)}
+PLAIN_LOOPS = {loop.__name__: loop for loop in (tent, eata, sar, deyo, rotta, note, cmf, t3a, foa)}
 
 
 class _Replacement(nn.Module):
@@ -187,6 +241,10 @@ def _with_layers(model: nn.Module, replacement: type[_Replacement]) -> nn.Module
         if layer in layers:
             model.set_submodule(name, replacement(layer))
     return model
+
+
+def _sgd(parameters: Sequence[Tensor]) -> torch.optim.Optimizer:
+    return torch.optim.SGD(parameters, lr=1e-6, momentum=0.9)
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:

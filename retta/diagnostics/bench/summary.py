@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from retta.diagnostics.bench.compare import Figures
-from retta.report.console import drawn
+from retta.diagnostics.timing import Figures
 
 _Row = tuple[str, Sequence[str], str]  # a name, its numbers and a remark
 
@@ -27,7 +27,14 @@ def summary(figures: Figures) -> str:
         _table(["The host, on a thin model", "ms/step"], host),
         _table(["", ""], ratios),
     ]
-    return "\n\n".join([heading, *(drawn([t]).rstrip() for t in tables if t.row_count)])
+    return "\n\n".join([heading, *(_drawn(table) for table in tables if table.row_count)])
+
+
+def _drawn(table: Table) -> str:
+    console = Console(width=10_000, color_system=None, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def _table(heads: Sequence[str], rows: Sequence[_Row]) -> Table:
@@ -43,7 +50,7 @@ def _times(name: str, result: Figures) -> _Row:
         return name, [], result.get("error") or ", ".join(f"{k} {v:.1e}" for k, v in result.items())
     memory = (f"{result[key] / 2**30:.2f}" for key in ("peak_bytes", "step_bytes") if key in result)
     numbers = [f"{result['seconds']:.3f}", f"{result['images_per_second']:.1f}", *memory]
-    return name, numbers, "fused" * result.get("fused", False)
+    return name, numbers, "fused" if result.get("fused") else ""
 
 
 def _host(name: str, result: float | str) -> _Row:

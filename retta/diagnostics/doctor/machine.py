@@ -5,7 +5,7 @@ import platform
 import shutil
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, NamedTuple
 
 import retta
 from retta.diagnostics.subprocesses import Failed
@@ -13,20 +13,23 @@ from retta.diagnostics.subprocesses import Failed
 _PACKAGES = ("torch", "torchvision", "triton", "timm", "numpy", "pillow", "hydra-core")
 _OPTIONAL = ("submitit", "wandb", "requests", "transformers")
 
-Finding = tuple[str, dict[str, Any]]
+
+class Finding(NamedTuple):
+    detail: str  # its line of the report
+    figures: dict[str, Any]
 
 
 def versions() -> Finding:
     found = {"retta": retta.__version__, "python": platform.python_version()}
     found |= {name: _version(name) for name in (*_PACKAGES, *_OPTIONAL)}
-    return ", ".join(f"{name} {number}" for name, number in found.items()), found
+    return Finding(", ".join(f"{name} {number}" for name, number in found.items()), found)
 
 
 def compilers() -> Finding:
-    """The CPU's fused rules need the first. Triton needs the second, for a GPU's."""
+    """Find the C++ compiler that fuses rules for a CPU, and the C compiler that Triton needs."""
     commands = {"C++": os.environ.get("CXX", "g++"), "C": os.environ.get("CC", "gcc")}
     found = {language: _greeting(command) for language, command in commands.items()}
-    return "; ".join(f"{language}: {text}" for language, text in found.items()), found
+    return Finding("; ".join(f"{language}: {text}" for language, text in found.items()), found)
 
 
 def devices(asked: str) -> Finding:
@@ -47,7 +50,8 @@ def devices(asked: str) -> Finding:
         )
     torch.ones(2, device=device).sum().item()  # a torch without kernels for this card fails here
     listed = "; ".join(f"{name}: {text}" for name, text in found.items())
-    return f"{listed}. Using {device}", found | {"using": str(device), "cores": usable_cores()}
+    used = {"using": str(device), "cores": usable_cores()}
+    return Finding(f"{listed}. Using {device}", found | used)
 
 
 def _version(package: str) -> str:

@@ -2,97 +2,146 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 
+from retta.config.builder import Builder
 from retta.config.composer import ROOT, Composer
-from retta.config.overrides import combinations
-from retta.data.domain import TEST_CORRUPTIONS
-from retta.diagnostics.bench.cases import time_step
-from retta.diagnostics.bench.setting import Setting
+from retta.config.overrides import Choices, combinations, parse_axes, to_overrides
+from retta.config.trees import is_under
 from retta.diagnostics.doctor.machine import Finding
-from retta.system import hardware
+from retta.diagnostics.rig import Rig, Setting, rigged
+from retta.diagnostics.timing import Contender, stepper, time_step
+from retta.errors import InputError
+from retta.runs.resources import Resources
 
 _TIMED = {"source": "Source", "deyo": "DeYO", "retta": "ReTTA"}
-# Forward and backward passes per input, when the filters keep half. What is not timed takes as
-# long per pass as DeYO does, or for the other estimators as ReTTA does.
-_PASSES = {"deyo": 2.5, "tent": 2, "aea": 2, "eata": 2, "sar": 4, "tea": 45, "memo": 193}
-_ESTIMATOR_PASSES = {"ssm": 6, "eq15": 7, "ssm_vr": 7, "sm": 16, "cd": 25}
-_IMAGES = {"imagenet_c": 50_000, "imagenet_r": 30_000, "imagenet_v2": 10_000}
-_IMAGES["imagenet_sketch"] = 50_889
+_YARDSTICK = "deyo"  # a method that is not timed takes as long for each pass as this one
+_IMAGENET_IMAGES = 50_000  # for a data set that does not state its number
 
 Seconds = Mapping[str, Mapping[str, Any]]  # per image, by model and then by what was timed
 
 
 def methods(model: str, device: str, batch_size: int, quick: bool) -> Finding:
-    """Seconds per image of each timed method, and of ReTTA with eager rules beside fused ones."""
-    setting = _setting(model, device, batch_size, quick)
-    timed = {name: time_step(setting, name) for name in _TIMED}
-    rates = [f"{_TIMED[name]} {own['images_per_second']:,.1f}" for name, own in timed.items()]
-    retta, how = timed["retta"], "eager"
+    """Find the seconds per image of each timed method, and of ReTTA with eager rules too."""
+    setting = _setting(model, device, batch_size)
+    if quick:
+        setting = replace(setting, repeats=1, fuse=False)
+    timed = {name: time_step(setting, _method(name)) for name in _TIMED}
+    rates = [f"{title} {timed[name]['images_per_second']:,.1f}" for name, title in _TIMED.items()]
+    retta = timed["retta"]
+    how = "eager"
     if retta["fused"]:
-        eager = timed["retta_eager"] = time_step(replace(setting, fuse=False), "retta")
+        eager = timed["retta_eager"] = time_step(replace(setting, fuse=False), _method("retta"))
         how = f"fused, {eager['seconds'] / retta['seconds']:.2f} times as fast as eager"
     line = f"images/s: {', '.join(rates)} ({how}; peak {retta['peak_bytes'] / 2**30:.1f} GiB)"
-    seconds = {name: own["seconds"] / batch_size for name, own in timed.items()}
-    return line, seconds | {"fused": retta["fused"]}
+    seconds = {name: figures["seconds"] / batch_size for name, figures in timed.items()}
+    return Finding(line, seconds | {"fused": retta["fused"]})
 
 
 def options(model: str, device: str, batch_size: int) -> Finding:
-    """Seconds per image of DeYO in each memory layout, and on a GPU with less and more TF32."""
-    setting = _setting(model, device, batch_size, quick=False)
-    changes: dict[str, dict[str, Any]] = {
-        "channels_last": {"channels_last": True},
-        "contiguous": {"channels_last": False},
+    """Find DeYO's seconds per image in each memory layout, and on a GPU with less and more TF32."""
+    setting = _setting(model, device, batch_size)
+    deyo = _method("deyo")
+    timed = {
+        "channels_last": time_step(setting, deyo, is_channels_last=True),
+        "contiguous": time_step(setting, deyo, is_channels_last=False),
     }
     if torch.device(device).type == "cuda":
-        changes |= {precision: {"precision": precision} for precision in ("fp32", "tf32")}
-    seconds = {
-        name: time_step(replace(setting, **change), "deyo")["seconds"] / batch_size
-        for name, change in changes.items()
-    }
-    rates = (f"{name} {1 / each:,.1f}" for name, each in seconds.items())
-    return f"DeYO's images/s: {', '.join(rates)}", seconds
+        timed |= {p: time_step(replace(setting, precision=p), deyo) for p in ("fp32", "tf32")}
+    rates = (f"{name} {figures['images_per_second']:,.1f}" for name, figures in timed.items())
+    seconds = {name: figures["seconds"] / batch_size for name, figures in timed.items()}
+    return Finding(f"DeYO's images/s: {', '.join(rates)}", seconds)
 
 
-def tables(in_batches: Seconds, singly: Seconds) -> Finding:
-    """The hours that each table's jobs take one after another, where its models were timed."""
+def tables(
+    in_batches: Seconds, singly: Seconds, patterns: tuple[str, ...] = ("table*", "appendix*")
+) -> Finding:
+    """Find the hours that each table's jobs take one after another, if its models were timed."""
+    paths = [path for each in patterns for path in sorted((ROOT / "sweeps").glob(f"{each}.yaml"))]
     hours: dict[str, float | None] = {}
-    for pattern in ("table*.yaml", "appendix*.yaml"):
-        for path in sorted((ROOT / "sweeps").glob(pattern)):
+    with rigged(Setting("pocket_bn", 2, "cpu", fuse=False)) as rig:
+        costs = _Costs(rig, in_batches, singly)
+        for path in paths:
             jobs = [job for row in Composer(path.stem).rows() for job in combinations(row)]
-            seconds = [job_seconds(job, in_batches, singly) for job in jobs]
+            seconds = [costs.seconds(job) for job in jobs]
             hours[path.stem] = None if None in seconds else sum(filter(None, seconds)) / 3600
     lines = (
-        f"{name:12}{'not timed' if own is None else f'{own:,.1f}':>12}"
-        for name, own in hours.items()
+        f"{name:12}{'not timed' if total is None else f'{total:,.1f}':>12}"
+        for name, total in hours.items()
     )
-    return "\n".join(["on this device alone, with half of the inputs kept:", *lines]), hours
+    heading = "on this device alone, with half of the inputs kept:"
+    return Finding("\n".join([heading, *lines]), hours)
 
 
-def job_seconds(job: Mapping[str, str], in_batches: Seconds, singly: Seconds) -> float | None:
-    model, name = job["model"].removesuffix("_augreg2"), job["method"]
-    is_single = job["scenario"] == "batch_size_1" and name != "memo"  # its views are its batch
-    if (timed := (singly if is_single else in_batches).get(model)) is None:
+class _Work(NamedTuple):
+    passes: float  # forward and backward, for each input
+    makes_batches: bool  # of its own, such as of an input's views
+
+
+class _Costs:
+    """Scales the timings by the passes that each method makes on a small model."""
+
+    def __init__(self, rig: Rig, in_batches: Seconds, singly: Seconds) -> None:
+        self._architecture = cache(_architecture)
+        self._in_batches = {self._architecture(model): in_batches[model] for model in in_batches}
+        self._singly = {self._architecture(model): singly[model] for model in singly}
+        self._work = cache(partial(_work, rig))
+        self._stream = cache(partial(_stream, rig.composer, Builder(Resources())))
+
+    def seconds(self, job: Choices) -> float | None:
+        architecture = self._architecture(job["model"])
+        if architecture not in self._in_batches:
+            return None
+        inputs, batch_size = self._stream(_overrides(job, "data", "scenario", "corruption"))
+        work = self._work(_overrides(job, "method", "base"))
+        is_single = batch_size == 1 and not work.makes_batches
+        timed = (self._singly if is_single else self._in_batches).get(architecture)
+        if timed is None:
+            return None
+        like = job["method"] if job["method"] in _TIMED else _YARDSTICK
+        return inputs * timed[like] * work.passes / self._work((f"method={like}",)).passes
+
+
+def _work(rig: Rig, overrides: tuple[str, ...]) -> _Work:
+    learner, step, _ = stepper(rig, Contender(overrides))
+    sizes = []
+    learner.model.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape[0]))
+    step()
+    size = rig.setting.batch_size
+    passes = (learner.counts["forward"] + learner.counts["backward"]) / size
+    return _Work(passes, max(sizes) > size)
+
+
+def _stream(composer: Composer, builder: Builder, overrides: tuple[str, ...]) -> tuple[float, int]:
+    """Return a job's number of inputs and its batch size, from its stream on the pocket set."""
+    grid = parse_axes(overrides)
+    config = composer.sweep(grid)[0].config
+    domains = ",".join(name for name, is_on in config["corruption"].items() if is_on)
+    (small,) = composer.sweep({"scenario": grid["scenario"], "domain": [f"[{domains}]"]})
+    experiment, resources = builder.experiment(small), builder.resources
+    first = experiment.domains[0]
+    repeats = resources.stream_length(experiment, first) / len(resources.opener(experiment)(first))
+    legs = sum(map(len, experiment.scenario.episodes(experiment.domains)))
+    return config["data"].get("images", _IMAGENET_IMAGES) * repeats * legs, config["batch_size"]
+
+
+def _architecture(model: str) -> str | None:
+    try:
+        return Setting(model, 1, "cpu").architecture()
+    except InputError:  # a text model, which has no form with random weights
         return None
-    if name == "source":
-        per_image = timed["source"]
-    elif name == "retta" and job.get("method.ssm", "true").lower() == "true":
-        passes = _ESTIMATOR_PASSES[job.get("method.estimator", "ssm")]
-        per_image = timed["retta"] * passes / _ESTIMATOR_PASSES["ssm"]
-    else:
-        per_image = timed["deyo"] * _PASSES[job.get("base", "deyo") if name == "retta" else name]
-        per_image /= _PASSES["deyo"]
-    streams = 1 if "corruption" in job else len(TEST_CORRUPTIONS)
-    streams *= 2 if job["scenario"] in ("label_shift", "lifelong") else 1
-    return per_image * _IMAGES[job["data"]] * streams
 
 
-def _setting(model: str, device: str, batch_size: int, quick: bool) -> Setting:
-    hardware.keep_freed_memory()
-    node = Composer().configs.tree({"model": model}).model
-    architecture, top_layers = node.name.partition(".")[0], list(node.top_layers)
-    precision = "tf32_conv"  # that of the paper's sweeps, whose hours are estimated from these
-    setting = Setting(model, architecture, top_layers, batch_size, device, precision, 0.5, 3)
-    return replace(setting, repeats=1, fuse=False) if quick else setting
+def _overrides(job: Choices, *parents: str) -> tuple[str, ...]:
+    return tuple(to_overrides({key: job[key] for key in job if is_under(key, parents)}))
+
+
+def _method(name: str) -> Contender:
+    return Contender([f"method={name}"])
+
+
+def _setting(model: str, device: str, batch_size: int) -> Setting:
+    return Setting(model, batch_size, device, precision="tf32_conv")  # as in the paper's sweeps
