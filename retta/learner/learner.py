@@ -177,7 +177,8 @@ class Learner:
     def once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """Return a copy of `compute()`, which a job's episodes work out only once between them."""
         if name not in self.prepared:
-            self.prepared[name] = compute().detach()
+            with self.seeded(name):  # so that later draws do not depend on who computes it
+                self.prepared[name] = compute().detach()
         return self.prepared[name].clone()
 
     def freeze(self, names: Iterable[str]) -> None:

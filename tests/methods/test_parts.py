@@ -66,6 +66,16 @@ def test_a_modules_weight_learns_itself_and_other_tensors_are_copied():
         learner.add_parameter("up", start)
 
 
+def test_what_is_worked_out_once_leaves_later_draws_alike():
+    learner = retta.Learner(network())
+
+    def construct():
+        with learner.seeded("construction"):
+            return torch.cat([learner.once("costly", lambda: torch.rand(2)).mul_(2), torch.rand(2)])
+
+    assert construct().equal(construct())
+
+
 def test_a_reset_keeps_what_the_constructor_put_in_the_memory():
     learner = retta.Learner(network())
     learner.memory["prototypes"] = torch.ones(2)
