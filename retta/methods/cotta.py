@@ -43,7 +43,7 @@ class CoTTA(Augmenting):
     augment: Callable[..., Tensor] = strong_jitter
     draw: Callable[[Tensor, torch.Generator], Tensor] = uniform
 
-    version = corrections = 1
+    version = 1
     defaults_from = "cotta"
 
     def __post_init__(self) -> None:

@@ -31,7 +31,7 @@ class LAME(OnStoredStatistics):
     neighbours: int = 5
     symmetric: bool = False
 
-    version = corrections = 1
+    version = 1
     defaults_from = "lame"
     uses_lr = False
 

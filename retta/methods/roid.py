@@ -30,7 +30,7 @@ class ROID(DiversityWeighted):
     window: int = 64
     augment: Callable[..., Tensor] = jitter
 
-    version = corrections = 1
+    version = 1
     defaults_from = "roid"
 
     def __post_init__(self) -> None:
