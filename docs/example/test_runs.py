@@ -11,8 +11,8 @@ from distilled import Distilled
 
 import retta
 from retta.runs.loggers import Logger
-from retta.system.signals import Interrupted
 
+pytestmark = pytest.mark.slow
 SETTINGS = "model=pocket_ln", "samples=32", "batch_size=8", "lr=0.05", "device=cpu"
 each_example = pytest.mark.parametrize(
     "method", [Distilled, retta.wrap(theirs.setup)], ids=["distilled", "wrapped"]
@@ -42,10 +42,10 @@ def test_a_stopped_run_goes_on_as_an_unbroken_one(method, tmp_path, monkeypatch)
     def stop_after_the_second(logger, visit, row):
         steps.append(row["step"])
         if steps == [1, 2]:
-            os.kill(os.getpid(), signal.SIGUSR2)
+            os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(Logger, "step", stop_after_the_second)
-    with suppress(Interrupted):
+    with suppress(KeyboardInterrupt):
         on_fog(tmp_path / "parts", "corruption=fog", method=method)
     assert len(steps) < 4
     assert on_fog(tmp_path / "parts", "corruption=fog", method=method) == whole
