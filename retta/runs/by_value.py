@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
 
 import retta
 from retta.data.samples import DataSet
@@ -99,7 +98,7 @@ class Walk:
 
     def _describe(self, value: Any) -> Any:
         of = self._digest_of
-        if isinstance(value, Learner | DataSet | Dataset):  # what they hold has digests of its own
+        if isinstance(value, Learner | DataSet):  # what they hold has digests of its own
             return of(type(value))
         if isinstance(value, Tensor | np.ndarray):
             return _array_digest(value)

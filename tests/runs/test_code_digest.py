@@ -71,6 +71,7 @@ EDITS = [
     ("0.25", "0.5"),
     ("BOUND = 7", "BOUND = 8"),
 ]
+DATASET = "import torch\nfrom torch.utils.data import TensorDataset"
 NO_EDITS = [
     ("# a comment", '"""A docstring."""'),
     ("import helpers", "import helpers\n\n# moves every line"),
@@ -176,6 +177,7 @@ def from_notebook(source):
         ("def make(s): return lambda: s.append(1)\npart = make({})", "[1]", "[2]"),
         ("import torch\nW = torch.tensor([{}])\npart = lambda: W", "1.0", "1.000001"),
         ("import numpy\nR = numpy.random.default_rng({})\npart = lambda: R", "0", "1"),
+        (f"{DATASET}\nD = TensorDataset(torch.tensor([{{}}]))\npart = lambda: D", "1", "2"),
         ("import retta\npart = lambda learner: retta.{}(learner)", "Tent", "SAR"),
         ("import torch\n@torch.{}()\ndef part(): pass", "no_grad", "enable_grad"),
         ("class A:\n    __slots__ = ['x']\npart = A()\npart.x = {}", "1", "2"),
