@@ -18,7 +18,7 @@ import retta
 from retta.records.folders import find_records
 from retta.runs import shipped
 from tests.conftest import ROOT
-from tests.support import record_in, records_in, user_modules
+from tests.support import record_in, records_in, slow_but, user_modules
 
 RELEASED = Path(__file__).parent / "released"
 FOLDERS = json.loads((RELEASED / "folders.json").read_text())
@@ -64,7 +64,9 @@ def numbers(folder):
     return [(r.hashes["predictions"], r.counts) for r in find_records(folder)]
 
 
-@pytest.mark.parametrize("line", FOLDERS)
+@pytest.mark.parametrize(
+    "line", slow_but(FOLDERS, *(line for line in FOLDERS if "gradual" in line))
+)
 @pytest.mark.filterwarnings("ignore:BatchNorm takes", "ignore:method.entropy does not reach")
 def test_a_command_keeps_its_folders_and_its_streams(cli, line):
     for label in range(10):
@@ -85,13 +87,19 @@ def test_a_command_keeps_its_folders_and_its_streams(cli, line):
 
 def test_a_format_1_record_is_reported_and_counts_as_finished(cli, copied):
     copied("format1", "old")
-    assert f"{record_in('old')['accuracy']:.1f}" in cli("report old --figures figures").out
+    assert f"{record_in('old')['accuracy']:.1f}" in cli("report old").out
     before = (record_in("old")["folder"] / "result.json").read_bytes()
     line = f"{LINE} method=deyo method.plpd_threshold=0.2 output=old"
     assert "scored" not in cli(line).err
     assert (record_in("old")["folder"] / "result.json").read_bytes() == before
     assert "scored" not in cli(f"{line} method.title=Renamed").err
     assert "Renamed" in cli("report old").out
+
+
+@pytest.mark.slow
+def test_a_format_1_record_has_figures(cli):
+    cli("report", RELEASED / "format1", "--figures", "figures")
+    assert list(Path("figures").iterdir())
 
 
 def test_a_format_1_checkpoint_resumes(cli, copied):
@@ -136,7 +144,9 @@ def test_a_studys_folders_and_ledger_give_the_numbers_that_they_gave(place):
     pd.testing.assert_frame_equal(*in_order, check_dtype=False, rtol=1e-8)
 
 
-@pytest.mark.parametrize("gone", ["study/runs", "study/cells.csv", "nothing"])
+@pytest.mark.parametrize(
+    "gone", slow_but(["study/runs", "study/cells.csv", "nothing"], "study/runs")
+)
 def test_a_studys_cells_are_reused_and_left_as_they_are(cli, copied, gone):
     copied("format1_study", "study")
     if gone != "nothing":

@@ -170,12 +170,6 @@ def value_digest(value: object) -> str:
     return CodeReader().by_value(value).digest
 
 
-def own_code_digest(part: object) -> str | None:
-    """Return a digest of a part, or None if it rests on nothing but what was shipped."""
-    code = CodeReader().code_of(part)
-    return code.digest if code else None
-
-
 def _package_of(value: Any) -> str:
     defined = value if isclass(value) or isroutine(value) else type(value)
     return str(getattr(defined, "__module__", "")).partition(".")[0]

@@ -13,7 +13,6 @@ from retta.records.folders import PREDICTIONS, TRACE, WEIGHTS, read_record
 from retta.records.key import MEASURING, Settings, measure_digest, without_measuring
 from retta.records.predictions import FEATURES, LOGITS, Inputs
 from retta.records.record import Record
-from retta.records.upgrade import traits_of
 from retta.runs import checkpoints
 from retta.runs.cells import Cell, Episode, LegCells, Request
 from retta.runs.code_digest import Code, CodeReader
@@ -89,8 +88,7 @@ class _EpisodeMaker:
         self._source = resources.source(experiment)
         makers = experiment.method.makers
         self._takes_class_names = any("class_names" in open_parameters(make) for make in makers)
-        traits = experiment.traits or traits_of(experiment.settings["method"], False)
-        self._traits = traits._replace(uses_source=bool(self._source))
+        self._traits = experiment.traits._replace(uses_source=bool(self._source))
         self._digests = {
             part: of_part.digest
             for part, of_part in code.items()

@@ -17,6 +17,10 @@ def derive_seed(*parts: str | int | None) -> int:
 
 def without_nulls(value: Any) -> Any:
     """Leave out unset options, so that a release can add some and keep its digests."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return value
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: without_nulls(item) if isinstance(item, dict) else item  # which saves most calls
+        for key, item in value.items()
+        if item is not None
+    }

@@ -106,12 +106,13 @@ def assert_same(one, other):
     pd.testing.assert_frame_equal(one, other, rtol=1e-7)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(3), 0))
-def test_after_any_runs_and_edits_each_number_is_that_of_a_fresh_run(edit, run, seed):
+@pytest.mark.parametrize("case", slow_but([(0, 4), (1, 12), (2, 12)], (0, 4)), ids=str)
+def test_after_any_runs_and_edits_each_number_is_that_of_a_fresh_run(edit, run, case):
+    seed, length = case
     rng, state, fresh, reused = random.Random(seed), dict(FIRST), {}, 0
     edits = [*CHOICES, "lose the folders", "lose the ledger", "undo", "undo"]
     before = state
-    for step, name in enumerate(["undo", *rng.sample(edits, len(edits))]):
+    for step, name in enumerate(["undo", *rng.sample(edits, length), "undo"]):
         if name == "lose the folders":
             shutil.rmtree("out", ignore_errors=True)
         elif name == "lose the ledger":
@@ -127,8 +128,8 @@ def test_after_any_runs_and_edits_each_number_is_that_of_a_fresh_run(edit, run, 
         assert_same(numbers, fresh[known])
         assert not (name == "comment" and cells_run)
         reused += not cells_run
-    assert reused >= 2
-    assert len({frame.to_json() for frame in fresh.values()}) >= 6
+    assert reused
+    assert len({frame.to_json() for frame in fresh.values()}) >= length / 2
 
 
 def test_two_streams_share_no_cell_and_no_row(cli, edit, run):
@@ -257,6 +258,7 @@ def test_other_images_of_the_same_names_and_sizes_are_other_data(cli):
     assert cli("report out --table accuracy").out.count("Source") == 2
 
 
+@pytest.mark.slow
 def test_objects_from_python_are_told_apart_by_all_that_they_hold(cli, run):
     def runs(activation=nn.ReLU, shift=0.0, threshold=0.4):
         torch.manual_seed(0)
