@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from retta.methods.zerosiam import ZeroSiam as ZeroSiam
     from retta.models.zero_shot import ZeroShot as ZeroShot
     from retta.report.frame import load_results as load_results
+    from retta.report.inputs import load_predictions as load_predictions
     from retta.score.estimators import score_matching as score_matching
     from retta.streams.schedules import Leg as Leg
     from retta.theory import entropy_at_energy as entropy_at_energy

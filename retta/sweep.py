@@ -19,7 +19,7 @@ from retta.launch.forecast import forecast, in_brief, request
 from retta.launch.launcher import Launcher
 from retta.launch.start import alike_together, check_launcher, launch, split
 from retta.records.record import Record
-from retta.report.published_rows import outlook, publisher_of
+from retta.report.published import is_covered, outlook
 from retta.runs.cells import Episode
 from retta.runs.estimate import estimates
 from retta.runs.job import Failures, Job, update_finished, without_repeats
@@ -66,7 +66,7 @@ class Sweep:
         foreseen = []
         for experiment, episodes in self.jobs:
             for cell in (cell for episode in episodes for cell in episode.cells):
-                if publisher_of(record := cell.foreseen()):
+                if is_covered(record := cell.foreseen()):
                     length = self.resources.stream_length(experiment, cell.visit.domain)
                     foreseen.append(record | {"stream_length": length})
         return outlook(foreseen)

@@ -34,13 +34,12 @@ def run_experiments(words: Sequence[str]) -> int:
         failures = sweep.run()
     if failures is None:
         return 0
-    from retta.report.contents import results
     from retta.report.render import terminal
-    from retta.report.sheet import sheet_of
+    from retta.report.report import results
 
     if records := sweep.records():
         visits = (cell.visit for episode in sweep.episodes for cell in episode.cells)
-        tables = results(sheet_of(records), [visit.after or visit.domain.name for visit in visits])
+        tables = results(records, [visit.domain for visit in visits if not visit.after])
         print(*(terminal(table, bold=sys.stdout.isatty()) for table in tables), sep="\n")
         print(f"Records are in {sweep.jobs[0].experiment.output}", file=sys.stderr)
     if report := sweep.failure_report(failures):

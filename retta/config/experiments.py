@@ -57,7 +57,7 @@ class Experiments:
 
         Progress lines give the keys in `named`, and those that tell a method's jobs apart.
         """
-        origin = self._origin() | ({"search": True} if is_search else {})
+        origin = self._origin() | ({"search": sorted(named)} if is_search else {})
         describer = Describer(self._builder.resources)
         experiments = []
         for job, parts, swept in zip(

@@ -1,140 +1,166 @@
 """What the numbers of a row would hide. Every table and the frame say it in these words."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
 
-from retta.records import FEW_UPDATES, Record, is_stalled, percent_updated
-from retta.report.layout import Caveat, Cell, Row, Section
-from retta.report.places import Place
+import pandas as pd
 
-COLLAPSED, CONSTANT, STALLED, AT_CHANCE, FEWER_SEEDS = "†", "°", "§", "¶", "‡"
-_MOST_NAMED = 4
-_DECIDING = ("torch", "torchvision", "timm", "numpy", "pillow")
+from retta.errors import some_of
+from retta.records.record import FEW_UPDATES, Record
+from retta.report.layout import Caveat
 
-
-@dataclass(slots=True)
-class Run:
-    """A cell's record, with its column and the marks that it brings to any mean."""
-
-    place: Place
-    record: Record
-    marks: str
-    changed_rate: str
-
-
-def run_of(place: Place, record: Record) -> Run:
-    check = record["chance_check"]
-    marks = (
-        COLLAPSED * record["collapsed"]
-        + CONSTANT * record["constant"]
-        + STALLED * is_stalled(record)
-        + AT_CHANCE * bool(check and not check["passed"])
-    )
-    return Run(place, record, marks, _changed_rate(record))
+# Each column of the frame that marks a number, and its sign.
+MARKS = {
+    "collapsed": "†",
+    "constant": "°",
+    "is_stalled": "§",
+    "is_at_chance": "¶",
+    "is_damaged": "#",
+    "is_older": "◊",
+}
+FEWER_SEEDS, SIGNIFICANT = "‡", "*"
+LIBRARIES = (
+    "torch",
+    "torchvision",
+    "timm",
+    "numpy",
+    "pillow",
+)  # whose versions can decide a result
 
 
-def marks_among(runs: Iterable[Run]) -> str:
-    found = "".join(run.marks for run in runs)
-    return found and "".join(m for m in (COLLAPSED, CONSTANT, STALLED, AT_CHANCE) if m in found)
+def caveats_by(cells: pd.DataFrame) -> dict[int, list[Caveat]]:
+    """Return the caveats of each value of the column `row`."""
+    found: dict[int, list[Caveat]] = defaultdict(list)
+    marked = cells[cells[list(MARKS)].any(axis=1) | (cells["non_finite"] > 0)]
+    if len(marked):
+        for row, caveat in _of_marked(marked):
+            found[row].append(caveat)
+    at_edge = "A chosen value lies at the edge of those tried, so a better one may lie beyond"
+    for row, edges in _distinct(cells, "edges").items():
+        found[row].append(Caveat(at_edge, f" has {edges[0]}", is_serious=True))
+    for row, measures in _distinct(cells, "measures").items():
+        names = Counter(name for name, _ in set().union(*measures))
+        mixed = [name for name, count in names.items() if count > 1]
+        found[row] += [Caveat(f"A row mixes definitions of {name}", "", True) for name in mixed]
+    for name in ("retta", *LIBRARIES):
+        for row, versions in _distinct(cells, f"version.{name}").items():
+            if len(versions) > 1:
+                which = f" ({', '.join(sorted(versions))})"
+                found[row].append(Caveat(f"A row mixes versions of {name}", which))
+    for row, rates in _distinct(cells, "changed_rate").items():
+        found[row] += [Caveat("The learning rate was changed", f" with {rate}") for rate in rates]
+    return found
 
 
-def row_of(
-    label: str, cells: Sequence[Cell], runs: Sequence[Run], rivals: Sequence[Run] = ()
-) -> Row:
-    """`rivals` are the runs that its numbers are differences from."""
-    stalled = [run.record for run in runs if STALLED in run.marks]
-    remark = f" ({STALLED} {percent_updated(stalled)} of steps updated)" if stalled else ""
-    return Row(label, cells, remark, [*caveats_of(runs), *_mixtures([*runs, *rivals])])
+def remarks_by(cells: pd.DataFrame) -> dict[int, str]:
+    """Return what follows the label of each value of the column `row`."""
+    remarks = defaultdict(str, dict.fromkeys(_distinct(cells, "is_chosen"), " (chosen)"))
+    if cells["is_stalled"].any():
+        totals = cells[cells["is_stalled"]].groupby("row")[["updates", "updates_due"]].sum()
+        for row, made, due in totals.itertuples():
+            remarks[row] += f" ({MARKS['is_stalled']} {_percent(made, due)} of steps updated)"
+    return remarks
 
 
-def caveats_of(runs: Sequence[Run]) -> Iterator[Caveat]:
-    for run in (each for each in runs if each.marks):
-        place, marks, record = run.place, run.marks, run.record
-        where = f" on {place.name}{f' ({place.visit})' * (place.visit > 1)}, seed {record['seed']}"
-        if COLLAPSED in marks:
-            yield Caveat(f"{COLLAPSED} collapsed to a few classes", where)
-        if CONSTANT in marks:
-            yield Caveat(
-                f"{CONSTANT} predicts one class, as the model nearly does unadapted", where
-            )
-        if STALLED in marks:
-            bad = record["counts"]["skipped_non_finite"]
-            yield Caveat(
-                f"{STALLED} under {FEW_UPDATES:.0%} of the steps updated, or some were not finite",
-                f"{where} ({percent_updated([record])} updated{f', {bad} not finite' * bool(bad)})",
-            )
-        if AT_CHANCE in marks:
-            yield Caveat(_failed_check(record))
-    records = [run.record for run in runs]
-    if damaged := sum(record["damaged"] for record in records):
-        yield Caveat(f"{damaged} damaged image(s) were skipped")
-    if non_finite := sum(record["non_finite"] for record in records):
-        yield Caveat(f"{non_finite} prediction(s) were not finite, and count as wrong")
-    rates = {run.changed_rate for run in runs} - {""}
-    said_with_default = {rate.partition(" ")[0] for rate in rates if " " in rate}
-    for rate in sorted(rates - said_with_default):
-        yield Caveat("The learning rate was changed", f" with {rate}")
+def notes_on_runs(frame: pd.DataFrame) -> list[str]:
+    """Return what any table of these cells must say about their data and their methods."""
+    notes = []
+    if frame["generated"].any():
+        has_frost = (frame.loc[frame["generated"], "corruption"] == "frost").any()
+        frost = ", frost from synthetic textures" if has_frost else ""
+        notes.append(f"Generated corruptions{frost}: not the released benchmark.")
+    of_methods = (note for some in frame["method_notes"].unique() for note in some)
+    return [*notes, *dict.fromkeys(of_methods)]
 
 
-def version_of(record: Record) -> str:
-    """The first release recorded no revision."""
-    versions = record["versions"]
-    return str(versions["retta"]) + (f"+{own}" if (own := versions.get("revision")) else "")
-
-
-def notes_on(sections: Sequence[Section]) -> list[str]:
-    """A note for each caveat, which names its first few rows."""
-    found = defaultdict[str, dict[str, None]](dict)
-    for section in sections:
-        caption = f" [{section.caption}]" * bool(section.caption and len(sections) > 1)
-        for row in section.rows:
-            for what, where in row.caveats:
-                found[what][row.label + where + caption] = None
-    return [f"{what}: {first_few([*rows])}." for what, rows in found.items()]
-
-
-def first_few(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return "; ".join(names[:_MOST_NAMED]) + f"; and {more} more" * (more > 0)
-
-
-def _failed_check(record: Record) -> str:
-    check = record["chance_check"]
+def failed_check(record: Record) -> str:
+    check = record.chance_check
+    if not check or check["passed"]:
+        return ""
     return (
-        f"{AT_CHANCE} the unadapted model failed the chance check, with {check['accuracy']:.1f}% "
-        f"on {check['samples']:,} inputs of the domain '{check['domain']}' where guessing gives "
+        f"the unadapted model failed the chance check, with {check['accuracy']:.1f}% on "
+        f"{check['samples']:,} inputs of the domain '{check['domain']}' where guessing gives "
         f"{check['chance']:.3g}%. The likely causes are the input size, the normalisation and the "
         "class order"
     )
 
 
-def _changed_rate(record: Record) -> str:
-    """Keys such as `model.lr` move the default itself, and older records do not hold it."""
-    rate, default = record["settings"].get("lr"), record["default_lr"]
-    if not record["adapted"] or rate is None:
+def changed_rate(record: Record) -> str:
+    """Return how the rate departs from its default. A key such as `model.lr` moves the default."""
+    rate, default = record.settings.get("lr"), record.default_lr
+    if not record.updates_due or rate is None:
         return ""
     if default is not None and not math.isclose(rate, default):
         return f"lr={rate:g} (default {default:g})"
-    for word in [word for word in record["overrides"] if "lr=" in word]:
+    for word in (word for word in record.overrides if "lr=" in word):
         key = word.partition("=")[0].lstrip("+")
         if key == "lr" and default is None:
             return f"lr={rate:g}"
         if key.endswith((".lr", ".default_lr")):
-            return str(word)
+            return word
     return ""
 
 
-def _mixtures(runs: Sequence[Run]) -> Iterator[Caveat]:
-    """Unequal digests of the user's code part the rows, but a record may have none."""
-    versions = [run.record["versions"] for run in runs]
-    if any(own != versions[0] for own in versions):
-        found = {"retta": {version_of(run.record) for run in runs}}
-        found |= {name: {own[name] for own in versions if name in own} for name in _DECIDING}
-        for name, own in found.items():
-            if len(own) > 1:
-                yield Caveat(f"A row mixes versions of {name}", f" ({', '.join(sorted(own))})")
-    sources = [run.record["hashes"].get("source") for run in runs]
-    if None in sources and any(sources):
-        yield Caveat("A row may mix versions of your code, of which older records hold no digest")
+def _distinct(cells: pd.DataFrame, column: str) -> dict[int, list[Any]]:
+    """Return the different values that each row has in a column, but for empty ones."""
+    found = defaultdict(list)
+    for row, value in dict.fromkeys(
+        zip(cells["row"].tolist(), cells[column].tolist(), strict=True)
+    ):
+        if value:
+            found[row].append(value)
+    return found
+
+
+def _of_marked(cells: pd.DataFrame) -> Iterator[tuple[int, Caveat]]:
+    needed = ["row", "place", "visit", "seed", "failed_check", "skipped_non_finite"]
+    for cell in cells[[*needed, "updates", "updates_due", *MARKS]].itertuples():
+        yield from ((cell.row, caveat) for caveat in _of_cell(cell))
+    yield from _of_damaged(cells[cells["is_damaged"]])
+    for row, count in cells.groupby("row")["non_finite"].sum().items():
+        if count:
+            what = f"{count} prediction(s) were not finite, and count as wrong"
+            yield row, Caveat(what, is_serious=True)
+
+
+def _of_cell(cell: Any) -> Iterator[Caveat]:
+    def marked(column: str, what: str, where: str = "") -> Caveat:
+        return Caveat(f"{MARKS[column]} {what}", where, is_serious=True)
+
+    visit = f" ({cell.visit})" if cell.visit > 1 else ""
+    where = f" on {cell.place}{visit}, seed {cell.seed}"
+    if cell.collapsed:
+        yield marked("collapsed", "collapsed to a few classes", where)
+    if cell.constant:
+        yield marked("constant", "predicts one class, as the model nearly does unadapted", where)
+    if cell.is_stalled:
+        bad = f", {cell.skipped_non_finite} not finite" if cell.skipped_non_finite else ""
+        yield marked(
+            "is_stalled",
+            f"under {FEW_UPDATES:.0%} of the steps updated, or some were not finite",
+            f"{where} ({_percent(cell.updates, cell.updates_due)} updated{bad})",
+        )
+    if cell.is_at_chance:
+        yield marked("is_at_chance", cell.failed_check)
+    if cell.is_older:
+        yield marked("is_older", "ran on older code of its method than a later run did")
+
+
+def _of_damaged(cells: pd.DataFrame) -> Iterator[tuple[int, Caveat]]:
+    """Count a file once, however many seeds and methods met it."""
+    for (_, place), of_domain in cells.groupby(["protocol", "place"], sort=False):
+        names = sorted({name for names in of_domain["damaged_named"] for name in names})
+        count = max(len(names), of_domain["damaged"].max())
+        which = f" ({some_of(names, 3)})" if names else ""
+        files = "1 damaged file was" if count == 1 else f"{count} damaged files were"
+        for row in of_domain["row"].unique():
+            what = f"{MARKS['is_damaged']} {files} skipped{which}"
+            yield row, Caveat(what, f" on {place}", is_serious=True)
+
+
+def _percent(made: int, due: int) -> str:
+    """Return a share that reads 0% or 100% only if that is exact."""
+    share = min(made / due, 1) if due else 0
+    return f"{100 * share if share == 1 else min(100 * share, 99.9):.3g}%"

@@ -1,18 +1,20 @@
 """How each row was run: its command and its settings."""
 
+import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import pandas as pd
 
-from retta.records import Record
-from retta.report.frame import by_command_line_key
-from retta.report.protocols import describe
-from retta.report.sheet import OF_ONE_CELL, ROW
+from retta.records.key import NO_SETTINGS
+from retta.report.labels import ROW
+from retta.report.naming import SETTING, plain, rows_of
+from retta.report.protocols import caption, describe
 
-_OF_NO_RESULT = ("seed", "output", "ledger", "tuned", "launcher", "hydra", "logger")
+# Hydra reads such a word as the same text without its quotes.
+_NEEDLESS_QUOTES = re.compile(r"(?<=[=\[,])'(?!(?i:true|false|null|inf|nan)')([A-Za-z_/][\w./-]*)'")
 
 
 class Provenance(NamedTuple):
@@ -22,35 +24,38 @@ class Provenance(NamedTuple):
     settings: dict[str, str]
 
 
-def provenances(sheet: pd.DataFrame) -> Iterator[Provenance]:
-    _, captions = describe(sheet["protocol"].unique())
-    for (protocol, label), own in sheet.groupby(ROW, sort=False)["record"]:
-        records = own.tolist()
-        shared = {k: v for k, v in records[0]["settings"].items() if k not in OF_ONE_CELL}
-        settings = {key: str(v) for key, v in by_command_line_key(shared).items() if v is not None}
-        yield Provenance(
-            label, captions[protocol], _commands(records), dict(sorted(settings.items()))
-        )
+def provenances(frame: pd.DataFrame) -> Iterator[Provenance]:
+    conditions, phrases = describe(frame)
+    seeds: dict[tuple[int, str], dict[tuple[str, str], set[int]]]
+    seeds = defaultdict(lambda: defaultdict(set))
+    columns = [*ROW, "seed", "words", "config_dir", "has_objects", "sweep"]
+    for cell in frame.drop_duplicates(columns)[columns].itertuples():
+        by_key = {word.partition("=")[0].lstrip("+"): word for word in cell.words}
+        words = [w for key, w in by_key.items() if key.partition(".")[0] not in NO_SETTINGS]
+        folder = ["--config-dir", shlex.quote(cell.config_dir)] if cell.config_dir else []
+        remark = "  # and objects given from Python" if cell.has_objects else ""
+        if cell.sweep:
+            remark += f"  # a row of the sweep {cell.sweep!r}"
+        command = " ".join(["retta", *folder, *map(_as_typed, words)])
+        seeds[cell.protocol, cell.label][command, remark].add(cell.seed)
+    for row in rows_of(frame.drop_duplicates(ROW)).values():
+        commands = [
+            f"{command} seed={','.join(map(str, sorted(some)))}{remark}"
+            for (command, remark), some in seeds[row["protocol"], row["label"]].items()
+        ]
+        settings = {
+            key.removeprefix(SETTING): value if isinstance(value, str) else plain(value)
+            for key, value in sorted(row.items())
+            if key.startswith(SETTING) and value is not None
+        }
+        protocol = caption(phrases[row["protocol"]]) or conditions
+        yield Provenance(row["label"], protocol, commands, settings)
 
 
-def _commands(records: Sequence[Record]) -> list[str]:
-    """One for each set of words, with all of its seeds."""
-    seeds = defaultdict[tuple[tuple[str, ...], str], set[int]](set)
-    for record in records:
-        origin = record["origin"]
-        folder = ["--config-dir", origin["config_dir"]] if origin.get("config_dir") else []
-        given = {w.partition("=")[0]: w for w in (*origin.get("words", ()), *record["overrides"])}
-        words = [word for word in given.values() if _key(word) not in _OF_NO_RESULT]
-        remark = "  # and objects given from Python" * bool(origin.get("has_objects"))
-        remark += (
-            f"  # a row of the sweep {shlex.quote(own)}" if (own := origin.get("sweep")) else ""
-        )
-        seeds[(*folder, *words), remark].add(record["seed"])
-    return [
-        shlex.join(["retta", *words, f"seed={','.join(map(str, sorted(own)))}"]) + remark
-        for (words, remark), own in seeds.items()
-    ]
-
-
-def _key(word: str) -> str:
-    return word.lstrip("+").partition("=")[0].partition(".")[0]
+def _as_typed(word: str) -> str:
+    """Return a word with the fewest quotes that a shell needs."""
+    word = re.sub(r"^(domain|corruption)=\[([^,\[\]]+)\]$", r"\1=\2", word)
+    word = _NEEDLESS_QUOTES.sub(r"\1", word)
+    if "'" in word and not set(word) & set('"$`\\!'):
+        return f'"{word}"'
+    return shlex.quote(word)

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-SEEDS = "seeds"  # the key of the column that counts them
+# The keys of columns that are no domains.
+AVERAGE, HELD_OUT_AVERAGE, SEEDS = "average", "held_out_average", "seeds"
+HIGHER, LOWER = "higher", "lower"
 
 
-@dataclass
+@dataclass(slots=True)
 class Cell:
     value: float | str | None = None  # None is missing
     deviation: float | None = None
@@ -16,8 +18,6 @@ class Cell:
     marks: str = ""
     best: bool = False
     second: bool = False
-    seeds: Any = ()  # behind a mean,
-    values: Any = ()  # and the value of each, or NaN
 
     def text(self) -> str:
         if self.value is None:
@@ -32,8 +32,11 @@ class Cell:
 
 
 class Caveat(NamedTuple):
+    """Something that a row's numbers would hide."""
+
     what: str
     where: str = ""  # it follows the row's label
+    is_serious: bool = False
 
 
 @dataclass
@@ -42,14 +45,8 @@ class Row:
     cells: Sequence[Cell]
     remark: str = ""  # shown after the label
     caveats: Sequence[Caveat] = ()
-
-
-def in_words(caveats: Sequence[Caveat]) -> str:
-    """For one row, where no note can stand under a table."""
-    places: dict[str, list[str]] = {}
-    for what, where in dict.fromkeys(caveats):
-        places.setdefault(what, []).append(where)
-    return " ".join(f"{what}{';'.join(own)}." for what, own in places.items())
+    math: str = ""  # LaTeX, shown after the label
+    cite: str = ""  # keys for \cite
 
 
 @dataclass
@@ -58,32 +55,39 @@ class Section:
 
     caption: str
     rows: Sequence[Row]
+    assumptions: Sequence[str] = ()  # about the model and the data
 
     @property
     def cells(self) -> list[Cell]:
         return [cell for row in self.rows for cell in row.cells]
 
 
-@dataclass
-class Column:
+class Column(NamedTuple):
     key: str  # for CSV
     head: str
     family: str = ""
-    better: str | None = None  # "higher" or "lower", if its numbers are ranked
-    is_averaged: bool = False
+    better: str | None = None  # HIGHER or LOWER, if its numbers are ranked
+    style: str = ".1f"
+    has_deviations: bool = True
+    is_averaged: bool = False  # whether the average covers it
+    math: str = ""
 
 
 @dataclass
 class Table:
-    title: str
+    subject: str
     columns: Sequence[Column]
     sections: Sequence[Section]
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = field(default_factory=list)  # beside those of the rows' caveats
+    conditions: str = ""  # what its protocols share
     caption: str = ""  # the user's own, which puts the title among the notes
     label: str = ""  # for LaTeX
+    corner: str = "Method"
+    shows_notes: bool = True
 
-    def __post_init__(self) -> None:
-        self.title = self.title.removesuffix(": ")  # its protocols share nothing
+    @property
+    def title(self) -> str:
+        return f"{self.subject}: {self.conditions}" if self.conditions else self.subject
 
     @property
     def heading(self) -> str:
@@ -91,19 +95,50 @@ class Table:
 
     @property
     def footnotes(self) -> list[str]:
-        return [f"{self.title}."] * bool(self.caption) + self.notes
+        title = [f"{self.title}."] if self.caption else []
+        serious, minor = (notes_on(self.sections, kind) for kind in (True, False))
+        return [*title, *serious, *self.notes, *minor]
 
     def families(self) -> list[tuple[str, int, int]]:
-        """Each run of columns: its family, its first column and its length."""
-        runs = groupby(range(len(self.columns)), lambda i: self.columns[i].family)
-        return [(family, own[0], len(own)) for family, run in runs if (own := list(run))]
+        """Return each run of columns: its family, its first column and its length."""
+        runs = []
+        for family, run in groupby(enumerate(self.columns), lambda pair: pair[1].family):
+            places = [place for place, _ in run]
+            runs.append((family, places[0], len(places)))
+        return runs
+
+
+def notes_on(sections: Sequence[Section], serious: bool) -> list[str]:
+    """Return a note for each serious caveat, or each minor one. It names the first few rows."""
+    found: dict[str, dict[str, None]] = {}
+    for section in sections:
+        caption = f" [{section.caption}]" if section.caption and len(sections) > 1 else ""
+        for row in section.rows:
+            for what, where, is_serious in row.caveats:
+                if is_serious == serious:
+                    found.setdefault(what, {})[row.label + where + caption] = None
+    return [f"{what}: {first_few(list(rows))}." for what, rows in found.items()]
+
+
+def in_words(caveats: Iterable[Caveat]) -> str:
+    """Return one row's caveats as text, for where no note can stand under a table."""
+    places: dict[str, list[str]] = {}
+    for what, where, _ in dict.fromkeys(caveats):
+        places.setdefault(what, []).append(where)
+    return " ".join(f"{what}{';'.join(where)}." for what, where in places.items())
+
+
+def first_few(names: Sequence[str], most: int = 4) -> str:
+    more = [f"and {len(names) - most} more"] if len(names) > most else []
+    return "; ".join([*names[:most], *more])
 
 
 def mark_best(rows: Sequence[Row], columns: Iterable[Column]) -> None:
-    """By the digits that are shown. There is a second only among three, and if one is best."""
+    """Rank by the digits that are shown. There is a second only among three, and if one is best."""
     for column, *cells in zip(columns, *(row.cells for row in rows), strict=True):
-        numbers = [cell for cell in cells if isinstance(cell.value, float) and column.better]
-        ranked = sorted((float(cell.text()) for cell in numbers), reverse=column.better == "higher")
-        for cell in numbers:
-            cell.best = len(ranked) > 1 and float(cell.text()) == ranked[0]
-            cell.second = len(ranked) > 2 and float(cell.text()) == ranked[1] != ranked[0]
+        numbers = [cell for cell in cells if column.better and isinstance(cell.value, float)]
+        shown = [float(cell.text().replace(",", "")) for cell in numbers]
+        ranked = sorted(shown, reverse=column.better == HIGHER)
+        for cell, value in zip(numbers, shown, strict=True):
+            cell.best = len(ranked) > 1 and value == ranked[0]
+            cell.second = len(ranked) > 2 and value == ranked[1] != ranked[0]

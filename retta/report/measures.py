@@ -1,99 +1,101 @@
-"""What is measured beside accuracy: on open-set streams, and by the forgetting probe."""
+"""What a table or a figure can show of each cell: accuracy, or another number in its place."""
 
-from collections import defaultdict
-from dataclasses import replace
+from typing import NamedTuple
 
 import pandas as pd
 
-from retta.records import CLEAN_ACCURACY
-from retta.report import notes
-from retta.report.caveats import row_of
-from retta.report.layout import Cell, Column, Row, Section, Table, mark_best
-from retta.report.metric import HIGHER, METRICS, OPEN_SET
-from retta.report.naming import base_of
-from retta.report.places import (
-    averaged_among,
-    columns_of,
-    noun,
-    places_by_protocol,
-    position,
-    stream_order,
+from retta.errors import InputError, require, some_of
+from retta.report.layout import HIGHER, LOWER, Column
+
+METRIC = "metrics."  # before a metric's name, it names its column in the frame
+# What a cell has only if it kept each input's answer.
+OF_ANSWERS = (
+    "balanced_accuracy",
+    "worst_class_accuracy",
+    "confidence",
+    "classes_used",
+    "agreement",
 )
-from retta.report.protocols import describe
-from retta.report.seeds import at, averages, by_seed, summarised
-from retta.report.sheet import ROW
-
-_OPEN_SET = [
-    Column("accuracy", "Accuracy", "", HIGHER),
-    *(Column(key, head, "By energy", better) for key, (head, better) in OPEN_SET.items()),
-    *(Column(f"{key}_entropy", head, "By entropy", way) for key, (head, way) in OPEN_SET.items()),
-]
+WORST_GROUP = "worst_group_accuracy"
 
 
-def open_set_table(sheet: pd.DataFrame) -> Table:
-    sheet = _having(sheet[~sheet["is_clean_pass"]], "auroc_entropy")
-    if sheet.empty:
-        return Table("", [], [])
-    averaged = {key: averaged_among(own) or own for key, own in places_by_protocol(sheet).items()}
-    measures = [METRICS[column.key].in_sheet(sheet) for column in _OPEN_SET]
-    rows = defaultdict[str, list[Row]](list)
-    for parts in zip(*(by_seed(each, ROW) for each in measures), strict=True):
-        first, scores, runs = parts[0]
-        places = averaged[first["protocol"]]
-        cells = [summarised(averages(own, places), len(scores), runs) for _, own, _ in parts]
-        rows[first["protocol"]].append(row_of(first["label"], cells, runs))
-    for rivals in rows.values():
-        mark_best(rivals, _OPEN_SET)
-    said = [
-        f"Means over the {noun(sheet)}s. Accuracy counts only known inputs, and a lower FPR@95 is "
-        "better. A method that returns log-probabilities, as LAME does, has no energy."
-    ]
-    return _table("Open-set results (%)", _OPEN_SET, rows, sheet, said)
+class Measure(NamedTuple):
+    name: str
+    head: str
+    better: str | None = None  # None if retta cannot know
+    source: str = ""  # its column of the frame, if that has another name
+    is_complement: bool = False  # whether it is 100 less that
+    is_percent: bool = True
+    style: str = ".1f"
+
+    @property
+    def title(self) -> str:
+        return f"{self.head} (%)" if self.is_percent else self.head
+
+    def of(self, frame: pd.DataFrame) -> pd.Series:
+        column = self.source or self.name
+        values = frame[column] if column in frame else pd.Series(None, frame.index)
+        return self.shown(values.astype(float))
+
+    def shown(self, value: float) -> float:
+        return 100 - value if self.is_complement else value
+
+    def column(self, key: str = "", head: str = "", family: str = "") -> Column:
+        """Return a column of its values, by default under its own name."""
+        return Column(key or self.name, head or self.title, family, self.better, self.style)
 
 
-def probe_table(sheet: pd.DataFrame) -> Table:
-    sheet = METRICS[CLEAN_ACCURACY].in_sheet(
-        _having(sheet[~sheet["is_clean_pass"]], CLEAN_ACCURACY)
+def _amount(name: str, head: str, better: str | None, style: str, source: str = "") -> Measure:
+    return Measure(name, head, better, source, is_percent=False, style=style)
+
+
+ACCURACY = Measure("accuracy", "Top-1 accuracy", HIGHER)
+OPEN_SET = {"auroc": ("AUROC", HIGHER), "fpr95": ("FPR@95", LOWER), "oscr": ("OSCR", HIGHER)}
+MEASURES = {
+    measure.name: measure
+    for measure in (
+        ACCURACY,
+        Measure("error", "Top-1 error", LOWER, "accuracy", is_complement=True),
+        Measure("top5_accuracy", "Top-5 accuracy", HIGHER),
+        Measure("top5_error", "Top-5 error", LOWER, "top5_accuracy", is_complement=True),
+        Measure("calibration_error", "Calibration error", LOWER),
+        Measure("balanced_accuracy", "Balanced accuracy", HIGHER),
+        Measure("worst_class_accuracy", "Worst class", HIGHER),
+        Measure(WORST_GROUP, "Worst group", HIGHER),
+        Measure("agreement", "Agreement with the unadapted model"),
+        Measure("confidence", "Mean confidence"),
+        _amount("classes_used", "Classes in use", None, ".1f"),
+        Measure("clean_accuracy", "Clean accuracy", HIGHER, f"{METRIC}clean_accuracy"),
+        *(
+            Measure(name + end, f"{head} by {score}", better, METRIC + name + end)
+            for end, score in (("", "energy"), ("_entropy", "entropy"))
+            for name, (head, better) in OPEN_SET.items()
+        ),
+        _amount("forward", "Forward", LOWER, ",.0f"),
+        _amount("backward", "Backward", LOWER, ",.0f"),
+        _amount("seconds", "Seconds", LOWER, ".2f", "cell_seconds"),
+        _amount("per_second", "Inputs/s", HIGHER, ",.1f"),
+        _amount("peak_gib", "Peak GiB", LOWER, ".2f"),
+        _amount("peak_memory_bytes", "Peak bytes", LOWER, ",.0f"),
+        _amount("lr", "Learning rate", None, ".3g", "settings.lr"),
     )
-    if sheet.empty:
-        return Table("", [], [])
-    places = places_by_protocol(sheet)
-    stream = stream_order(sheet["record"])
-    met = {place for own in places.values() for place in own}
-    columns = columns_of(sorted(met, key=lambda place: position(place, stream)))
-    rows = defaultdict[str, list[Row]](list)
-    for first, scores, runs in by_seed(sheet, ROW):
-        own = places[first["protocol"]]
-        found = {p: summarised(v, len(scores)) for p, v in zip(own, at(scores, own), strict=True)}
-        cells = [found.get(place, Cell("")) for place in columns]
-        rows[first["protocol"]].append(row_of(first["label"], cells, runs))
-    for rivals in rows.values():
-        mark_best(rivals, (replace(own, better=HIGHER) for own in columns.values()))
-    title = f"Clean accuracy (%) of the frozen method after each {noun(sheet)}"
-    said = ["BatchNorm takes its statistics as in the run, for most methods from the clean batch."]
-    settings = [record["settings"] for record in sheet["record"]]
-    if any(own["batch_size"] == 1 and "window" in base_of(own["method"]) for own in settings):
-        said.append(
-            f"On single inputs, ROID and CMF take them from the {noun(sheet)}'s last inputs."
-        )
-    if any(record.get("share", 1) < 1 for record in sheet["record"]):
-        said.append("Cells that share their batches, as in a mixed stream, share one probe.")
-    return _table(title, list(columns.values()), rows, sheet, said)
+}
 
 
-def _having(sheet: pd.DataFrame, metric: str) -> pd.DataFrame:
-    return sheet.loc[[metric in record["metrics"] for record in sheet["record"]]]
-
-
-def _table(
-    title: str,
-    columns: list[Column],
-    rows: dict[str, list[Row]],
-    sheet: pd.DataFrame,
-    said: list[str],
-) -> Table:
-    shared, captions = describe(rows)
-    sections = [Section(caption, rows[protocol]) for protocol, caption in captions.items()]
-    return Table(
-        f"{title}: {shared}", columns, sections, said + notes.on_any_table(sheet, sections)
+def measure_named(name: str, frame: pd.DataFrame) -> Measure:
+    """Return a measure that some cell has. A user's metric takes the place of a namesake."""
+    known = dict(MEASURES)
+    built_in = {measure.source for measure in MEASURES.values()}
+    for column in frame:
+        if column.startswith(METRIC) and column not in built_in:
+            key = column.removeprefix(METRIC)
+            known[key] = _amount(key, key, None, "#.3g", column)
+    if name == ACCURACY.name or (name in known and known[name].of(frame).notna().any()):
+        return known[name]
+    require(
+        name not in (*OF_ANSWERS, WORST_GROUP) or frame["has_answers"].any(),
+        f"These cells lack {name}, since they kept no answer for each input. "
+        "Repeat their command with rerun=true.",
     )
+    there = [key for key, measure in known.items() if measure.of(frame).notna().any()]
+    raise InputError(f"These runs have no metric '{name}'. They have: {some_of(there, 40)}.")

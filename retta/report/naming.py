@@ -1,87 +1,24 @@
-"""Names for methods that say whatever sets them apart."""
+"""Settings as flat keys and plain values, as the command line has them."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from retta.records import uses_rate
-from retta.system.hashing import without_nulls
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-ORACLE = " (oracle)"  # after the title of a method whose settings were chosen on the test domains
-_ORDER = (
-    *("source", "norm", "memo", "tent", "filter", "eta", "eata", "sar", "deyo", "tea", "aea"),
-    *("lame", "t3a", "foa", "cotta", "note", "rotta", "rdumb", "roid", "cmf", "spa", "zerosiam"),
-    *("tpt", "tda", "zero", "retta"),
-)
+SETTING = "settings."  # before a command-line key, it names that key's column in the frame
 
 
-@dataclass(frozen=True, eq=False)
-class Variant:
-    """A method with one choice of its settings."""
-
-    title: str
-    settings: dict[str, Any]  # flat, with the rate and without titles
-    identity: str
-    rank: tuple[Any, ...]  # the papers' order: baselines, then ReTTA's ablations, then ReTTA
-
-
-def variant_of(method: Mapping[str, Any], lr: float | None) -> Variant:
-    method = without_nulls(method)
-    settings = {"lr": lr if uses_rate(method) else None} | {
-        key: value
-        for key, value in flat(method).items()
-        if key.replace("base.", "") != "title"
-        and not (key.startswith("base.learner") and "learner" in method)  # said once is enough
-    }
-    names = (method.get("name"), base_of(method).get("name"))
-    places = [_ORDER.index(name) if name in _ORDER else len(_ORDER) for name in names]
-    terms = bool(method.get("ssm")) and bool(method.get("tcc")), bool(method.get("tcc"))
-    numbers = [(key, value) for key, value in settings.items() if isinstance(value, int | float)]
-    name = title(method)
-    identity = json.dumps(settings, sort_keys=True)
-    return Variant(name, settings, identity, (places, terms, len(name), name, numbers))
-
-
-def base_of(method: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The method that this one builds on, or else itself."""
-    return method["base"] if isinstance(method.get("base"), dict) else method
-
-
-def title(method: Mapping[str, Any]) -> str:
-    return _title(method) + ORACLE * bool(method.get("oracle"))
-
-
-def _title(method: Mapping[str, Any]) -> str:
-    name = str(method.get("title") or method.get("name") or method.get("_target_"))
-    if "estimator" not in method or base_of(method) is method:
-        return name + " + COME" * (method.get("entropy") == "come")
-    base = title(method["base"])
-    ssm, tcc = bool(method.get("ssm", True)), bool(method.get("tcc", True))
-    usual = {"estimator": "ssm", "directions": "gaussian", "balance": "paper"}
-    details = [str(method[k]) for k in usual if ssm and method.get(k, usual[k]) != usual[k]]
-    details += ["faded"] * bool(ssm and method.get("fade_below"))
-    if method.get("entropy_weight") == 0:
-        terms = " + ".join(["SSM"] * ssm + ["TCC"] * tcc) or "Nothing"
-        return f"{terms} alone ({', '.join([base, *details])})"
-    if ssm and tcc:
-        return f"{name} ({', '.join([base, *details])})"
-    terms = " + SSM" * ssm + " + TCC" * tcc or " (ReTTA off)"
-    return base + terms + f" ({', '.join(details)})" * bool(details)
-
-
-def labels_of(variants: Iterable[Variant]) -> dict[Variant, str]:
-    """Methods of one title are told apart by the settings in which they differ."""
-    namesakes = defaultdict(list)
-    for variant in sorted(variants, key=lambda each: (each.rank, each.identity)):
-        namesakes[variant.title].append(variant)
-    labels = {}
-    for name, same in namesakes.items():
-        keys = differing([variant.settings for variant in same])
-        for each in same:
-            labels[each] = " ".join([name, *(f"{key}={each.settings.get(key)}" for key in keys)])
-    return labels
+def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the leaves that are set, by their dotted keys. Lists become tuples."""
+    leaves: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            leaves |= flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            leaves[f"{prefix}{key}"] = _hashable(value)
+    return leaves
 
 
 def differing(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -89,9 +26,67 @@ def differing(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(m.get(key) != mappings[0].get(key) for m in mappings)]
 
 
-def flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
-    for key, value in tree.items():
-        is_branch = isinstance(value, dict)
-        leaves |= flat(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}
-    return leaves
+def settings_of(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame's settings, under their command-line keys."""
+    return columns_under(SETTING, frame)
+
+
+def columns_under(prefix: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the columns whose names have this prefix, without it."""
+    names = [name for name in frame.columns.tolist() if name.startswith(prefix)]
+    return frame[names].set_axis([name.removeprefix(prefix) for name in names], axis=1)
+
+
+def rows_of(frame: pd.DataFrame) -> dict[int, dict[str, Any]]:
+    """Return the rows as dicts by their index. It is many times quicker than `to_dict`."""
+    names, rows = frame.columns.tolist(), frame.to_numpy(object).tolist()
+    return {i: dict(zip(names, row, strict=True)) for i, row in zip(frame.index, rows, strict=True)}
+
+
+def is_of_method(key: str) -> bool:
+    return key.partition(".")[0] in ("method", "base", "lr")
+
+
+def varying(frame: pd.DataFrame) -> list[str]:
+    """Return the columns that have several values. None counts as one."""
+    values = frame.to_numpy(object)
+    return list(frame.columns[(values != values[:1]).any(axis=0)])
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def sorting_numbers(values: pd.Series) -> NDArray[np.int64]:
+    """Return each value's place in a sort that takes any mixture: unset, numbers, then text."""
+    codes, distinct = pd.factorize(values)
+    keys = [(0, v, "") if isinstance(v, int | float) else (1, 0, str(v)) for v in distinct.tolist()]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return np.append(np.argsort(order), -1)[codes]
+
+
+def plain(value: Any) -> str:
+    """Spell a value in one way, so that 1e-3 equals 0.001, and true equals True.
+
+    >>> plain("[0.50, 'a']"), plain((0.5, "a")), plain(None)
+    ('[0.5,a]', '[0.5,a]', 'null')
+    """
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        value = [item.strip(" '\"") for item in value[1:-1].split(",")]
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(plain, value))}]"
+    text = str(value)
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    if text == "None" or value is pd.NA:
+        return "null"
+    try:
+        return f"{float(text):.12g}"
+    except ValueError:
+        return text
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        value = sorted(value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

@@ -1,13 +1,19 @@
-"""A protocol is all that must be equal for methods to be compared. It is kept as JSON text."""
+"""A protocol is all that must be equal for methods to be compared.
 
-import json
+Each of its facts is a column of the frame, and `protocol` numbers their combinations.
+"""
+
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from retta.report.naming import differing, flat
-from retta.system.hashing import without_nulls
+import pandas as pd
+
+from retta.report.naming import columns_under, differing, flat, rows_of, sorting_numbers, varying
+
+FACT = "protocol."  # before a fact's name, it names its column
+
+Phrases = tuple[str, ...]
 
 _FLAGS = {
     "generated": "generated corruptions",
@@ -27,57 +33,76 @@ _FOLLOWS = {
 }
 
 
-def protocol_of(settings: Mapping[str, Any]) -> str:
-    """From settings without the method, the domain and the seed, and with the data's flags."""
-    rest = without_nulls(settings)
-    model, data, scenario = (rest[part] for part in ("model", "data", "scenario"))
-    model.pop("own_checkpoint", None)  # the weights tell, wherever they came from
-    factory = re.sub(r"^retta\.models\.\w+\.from_", "", model.get("_target_", ""))
-    protocol = {
-        "data": data.pop("name"),
-        "model": model.pop("name", factory.replace("text_hub", "text classifier")),
-        "generated": rest.pop("generated"),
-        "partial": rest.pop("partial"),
-        "scenario": scenario.pop("name"),
-        "severity": rest.pop("severity", None),
+def facts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a protocol's columns, from settings without the method, the domain and the seed."""
+    rest = flat(settings)
+    rest.pop("model.own_checkpoint", None)  # the weights tell, wherever they came from
+    factory = re.sub(r"^retta\.models\.\w+\.from_", "", rest.get("model._target_", ""))
+    facts = {
+        "data": rest.pop("data.name"),
+        "model": rest.pop("model.name", factory.replace("text_hub", "text classifier")),
+        **dict.fromkeys(("generated", "partial")),  # these and the severity come from each record
+        "scenario": rest.pop("scenario.name"),
+        "severity": None,
         "samples": rest.pop("samples", None),
         "batch": rest.pop("batch_size"),
         "precision": rest.pop("precision"),
         "stream": rest.pop("stream", None),
         "peak severity": rest.pop("peak_severity", None),
-        "weights": model.pop("weights")[:8],
+        "weights": rest.pop("model.weights")[:8],
     }
-    return json.dumps(protocol | dict(sorted(flat(rest).items())))
+    return {FACT + name: value for name, value in (facts | dict(sorted(rest.items()))).items()}
 
 
-def amended(protocol: str, changes: Mapping[str, Any]) -> str:
-    return json.dumps(json.loads(protocol) | changes)
+def regrouped(frame: pd.DataFrame, **facts: Any) -> pd.DataFrame:
+    """Number the protocols anew, after setting these facts. None makes a fact count for nothing."""
+    frame = frame.assign(**{FACT + name: values for name, values in facts.items()})
+    keys = [sorting_numbers(frame[FACT + name]) for name in varying(columns_under(FACT, frame))]
+    return frame.assign(protocol=frame.groupby(keys).ngroup() if keys else 0)
 
 
-def describe(texts: Iterable[str]) -> tuple[str, dict[str, str]]:
-    """What the protocols share, in words, and for each what distinguishes it."""
-    by_text = {text: json.loads(text) for text in dict.fromkeys(texts)}
-    protocols = list(by_text.values())
+def held_out_apart(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give held-out domains protocols of their own, for whatever pools the domains."""
+    if not frame["is_held_out"].any():
+        return frame
+    return regrouped(
+        frame,
+        held_out=frame["is_held_out"] & (frame["dataset"] == ""),
+        held_out_domains=frame["is_held_out"] & (frame["dataset"] != ""),
+    )
+
+
+def describe(frame: pd.DataFrame) -> tuple[str, dict[int, Phrases]]:
+    """Return what the protocols share, in words, and for each what distinguishes it."""
+    firsts = frame.drop_duplicates("protocol").set_index("protocol").sort_index()
+    by_number = rows_of(columns_under(FACT, firsts))
+    protocols = list(by_number.values())
 
     def matters(key: str) -> bool:
         owner = next((name for prefix, name in _FOLLOWS.items() if key.startswith(prefix)), "")
-        by_owner = defaultdict(list)
-        for protocol in protocols:
-            by_owner[protocol.get(owner)].append(protocol.get(key))
-        return any(value != values[0] for values in by_owner.values() for value in values)
+        pairs = {(protocol.get(owner), protocol[key]) for protocol in protocols}
+        return len(pairs) > len({name for name, _ in pairs})
 
     keys = [key for key in differing(protocols) if matters(key)]
-    unusual = ["precision"] * (protocols[0]["precision"] != "fp32")
-    shared = [key for key in (*_ALWAYS_SAID, *unusual) if key not in keys]
-    return _in_words(protocols[0], shared), {t: _in_words(p, keys) for t, p in by_text.items()}
+    shared = [key for key in _ALWAYS_SAID if key not in keys]
+    if "precision" not in keys and protocols[0]["precision"] != "fp32":
+        shared.append("precision")
+    phrases = {number: _phrases(protocol, keys) for number, protocol in by_number.items()}
+    return caption(_phrases(protocols[0], shared)), phrases
 
 
-def _in_words(protocol: Mapping[str, Any], keys: Sequence[str]) -> str:
+def caption(phrases: Sequence[str]) -> str:
+    return ", ".join(filter(None, phrases))
+
+
+def _phrases(protocol: Mapping[str, Any], keys: Sequence[str]) -> Phrases:
     def phrase(key: str, value: Any) -> str:
-        if key in _FLAGS or value is None:
+        if key in _FLAGS or value is None or value == "":
             return _FLAGS[key] if value else ""
         if key in ("model", "data", "scenario"):
             return str(value)
-        return f"{value:,} samples" if key == "samples" else f"{key} {value}"
+        if key == "samples":
+            return f"{value:,} samples"
+        return f"{key} {list(value) if isinstance(value, tuple) else value}"
 
-    return ", ".join(filter(None, (phrase(key, protocol.get(key)) for key in keys)))
+    return tuple(filter(None, (phrase(key, protocol.get(key)) for key in keys)))

@@ -1,17 +1,19 @@
 """A table as terminal text, Markdown, CSV or LaTeX. Users' words stay text in each."""
 
+import csv as csv_format
+import io
 import re
 import textwrap
 from collections.abc import Callable, Sequence
 
-import pandas as pd
-from rich.console import RenderableType
-from rich.text import Text
+from rich.cells import cell_len
+from tabulate import tabulate
 
 from retta.report import tex
-from retta.report.console import drawn, grid, widths_of
-from retta.report.layout import Cell, Row, Table, in_words
+from retta.report.layout import Cell, Column, Row, Table, in_words
 from retta.system.files import spreadsheet_text
+
+_BOLD, _UNDERLINED, _PLAIN = "\x1b[1m", "\x1b[4m", "\x1b[0m"
 
 
 def document(tables: Sequence[Table], form: str, bold: bool = False) -> str:
@@ -19,139 +21,169 @@ def document(tables: Sequence[Table], form: str, bold: bool = False) -> str:
     return "\n".join(others[form](t) if form in others else terminal(t, bold) for t in tables)
 
 
+def named(name: str, part: Row | Column) -> str:
+    """Return a row's label or a column's head with its mathematics, as one line of plain text."""
+    return _one_line(f"{name} {tex.as_text(part.math)}" if part.math else name)
+
+
 def terminal(table: Table, bold: bool = False) -> str:
-    heads = [Text(), *(Text(_one_line(column.head)) for column in table.columns)]
+    """Return aligned text, which no terminal's width cuts. Deviations get a line of their own."""
+    heads = ["", *(named(column.head, column) for column in table.columns)]
     bodies = [[line for row in section.rows for line in _lines(row)] for section in table.sections]
-    margin, *widths = widths_of([heads, *(line for body in bodies for line in body)])
-    widths = [margin, *(1 + max(6, width) for width in widths)]
-    rule, families = Text("─" * sum(widths)), " " * margin
+    texts = zip(
+        heads, *([text for text, _ in line] for body in bodies for line in body), strict=True
+    )
+    margin, *widths = (max(map(cell_len, set(column))) for column in texts)
+    widths = [1 + max(6, width) for width in widths]
+
+    def aligned(line: Sequence[tuple[str, str]]) -> str:
+        (label, _), *cells = line
+        parts = [label, " " * (margin - cell_len(label))]
+        for (text, style), width in zip(cells, widths, strict=True):
+            parts += [
+                " " * (width - cell_len(text)),
+                style + text + _PLAIN if style and bold else text,
+            ]
+        return "".join(parts).rstrip()
+
+    rule, families = "─" * (margin + sum(widths)), " " * margin
     for family, start, count in table.families():
-        span = sum(widths[start + 1 : start + count + 1]) - 1
-        families += " " + (family.center(span, "─") if 0 < len(family) <= span else " " * span)
-    parts: list[RenderableType] = [
-        Text(_one_line(table.heading)),
-        Text(families.rstrip()),
-        grid([heads], widths),
-    ]
+        span = sum(widths[start : start + count]) - 1
+        families += " " + (
+            _one_line(family).center(span, "─") if 0 < len(family) <= span else " " * span
+        )
+    lines = [_one_line(table.heading), families.rstrip(), aligned([(head, "") for head in heads])]
     for section, body in zip(table.sections, bodies, strict=True):
-        parts += [rule, Text(_one_line(section.caption)), grid(body, widths)]
+        lines += [rule, _one_line(section.caption), *map(aligned, body)]
     fill = textwrap.TextWrapper(max(len(rule), 100), subsequent_indent="  ").fill
-    parts += [rule, *(Text(fill(_one_line(note))) for note in table.footnotes)]
-    return drawn(filter(None, parts), bold)
+    lines += [rule, *(fill(_one_line(note)) for note in table.footnotes)]
+    return "".join(f"{line}\n" for line in lines if line)
 
 
 def markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*|<>\[\]$&~]|(?<!\w)_|_(?!\w))", r"\\\1", _one_line(text))
 
-    heads = [escaped(column.head) for column in table.columns]
+    def name(text: str, part: Row | Column) -> str:
+        math = part.math.replace(r"\|", r"\Vert ").replace("|", r"\vert ")
+        math = math.replace("<", r"\lt ").replace(">", r"\gt ")
+        return f"{escaped(text)} ${math}$" if math else escaped(text)
+
+    heads = [name(column.head, column) for column in table.columns]
     for family, start, _ in table.families():
-        heads[start] = f"{escaped(family)}:<br>" * bool(family) + heads[start]
+        if family:
+            heads[start] = f"{escaped(family)}:<br>{heads[start]}"
     lines = []
     for section in table.sections:
-        lines += [[f"*{escaped(section.caption)}*", *[""] * len(heads)]] * bool(section.caption)
-        lines += [_styled(row, escaped, ("**{}**", "<ins>{}</ins>"), " ± ") for row in section.rows]
-    body = pd.DataFrame(lines, columns=["Method", *heads]).to_markdown(
-        index=False, disable_numparse=True, colalign=["left", *["right"] * len(heads)]
-    )
-    return (
-        "\n\n".join([f"**{escaped(table.heading)}**", body, *map(escaped, table.footnotes)]) + "\n"
-    )
+        if section.caption:
+            lines.append([f"*{escaped(section.caption)}*", *[""] * len(heads)])
+        for row in section.rows:
+            cells = _styled(row, escaped, ("**{}**", "<ins>{}</ins>"), " ± ")
+            lines.append([name(row.label, row) + escaped(row.remark), *cells])
+    sides = ["left", *["right"] * len(heads)]
+    body = tabulate(lines, [table.corner, *heads], "pipe", disable_numparse=True, colalign=sides)
+    notes = table.footnotes if table.shows_notes else []
+    return "\n\n".join([f"**{escaped(table.heading)}**", body, *map(escaped, notes)]) + "\n"
 
 
 def csv(table: Table) -> str:
-    """Unrounded. Deviations are in `_sd` columns, marks in `flags` and caveats in `notes`."""
-    shared, keys = table.title.partition(": ")[2], [spreadsheet_text(c.key) for c in table.columns]
+    """Return unrounded numbers, with deviations in `_sd` columns and marks in `flags`."""
+    keys = [spreadsheet_text(column.key) for column in table.columns]
     rows = [row for section in table.sections for row in section.rows]
     protocols = [
-        ", ".join(filter(None, [shared, s.caption])) for s in table.sections for _ in s.rows
+        ", ".join(filter(None, [table.conditions, section.caption]))
+        for section in table.sections
+        for _ in section.rows
     ]
-    columns = [
-        pd.Series(map(spreadsheet_text, protocols), name="protocol"),
-        pd.Series([spreadsheet_text(row.label) for row in rows], name="method"),
+    columns: list[list[object]] = [
+        ["protocol", *map(spreadsheet_text, protocols)],
+        [table.corner.lower(), *(spreadsheet_text(row.label) for row in rows)],
     ]
     for key, *cells in zip(keys, *(row.cells for row in rows), strict=True):
-        columns.append(pd.Series([cell.value for cell in cells], name=key))
+        columns.append([key, *(cell.value for cell in cells)])
         if any(cell.deviation is not None for cell in cells):
-            columns.append(pd.Series([cell.deviation for cell in cells], name=f"{key}_sd"))
+            columns.append([f"{key}_sd", *(cell.deviation for cell in cells)])
     marks = ([k + c.marks for k, c in zip(keys, row.cells, strict=True) if c.marks] for row in rows)
-    columns.append(pd.Series(map(" ".join, marks), name="flags"))
-    if any(row.caveats for row in rows):
-        said = (f"{row.remark.strip()} {in_words(row.caveats)}".lstrip() for row in rows)
-        columns.append(pd.Series(map(spreadsheet_text, said), name="notes"))
-    return str(pd.concat(columns, axis=1).to_csv(index=False, lineterminator="\n"))
+    columns.append(["flags", *map(" ".join, marks)])
+    if any(row.caveats or row.remark for row in rows):
+        notes = (f"{row.remark} {in_words(row.caveats)}".strip() for row in rows)
+        columns.append(["notes", *map(spreadsheet_text, notes)])
+    text = io.StringIO()
+    csv_format.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+    return text.getvalue()
 
 
 def latex(table: Table) -> str:
-    """Needs the packages booktabs and graphicx."""
+    """Return a table that needs the packages booktabs and graphicx."""
 
     def escaped(text: str) -> str:
         return tex.escaped(_one_line(text))
 
-    # pandas draws neither rules nor captions between rows, so they lead the cell that follows.
-    count, lines = len(table.columns), []
-    for number, section in enumerate(table.sections):
-        caption = rf"\multicolumn{{{count + 1}}}{{l}}{{\emph{{{escaped(section.caption)}}}}} \\"
-        rows = [
-            _styled(row, escaped, (r"\textbf{{{}}}", r"\underline{{{}}}"), r"$\pm$")
-            for row in section.rows
-        ]
-        rows[0][0] = (
-            "\\midrule\n" * (number > 0) + f"{caption}\n" * bool(section.caption) + rows[0][0]
+    def name(text: str, part: Row | Column) -> str:
+        return f"{escaped(text)} ${part.math}$" if part.math else escaped(text)
+
+    def line(*cells: str) -> str:
+        return " & ".join(cells) + r" \\"
+
+    count, families = len(table.columns), table.families()
+    lines = [rf"\begin{{tabular}}{{l{'r' * count}}}", r"\toprule"]
+    if any(family for family, _, _ in families):
+        lines.append(
+            line("", *(rf"\multicolumn{{{n}}}{{c}}{{{escaped(f)}}}" for f, _, n in families))
         )
-        lines += rows
-    rules = "".join(f"\\cmidrule(lr){{{i + 2}-{i + n + 1}}}\n" for f, i, n in table.families() if f)
-    heads = [f"{rules}Method", *(escaped(column.head) for column in table.columns)]
-    families = ["", *(escaped(column.family) for column in table.columns)]
-    frame = pd.DataFrame(lines, columns=[families, heads] if rules else heads)
-    tabular = frame.style.hide().to_latex(
-        column_format="l" + "r" * count, hrules=True, multicol_align="c", sparse_columns=True
-    )
-    caption = table.caption or " ".join([f"{table.title}.", *table.notes])
-    below = rf"\parbox{{\linewidth}}{{\footnotesize {escaped(' '.join(table.footnotes))}}}"
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{escaped(caption)}}}",
-            *[rf"\label{{{table.label}}}"] * bool(table.label),
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            tabular.rstrip() + "}",
-            *[rf"\par\smallskip{below}"] * bool(table.caption),
-            r"\end{table}",
-            "",
-        ]
-    )
+        lines += [rf"\cmidrule(lr){{{i + 2}-{i + n + 1}}}" for family, i, n in families if family]
+    lines.append(line(table.corner, *(name(column.head, column) for column in table.columns)))
+    for section in table.sections:
+        lines.append(r"\midrule")
+        if section.caption:
+            lines.append(
+                line(rf"\multicolumn{{{count + 1}}}{{l}}{{\emph{{{escaped(section.caption)}}}}}")
+            )
+        for row in section.rows:
+            cite = rf"~\cite{{{row.cite}}}" if row.cite else ""
+            cells = _styled(row, escaped, (r"\textbf{{{}}}", r"\underline{{{}}}"), r"$\pm$")
+            lines.append(line(name(row.label, row) + cite + escaped(row.remark), *cells))
+    notes = " ".join(table.footnotes) if table.shows_notes else ""
+    caption = table.caption or f"{table.title}. {notes}".rstrip()
+    head = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}"]
+    if table.label:
+        head.append(rf"\label{{{table.label}}}")
+    head.append(r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+    lines += [r"\bottomrule", r"\end{tabular}}"]
+    if table.caption and notes:
+        lines.append(rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escaped(notes)}}}")
+    return "\n".join([*head, *lines, r"\end{table}", ""])
 
 
-def standalone(tables: str) -> str:
-    """A whole LaTeX document. Each table gets a page, as LaTeX holds back only so many."""
+def standalone(tables: Sequence[Table]) -> str:
+    """Return a whole LaTeX document. Each table gets a page, as LaTeX holds back only so many."""
     preamble = r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"
-    pages = tables.replace("\\end{table}\n", "\\end{table}\n\\clearpage\n")
-    return "\n".join([*preamble, pages + r"\end{document}", ""])
+    pages = (latex(table) + r"\clearpage" for table in tables)
+    return "\n".join([*preamble, *pages, r"\end{document}", ""])
 
 
-def _lines(row: Row) -> list[list[Text]]:
-    """Deviations get a line of their own, to keep fifteen columns narrow."""
+def _lines(row: Row) -> list[list[tuple[str, str]]]:
+    """Return a row's one or two lines, as texts with their styles."""
     means = [
-        Text(cell.marks + cell.text(), "bold" * cell.best + "underline" * cell.second)
+        (cell.marks + cell.text(), _BOLD if cell.best else _UNDERLINED if cell.second else "")
         for cell in row.cells
     ]
-    deviations = [Text(cell.deviation_text("±")) for cell in row.cells]
-    label = Text(_one_line(row.label + row.remark))
-    return [[label, *means]] + [[Text(), *deviations]] * any(deviations)
+    lines = [[(named(row.label, row) + row.remark, ""), *means]]
+    if any(cell.deviation is not None for cell in row.cells):
+        lines.append([("", ""), *((cell.deviation_text("±"), "") for cell in row.cells)])
+    return lines
 
 
 def _styled(
     row: Row, escaped: Callable[[str], str], ranks: tuple[str, str], plus_minus: str
 ) -> list[str]:
     def styled(cell: Cell) -> str:
-        text = (ranks[0] if cell.best else ranks[1] if cell.second else "{}").format(
-            escaped(cell.text())
-        )
-        return text + cell.deviation_text(plus_minus) + escaped(cell.marks)
+        rank = ranks[0] if cell.best else ranks[1] if cell.second else "{}"
+        text = cell.text() if isinstance(cell.value, float) else escaped(cell.text())
+        marks = escaped(cell.marks) if cell.marks else ""
+        return rank.format(text) + cell.deviation_text(plus_minus) + marks
 
-    return [escaped(row.label + row.remark), *map(styled, row.cells)]
+    return list(map(styled, row.cells))
 
 
 def _one_line(text: str) -> str:

@@ -19,6 +19,7 @@ _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "§": r"$^\S$",
     "¶": r"$^\P$",
     "°": r"$^\circ$",
+    "◊": r"$^\diamond$",
     "′": r"$'$",
     "√": r"$\surd$",
     "✓": r"$\surd$",
@@ -53,21 +54,33 @@ _RAISED = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
 
 
 def escaped(text: str) -> str:
-    r"""A character that those fonts lack, as Chinese ones do, is shown by its code.
+    r"""Return text as LaTeX. A character that its fonts lack, as Chinese ones, shows its code.
 
     >>> print(escaped("λ₁ ≤ 5% für"))
     \ensuremath{\lambda}\textsubscript{1} \ensuremath{\leq} 5\% f\"{u}r
     """
     letters = _LETTER.findall(unicodedata.normalize("NFC", text))
-    spelled = {own: _accented(*own) if own[1:] else _spelled(own) for own in letters}
-    if lacking := [letter for letter, own in spelled.items() if own is None]:
+    spelled = {each: _accented(*each) if each[1:] else _spelled(each) for each in letters}
+    if lacking := [letter for letter, latex in spelled.items() if latex is None]:
         warnings.warn(
             f"pdflatex has no letter for {' '.join(lacking[:8])}, so the table shows its code. "
             "Give that text another name in a table file.",
             stacklevel=2,
         )
-    spelled |= {own: "".join(f"{{[}}U+{ord(c):04X}]" for c in own) for own in lacking}
-    return "".join(spelled[own] or "" for own in letters)
+    spelled |= {each: "".join(f"{{[}}U+{ord(c):04X}]" for c in each) for each in lacking}
+    return "".join(spelled[letter] or "" for letter in letters)
+
+
+def as_text(math: str) -> str:
+    r"""Return LaTeX's mathematics for a format that cannot set it.
+
+    >>> as_text(r"\lambda_{2} \leq \mathrm{max}")
+    'λ_2 ≤ max'
+    """
+    symbols = {word[1:]: word[0] for word in _MATH.split()}
+    math = re.sub(r"\\(?:math[a-z]+|text[a-z]*)\{([^{}]*)\}", r"\1", math)
+    math = re.sub(r"\\([A-Za-z]+)", lambda found: symbols.get(found[1], found[0]), math)
+    return re.sub(r"([_^])\{(.)\}", r"\1\2", math)
 
 
 def _accented(letter: str, accent: str) -> str | None:

@@ -2,63 +2,17 @@
 
 import re
 
-import pandas as pd
 import pytest
 import yaml
 
 from retta.config.composer import ROOT, Composer
 from retta.config.overrides import parse_axes
-from retta.report import paper
 from tests.support import records_in
 
 IMAGE_SWEEPS = sorted(
     {path.stem for path in ROOT.glob("sweeps/*.yaml") if "\nledger:" not in path.read_text()}
     - {"appendix7", "cifar_recurring", "clip_variants"}
 )
-PUBLISHED = pd.concat(
-    pd.read_csv(ROOT / f"retta/report/published/{name}.csv") for name in ("imagenet_c", "other")
-)
-CHECKPOINTS = {
-    "resnet50_bn": "resnet50.tv_in1k",
-    "resnet50_gn": "resnet50_gn.a1h_in1k",
-    "vit_b": "vit_base_patch16_224.augreg_in21k_ft_in1k",
-    "vit_b_augreg": "vit_base_patch16_224.augreg_in21k_ft_in1k",
-    "vit_b_augreg2": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
-}
-
-
-@pytest.mark.parametrize("table", sorted(set(PUBLISHED["table"]) - {"appendix-7"}))
-@pytest.mark.slow
-def test_a_sweep_has_exactly_its_tables_rows(table):
-    composer = Composer(table.replace("main-", "table").replace("-", ""))
-    assert ["0", "1", "2"] in [row["seed"] for row in composer.rows()]
-    configs = [job.config for job in composer.sweep(parse_axes(["seed=0"]))]
-    rows = PUBLISHED[PUBLISHED["table"] == table].fillna({"data": "imagenet_c", "severity": 5})
-    assert {
-        (
-            c["data"]["name"],
-            c["model"]["name"],
-            c["scenario"]["name"],
-            c["severity"],
-            paper.row_name(c["method"]),
-        )
-        for c in configs
-    } == {
-        (
-            r.data,
-            CHECKPOINTS[r.model],
-            r.scenario.removesuffix("_clean_after"),
-            r.severity,
-            r.method,
-        )
-        for r in rows.itertuples()
-    }
-    assert {c["precision"] for c in configs} == {"tf32_conv"}
-    assert not [
-        own for c in configs for own in paper.other_settings(c, "vit" in c["model"]["name"])
-    ]
-    estimators = [c["method"]["estimator"] for c in configs if c["method"].get("ssm")]
-    assert table == "main-5" or estimators.count("ssm") == estimators.count("eq15") > 0
 
 
 def test_memo_runs_for_one_seed_unless_seeds_are_typed():

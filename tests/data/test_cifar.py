@@ -1,27 +1,22 @@
 """CIFAR in one line: its files, the field's settings, and the published rows."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from torch import nn
 
 from retta.config.builder import Builder
 from retta.config.composer import Composer
 from retta.config.overrides import parse_axes
 from retta.data.arrays import Cifar
-from retta.data.domain import TEST_CORRUPTIONS, Domain
+from retta.data.domain import Domain
 from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import InputSpec
 from retta.errors import InputError
-from retta.models.cifar import ARCHITECTURES
-from retta.report import published_cifar, render
 from retta.runs.resources import Resources
-from tests.report.invented import accuracy_table
-from tests.support import random_images, record_in, records_in
+from tests.support import random_images
 
 IMAGES, LABELS = random_images(20), np.arange(20) % 10
 
@@ -95,46 +90,3 @@ def test_the_fields_settings_are_the_default(classes, method, optimizer, setting
     assert settings.items() <= experiment.settings["method"].items()
     model = {10: "cifar_wrn28", 100: "cifar_augmix_resnext"}[classes]
     assert experiment.settings["model"]["name"] == model
-
-
-@pytest.mark.slow
-def test_published_rows_stand_only_beside_the_published_protocol(cli, monkeypatch):
-    """A small network under WRN-28-10's name, whose records are then said to be of full length."""
-
-    def small(classes):
-        layers = nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(64, classes)
-        return nn.Sequential(*layers)
-
-    monkeypatch.setitem(ARCHITECTURES, "cifar_wrn28", small)
-    (place := Path("models/cifar10/corruptions")).mkdir(parents=True)
-    torch.save(small(10).state_dict(), place / "Standard.pt")
-    np.savez("clean.npz", images=random_images(2000), labels=np.arange(2000) % 10)
-    np.save("labels.npy", np.arange(10))
-    for name in TEST_CORRUPTIONS:
-        np.save(f"{name}.npy", random_images(10))
-    methods = "method=source,norm,tent,sar,cotta,rotta,lame,roid,eata"
-    line = "data=cifar10_c data.root=. data.clean=clean.npz"
-    assert "published" not in cli(f"{line} scenario=continual {methods} output=continual").out
-    cli(f"{line} method=tent corruption=fog output=reset")
-
-    def in_full(record, **changes):
-        return record | {"stream_length": 10_000} | changes
-
-    errors = {
-        record["method"]: 100 - published_cifar.published(in_full(record))["average"]
-        for record in records_in("continual")
-    }
-    expected = {"source": 43.5, "norm": 20.4, "tent": 20.0, "sar": 20.4, "cotta": 16.5}
-    expected |= {"rotta": 19.3, "lame": 64.3, "roid": 16.2, "eata": 17.9}
-    assert errors == pytest.approx(expected)
-    cli("-cn cifar_recurring data.root=. method=rotta scenario.rounds=1 output=rounds")
-    once = in_full(records_in("rounds")[0])
-    assert not published_cifar.published(once)
-    once["settings"]["scenario"]["rounds"] = 20
-    assert published_cifar.published(once)["average"] == pytest.approx(100 - 51.3)
-    tent = in_full(record_in("reset"))
-    assert "86.3" in render.markdown(accuracy_table([tent]))
-    for settings in ({"lr": 1e-2}, {"batch_size": 64}, {"precision": "bf16"}):
-        assert not published_cifar.published(tent | {"settings": tent["settings"] | settings})
-    for changes in ({"generated": True}, {"severity": 3}):
-        assert not published_cifar.published(tent | changes)

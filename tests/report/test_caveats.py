@@ -1,16 +1,17 @@
 """No table, in any format, hides what is wrong with a number."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from retta.data.domain import FAMILIES
 from retta.report import render
-from retta.report.contents import tables_of
 from retta.report.frame import frame_of, load_results
-from retta.report.paired import paired_table
-from retta.report.sheet import sheet_of
-from tests.report.invented import accuracy_table, as_frame, natural, record, whole, written
+from retta.report.layout import in_words
+from retta.report.report import Report
+from retta.report.spec import TableSpec
+from tests.report.invented import as_frame, natural, record, table_of, visit, whole, written
 
 FAILED = {"domain": "none", "samples": 300, "accuracy": 11.3, "chance": 10.0, "passed": False}
 REVISED = {"versions.revision": "abc123"}
@@ -22,11 +23,10 @@ FAULTS = {
     "collapsed": ({"collapsed": True}, "†", "collapsed to a few classes"),
     "constant": ({"constant": True}, "°", "predicts one class"),
     "chance": ({"chance_check": FAILED}, "¶", "11.3% on 300 inputs.* 10%.*input size.*class order"),
-    "damaged": ({"damaged": 2}, "", r"2 damaged image\(s\) were skipped"),
+    "damaged": ({"damaged": 2}, "#", "2 damaged files were skipped"),
     "rate": ({"default_lr": 0.5}, "", r"lr=0.00025 \(default 0.5\)"),
     "version": (REVISED, "", r"versions of retta.*0\.1\.0, 0\.1\.0\+abc123"),
     "torch": ({"versions.torch": "2.5"}, "", r"versions of torch.*2\.14\.1, 2\.5"),
-    "code": ({"hashes.source": {"method": "abc"}}, "", "versions of your code"),
 }
 
 
@@ -38,9 +38,9 @@ def sound():
 
 
 def every_table(records):
-    sheet = sheet_of(records)
-    tables = [tables_of(sheet, name)[0] for name in ("accuracy", "summary", "mce")]
-    return [*tables, paired_table(sheet, "tent")]
+    report = Report(records, {})
+    specs = [*map(TableSpec, ("accuracy", "summary", "mce")), TableSpec("paired", against="tent")]
+    return [report.tables(spec)[0].table for spec in specs]
 
 
 def marks_by_row(table):
@@ -51,39 +51,56 @@ def marks_by_row(table):
 
 
 def with_fog(sound, changes):
-    others = [r for r in sound if (r["method"], r["domain"], r["severity"]) != ("deyo", "fog", 5)]
+    others = [r for r in sound if (r.method, r.domain, r.severity) != ("deyo", "fog", 5)]
     return [*others, record(50, changes=changes)]
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_each_table_marks_the_row_and_says_why(sound, fault):
-    changes, mark, said = FAULTS[fault]
-    tables = every_table(with_fog(sound, changes))
-    assert marks_by_row(tables[0])["deyo: difference"] == {*mark}
-    for table in tables:
-        assert (marks_by_row(table)["deyo"], marks_by_row(table)["tent"]) == ({*mark}, set())
-        assert re.search(said, render.markdown(table), re.DOTALL)
-        notes = as_frame(table)["notes"].dropna()
-        assert list(notes.index) == ["deyo"] and re.search(said, notes.item())
+@pytest.fixture(scope="module")
+def faulty(sound):
+    """The four tables of a sound row, and of a row for each fault that has it in one cell."""
+    records = [each for each in sound if each.method == "tent"]
+    for fault, (changes, _, _) in FAULTS.items():
+        for severity in range(1, 6):
+            records += whole(50, severity=severity, method=fault)
+        records[-1] = record(50, "jpeg_compression", method=fault, changes=changes)
+    return every_table(records)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("form", ["terminal", "latex"])
-def test_each_format_says_it(fault, form):
-    changes, _, said = FAULTS[fault]
-    text = render.document([accuracy_table([record(1, "snow"), record(1, changes=changes)])], form)
-    assert re.search(said, " ".join(text.replace(r"\%", "%").split()))
+def test_each_table_marks_the_row_and_says_why_in_each_format(faulty, fault):
+    _, mark, words = FAULTS[fault]
+    for table in faulty:
+        assert (marks_by_row(table)[fault], marks_by_row(table)["tent"]) == ({*mark}, set())
+        (row,) = (
+            row
+            for part in table.sections
+            for row in part.rows
+            if row.label == fault and row.caveats
+        )
+        assert re.search(words, row.remark + in_words(row.caveats))
+    for form in ("terminal", "markdown", "latex", "csv"):
+        text = render.document([faulty[1]], form)
+        assert re.search(words, " ".join(text.replace(r"\%", "%").split()))
+
+
+def test_a_difference_from_the_published_row_keeps_the_marks():
+    table = table_of([*whole(50)[1:], record(50, "gaussian_noise", collapsed=True)])
+    assert marks_by_row(table) == {
+        "deyo": {"†"},
+        "deyo: published": set(),
+        "deyo: difference": {"†"},
+    }
 
 
 def test_sound_runs_have_no_marks_and_no_notes(sound):
     passed = {"chance_check": FAILED | {"passed": True}, "default_lr": 2.5e-4, **REVISED}
     passed |= {"overrides": ["lr=2.5e-4"], "hashes.source": {"method": "abc"}}
-    for table in [*every_table(sound), accuracy_table(whole(50, changes=passed))]:
+    for table in [*every_table(sound), table_of(whole(50, changes=passed))]:
         assert "notes" not in as_frame(table) and as_frame(table)["flags"].isna().all()
 
 
 def test_a_difference_from_a_doubtful_row_is_marked(sound):
-    table = paired_table(sheet_of(with_fog(sound, {"counts.updates": 0})), "deyo")
+    table = table_of(with_fog(sound, {"counts.updates": 0}), "paired", against="deyo")
     assert as_frame(table)["flags"].dropna().to_dict() == {
         "deyo": "accuracy§",
         "tent": "difference§",
@@ -122,7 +139,7 @@ def test_a_method_is_judged_by_the_updates_that_it_is_meant_to_make(method, chan
 
 def test_one_bad_step_in_many_is_not_rounded_away():
     counts = {"counts.steps": 50_000, "counts.updates": 49_999, "counts.skipped_non_finite": 1}
-    assert "99.9% of steps" in render.terminal(accuracy_table([record(1, changes=counts)]))
+    assert "99.9% of steps" in render.terminal(table_of([record(1, changes=counts)]))
 
 
 @pytest.mark.parametrize(
@@ -134,14 +151,18 @@ def test_one_bad_step_in_many_is_not_rounded_away():
 )
 def test_a_rate_that_the_default_cannot_show_is_found_in_the_command(changes, said):
     assert f"The learning rate was changed: deyo with {said}." in (
-        accuracy_table([record(1, changes=changes)]).notes
+        table_of([record(1, changes=changes)]).footnotes
     )
 
 
 def test_each_default_is_said_once():
     older = {"overrides": ["lr=2.5e-4"]}
-    changes = [older, older | {"default_lr": 0.1}, older | {"default_lr": 0.2}]
-    table = accuracy_table([record(1, seed=i, changes=own) for i, own in enumerate(changes)])
+    changes = [
+        older | {"default_lr": 0.1},
+        older | {"default_lr": 0.1},
+        older | {"default_lr": 0.2},
+    ]
+    table = table_of([record(1, seed=i, changes=each) for i, each in enumerate(changes)])
     assert (
         as_frame(table)
         .loc["deyo", "notes"]
@@ -161,11 +182,10 @@ def test_held_out_corruptions_stand_apart(tests):
     records = whole(40)[:tests] + whole(30, method="tent")[:tests]
     records += [record(90, name) for name in FAMILIES["Held out"]]
     records += [record(20, name, method="tent") for name in FAMILIES["Held out"]]
-    sheet = sheet_of(records)
-    accuracy, summary = (as_frame(*tables_of(sheet, name)) for name in ("accuracy", "summary"))
+    accuracy, summary = (as_frame(table_of(records, name)) for name in ("accuracy", "summary"))
     assert accuracy.loc["deyo", ["average", "held_out_average"]].tolist() == [40, 90]
     assert summary.loc["deyo", ["average", "held-out corruptions"]].tolist() == [40, 90]
-    paired = as_frame(paired_table(sheet, "tent")).loc["deyo"]
+    paired = as_frame(table_of(records, "paired", against="tent")).loc["deyo"]
     is_held_out = paired["protocol"].str.contains("held-out")
     assert dict(zip(is_held_out, paired["difference"], strict=True)) == {False: 10, True: 70}
 
@@ -174,26 +194,28 @@ def test_the_paired_mean_leaves_out_the_clean_set_as_the_average_does():
     clean = {"domain": "none", "corruption": "none"}
     records = [natural(a, "art", method=m) for a, m in ((10, "tent"), (15, "deyo"))]
     records += [natural(a, "x", method=m, changes=clean) for a, m in ((90, "tent"), (10, "deyo"))]
-    assert as_frame(paired_table(sheet_of(records), "tent")).loc["deyo", "difference"] == 5
+    assert as_frame(table_of(records, "paired", against="tent")).loc["deyo", "difference"] == 5
 
 
 def test_rows_that_a_table_cannot_hold_are_named(sound):
     records = [*sound, record(1, method="sar", changes={"settings.batch_size": 2})]
     _, _, mce, paired = every_table(records)
-    assert all(re.match("Left out.*: sar .*batch 2", table.notes[-1]) for table in (mce, paired))
+    assert all(
+        re.search("Left out.*: sar .*batch 2", " ".join(table.notes)) for table in (mce, paired)
+    )
 
 
 def test_unequal_seeds_are_said(sound):
-    again = [own | {"seed": 1} for own in sound if own["method"] == "deyo"]
+    again = [replace(each, seed=1) for each in sound if each.method == "deyo"]
     accuracy, _, mce, _ = every_table(sound + again)
     assert marks_by_row(mce) == {"tent": {"‡"}, "deyo": set()}
     assert "different seeds" not in render.terminal(accuracy)
-    apart = accuracy_table([record(1), record(2, seed=1, method="tent")])
+    apart = table_of([record(1), record(2, seed=1, method="tent")])
     assert "different seeds" in render.terminal(apart)
 
 
 def rows_of(records):
-    table = accuracy_table(records)
+    table = table_of(records)
     found = (row.cells[:2] for section in table.sections for row in section.rows)
     return sorted(sorted(cell.value or 0 for cell in cells) for cells in found)
 
@@ -219,14 +241,70 @@ def test_a_clash_in_one_section_splits_no_other():
 
 def test_no_mce_is_made_from_two_versions_of_the_users_code(sound):
     records = [
-        own | {"hashes": own["hashes"] | {"source": {"order": "ab"[own["severity"] > 2]}}}
-        if own["method"] == "deyo"
-        else own
-        for own in sound
+        replace(each, hashes=each.hashes | {"source": {"order": "ab"[each.severity > 2]}})
+        if each.method == "deyo"
+        else each
+        for each in sound
     ]
-    assert list(as_frame(*tables_of(sheet_of(records), "mce")).index) == ["tent"]
+    assert list(as_frame(table_of(records, "mce")).index) == ["tent"]
 
 
 def test_eata_on_other_clean_images_is_another_row():
-    records = [record(i, seed=i, changes={"hashes.clean_contents": "ab"[i]}) for i in (0, 1)]
+    records = [
+        record(i, seed=i, changes={"hashes.contents": "c", "hashes.clean_contents": "ab"[i]})
+        for i in (0, 1)
+    ]
     assert frame_of(records)["label"].tolist() == ["deyo clean=a", "deyo clean=b"]
+
+
+def test_one_damaged_file_is_counted_once_and_marks_its_cells():
+    damaged = {"damaged": 1, "damaged_named": ["cat/3.jpg"]}
+    records = [natural(1, "art", seed=seed, **damaged) for seed in (0, 1)]
+    records += [natural(1, "photo", seed=seed) for seed in (0, 1)]
+    table = table_of(records)
+    assert "# 1 damaged file was skipped (cat/3.jpg): deyo on art." in table.footnotes
+    assert as_frame(table).loc["deyo", "flags"] == "art# average#"
+
+
+def test_rows_from_older_code_are_named():
+    def ran(time, code, threshold):
+        changes = {"settings.method.plpd_threshold": threshold, "generated": True}
+        return record(1, changes=changes, finished_at=time, method_code={"mine.Mine": code})
+
+    other = record(1, method="tent", generated=True, method_code={"retta.Tent": "v0"})
+    table = table_of([ran(1.0, "b", 0.1), ran(2.0, "a", 0.2), other])
+    assert marks_by_row(table) == {
+        "tent": set(),
+        "deyo plpd_threshold=0.1": {"◊"},
+        "deyo plpd_threshold=0.2": set(),
+    }
+    assert re.search("◊ .*older code.*: deyo plpd_threshold=0.1.$", table.footnotes[0])
+
+
+def test_an_edited_built_in_method_shares_no_row_with_the_shipped_one():
+    edited = record(30, seed=1, changes={"hashes.source": {"method": "abc"}})
+    assert frame_of([record(10), edited])["label"].tolist() == ["deyo", "deyo code=abc"]
+
+
+def test_two_streams_share_no_row():
+    def stream(history, names, accuracy):
+        changes = visit(1, names) | {"hashes.inputs": "same"}
+        made = [record(accuracy, name, changes=changes) for name in ("fog", "snow")]
+        return [replace(each, hashes=each.hashes | {"history": history}) for each in made]
+
+    first = stream("a", ["fog", "snow", "fog"], 1)
+    assert rows_of(first + stream("b", ["fog", "snow", "snow"], 2)) == [[1, 1], [2, 2]]
+    assert rows_of(first + stream("b", ["fog", "snow", "fog"], 2)) == [[1, 1], [2, 2]]
+
+
+def test_a_metric_that_was_added_later_splits_no_row(recwarn):
+    def measured(seed, code):
+        added = {"settings.metrics": {"margin": {"_target_": code}}, "metrics": {"margin": seed}}
+        return record(10, seed=seed, changes=added | {"generated": True})
+
+    records = [record(10, seed=seed, generated=True) for seed in (0, 1, 2)]
+    records += [measured(0, "m.A"), measured(1, "m.A")]
+    row = as_frame(table_of(records, metric=["accuracy", "margin"])).loc["deyo"]
+    assert row[["accuracy", "margin", "flags"]].tolist() == [10, 0.5, "margin‡"] and not recwarn
+    table = table_of([measured(0, "m.A"), measured(1, "m.B")], metric=["margin"])
+    assert "A row mixes definitions of metrics.margin: deyo." in table.footnotes

@@ -1,6 +1,7 @@
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,44 +11,38 @@ from retta.errors import InputError
 from retta.report.frame import frame_of, load_results
 from tests.report.invented import FORMAT_1, natural, record, visit, written
 
-FIXED = [
-    *("method", "label", "domain", "corruption", "severity", "seed", "visit", "after", "held_out"),
-    *("accuracy", "top5_accuracy", "calibration_error", "collapsed", "constant", "samples"),
-    *("damaged", "updates", "updated_share", "seconds", "model", "data", "scenario", "version"),
-    *("notes", "assumptions", "folder"),
-]
+RELEASED = {
+    **{"method": "deyo", "label": "DeYO", "domain": "fog", "corruption": "fog", "severity": 5},
+    **{"seed": 0, "visit": 1, "held_out": False, "accuracy": pytest.approx(1900 / 48)},
+    **{"top5_accuracy": pytest.approx(4400 / 48), "calibration_error": pytest.approx(30.94848)},
+    **{"collapsed": False, "constant": False, "samples": 48, "damaged": 0, "updates": 6},
+    **{"updated_share": 1, "seconds": pytest.approx(0.3480435), "model": "pocket_bn"},
+    **{"per_second": pytest.approx(48 / 0.3480435), "data": "pocket", "scenario": "mild"},
+    **{"lr": 0.001, "version": "0.1.0", "notes": "The learning rate was changed with lr=0.001."},
+    "lacks": "predictions, balanced_accuracy, worst_class_accuracy, confidence, "
+    "classes_used, agreement",
+    **{"assumptions": "", "folder": str(FORMAT_1.resolve() / "deyo" / "fog-5-seed0-2648eafe5d")},
+}
+FIXED = list(frame_of([]))
 
 
-def test_a_released_record_opens_without_torch():
-    code = "import sys; from retta.report.frame import load_results; load_results(sys.argv[1]); "
-    subprocess.run(
-        [sys.executable, "-c", code + "assert 'torch' not in sys.modules", FORMAT_1], check=True
-    )
+def test_a_released_record_opens_and_says_what_it_lacks():
     frame = load_results(str(FORMAT_1))
-    assert list(frame) == FIXED
-    row = frame.drop(columns=["after", "seconds", "calibration_error"]).iloc[0].tolist()
-    assert row == [
-        *(
-            "deyo",
-            "DeYO",
-            "fog",
-            "fog",
-            5,
-            0,
-            1,
-            False,
-            pytest.approx(1900 / 48),
-            pytest.approx(4400 / 48),
-        ),
-        *(False, False, 48, 0, 6, 1, "pocket_bn", "pocket", "mild", "0.1.0"),
-        *("The learning rate was changed with lr=0.001.", ""),
-        str(FORMAT_1.resolve() / "deyo" / "fog-5-seed0-2648eafe5d"),
-    ]
+    assert list(frame) == FIXED and {"after", "peak_gib", "balanced_accuracy"} < set(FIXED)
+    assert frame.iloc[0].drop(["peak_gib", "peak_memory_bytes"]).dropna().to_dict() == RELEASED
+
+
+@pytest.mark.slow
+def test_a_report_needs_no_torch(tmp_path):
+    code = "import sys, retta, retta.cli; retta.load_results(sys.argv[1]); retta.load_predictions; "
+    code += "assert not retta.cli.run(['report', sys.argv[1], '--format', 'html']); "
+    command = [sys.executable, "-c", code + "assert 'torch' not in sys.modules", FORMAT_1]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
 def test_no_records_give_the_fixed_columns():
     frame = frame_of([])
-    assert list(frame) == FIXED and frame.empty and frame["severity"].dtype == "Int64"
+    assert frame.empty and frame["severity"].dtype == "Int64"
 
 
 def test_rows_come_in_a_natural_order_whatever_the_order_of_the_records(tmp_path, monkeypatch):
@@ -62,7 +57,7 @@ def test_rows_come_in_a_natural_order_whatever_the_order_of_the_records(tmp_path
         for seed in (2, 10)
         for name in ("snow", "fog")
     ]
-    records = [own | {"accuracy": number} for number, own in enumerate(records)]
+    records = [replace(each, accuracy=number) for number, each in enumerate(records)]
     random.Random(0).shuffle(records)
     monkeypatch.chdir(tmp_path)
     located = written(Path("out"), records)

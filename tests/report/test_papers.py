@@ -1,11 +1,12 @@
-"""Table files, other metrics, quoted rows, and the page."""
+"""Table files, other metrics and quoted rows."""
 
 import io
+import re
 import shutil
 import subprocess
 import sys
 import unicodedata
-from html.parser import HTMLParser
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +14,7 @@ import pytest
 from scipy import stats
 
 from retta.report import render, tex
-from tests.report.invented import record, written
+from tests.report.invented import record, swept, written
 
 SCORES = {"source": [50, 51, 52], "tent": [60, 62, 64], "deyo": [61, 63.1, 65], "sar": [66, 58, 70]}
 
@@ -126,7 +127,7 @@ def test_a_quoted_row_is_marked_converted_and_ranked(table, text, encoding):
     row = table(file).loc["Theirs (quoted)"]
     assert row[["fog", "snow", "average", "flags"]].tolist() == [79.5, 89.5, 84.5, ""]
     shown = table(file, "markdown")
-    assert "**84.5**" in shown and "Theirs from Wang (2022)" in shown
+    assert "**84.5**" in shown and "Theirs (quoted) from Wang (2022)" in shown
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,12 @@ def test_a_quoted_row_is_marked_converted_and_ranked(table, text, encoding):
         ("label: 'a}\\input{b'", "A label may hold only"),
         ("decimals: many", "decimals must be a whole number"),
         ("quoted: q.csv", "the column 'fgo'"),
+        ("rows: [tent: {cite: 'a}b'}]", "cite of 'tent' may hold only"),
+        ("rows: [tent: {math: 'a}{'}]", "needs matching braces"),
+        ("rows: [tent: {math: 'a$ \\input x $'}]", "needs matching braces"),
+        ("rows: [tent: {name: A, cit: b}]", "Did you mean 'cite'"),
+        ("components: {A: method.colour}", "no setting 'method.colour'"),
+        ("metric: balanced_accuracy", "lack balanced_accuracy"),
     ],
 )
 def test_a_mistake_gets_one_message_with_what_is_there(table, text, message):
@@ -174,48 +181,124 @@ def test_an_empty_folder_and_a_setting_that_was_not_swept(table, cli):
     assert not Path("f").exists()
 
 
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for key, value in attributes if key in ("src", "href", "onerror")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def test_the_page_needs_no_other_file_and_users_text_stays_text(cli):
-    evil = "\"'><script>alert(1)</script><img src=x onerror=y>"
-    changes = {"overrides": ["method=tent", f"method.title={evil}"], "assumptions": [evil]}
-    changes |= {"settings.data.name": evil}
-    records = [record(50, seed=s, method=m, changes=changes) for m in (evil, "b") for s in (0, 1)]
-    written(Path("a"), records)
-    Path("a/result.json").write_text("{}")
-    with pytest.warns(UserWarning, match="not a whole record"):
-        page = Page(cli("report a --format html --draw cost").out)
-    assert "script" not in page.tags and page.text.count(evil) >= 4
-    assert {link[:14] for link in page.links if link[0] != "#"} == {"data:image/png"}
-    assert "not a whole record" in page.text and "plpd_threshold" in page.text
-    assert "retta method=tent 'method.title=\"'\"'\"'><script>" in page.text
-    assert "seed=0,1" in page.text
-
-
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.filterwarnings("ignore:pdflatex has no letter")
 @pytest.mark.slow
 def test_every_character_compiles(tmp_path):
     named = (chr(code) for code in range(sys.maxunicode) if unicodedata.name(chr(code), ""))
-    spellings = {tex._spelled(character) for character in named} - {None}
+    spellings = {text for text in map(tex.escaped, named) if "U+" not in text}
     assert len(spellings) > 900
-    lines = [rf"x{own}x \textbf{{{own}}} \emph{{{own}}}\par" for own in sorted(spellings)]
+    lines = [rf"x{each}x \textbf{{{each}}} \emph{{{each}}}\par" for each in sorted(spellings)]
     text = tex.escaped("λ₁² λ̂ x̄ v⃗ ≤ Ёж 模 🙂 þą Ångström")
     caption = rf"\begin{{table}}\caption{{{text}}}\end{{table}}"
-    (tmp_path / "t.tex").write_text(render.standalone("\n".join([*lines, caption, ""])), "ascii")
+    (tmp_path / "t.tex").write_text(
+        render.standalone([]).replace(r"\end{", "\n".join([*lines, caption, r"\end{"])), "ascii"
+    )
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "t.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Missing character" not in (tmp_path / "t.log").read_text("latin-1")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("method,source,fog,snow\nA,B,849,80", "Line 2 of q.csv gives A '849' under fog"),
+        ("method,source,fog,snow\nA,B,-1,80", "from 0 to 100"),
+        ("method,source,fog,snow\nA,B,70±-1,80", "gives A '70±-1'"),
+        ("method,source,metric,fog,snow\nA,B,error,0.151,17", "gives A '0.151'.*fraction"),
+        ("method,source,fog,snow\nA,B,0.849,0.8", "gives A '0.849'.*fraction"),
+        ("method,source,metric,fog\nA,B,error,15\nC,D,,15", "Line 3 .* metric of C empty"),
+        ("method,source,metric,fog\nA,B,auroc,15", "gives the auroc of A"),
+        ("method,source,fog\nA,B,inf", "Write a number"),
+    ],
+)
+def test_an_impossible_figure_is_refused_with_its_row(table, text, message):
+    Path("q.csv").write_text(text)
+    assert re.search(message, table("quoted: q.csv", status=2))
+
+
+def test_titles_remarks_and_small_percentages_are_read(table):
+    lines = ["Table 2, copied", "", "method,source,remarks,year,fog,snow", "Older work"]
+    lines += ['A,B,"uses 2 views, tuned",2022,0.4%,0.2%', "C,D,,,0.7,12"]
+    Path("q.csv").write_text("\n".join(lines))
+    with pytest.warns(UserWarning, match="no place for the quoted column 'year'"):
+        rows = table("quoted: q.csv").loc[["A (quoted)", "C (quoted)"]]
+    assert rows["average"].tolist() == pytest.approx([0.3, 6.35])
+
+
+@pytest.mark.parametrize(
+    ("row", "label", "fog"),
+    [
+        ("Ours", "Ours", 50),
+        ("Ours: New", "New", 50),
+        ("Ours plpd_threshold=0.1", "Ours plpd_threshold=0.1", 10),
+        ("Ours method.plpd_threshold=1e-1 lr=2.5e-4: New", "New", 10),
+        ("Ours: {where: {lr: 0.5}, name: New}", "New", 20),
+        ("{method: Ours, lr: 0.5, name: New}", "New", 20),
+    ],
+)
+def test_a_row_is_chosen_by_its_method_and_settings(table, row, label, fog):
+    records = [swept(50, method="Ours"), swept(10, method="Ours", method__plpd_threshold=0.1)]
+    written(Path("a/ours"), [*records, swept(20, method="Ours", lr=0.5)])
+    assert table(f"rows:\n- {row}")["fog"].to_dict() == {label: fog}
+
+
+def test_a_tuned_row_is_the_main_one_and_equal_candidates_are_refused(table):
+    rates = [swept(10 * lr, method="Ours", lr=lr) for lr in (1, 2)]
+    written(Path("a/ours"), rates)
+    assert "Several rows fit 'Ours': Ours lr=1; Ours lr=2." in table("rows: [Ours]", status=2)
+    written(Path("a/tuned"), [replace(swept(30, method="Ours", lr=3), origin={"tuned": ["lr"]})])
+    assert table("rows: [Ours]")["fog"].to_dict() == {"Ours": 30}
+
+
+def test_fewer_seeds_are_marked_once_their_column_is_hidden(table):
+    written(Path("a/once"), [swept(1, corruption=name, method="aea") for name in ("fog", "snow")])
+    assert table("rows: [tent, aea]")["flags"].tolist() == ["", ""]
+    assert table("rows: [tent, aea]\ncolumns: [average]")["flags"].tolist() == ["", "average‡"]
+
+
+def test_ticks_citations_and_mathematics(table, cli):
+    pairs = [(False, 0), (True, 0), (True, 2)]
+    written(
+        Path("a/ours"), [swept(a + b, method="Ours", method__a=a, method__b=b) for a, b in pairs]
+    )
+    text = r"""
+caption: Costs $5
+notes: false
+where: {method: Ours}
+components: {First: method.a, Second: method.b, Two: method.b=2}
+columns: [fog: {name: Fog, math: \uparrow}]
+rows:
+  - Ours a=false: {name: $Base, cite: [wang2021, niu:22]}
+  - Ours a=true b=0: {name: Half, math: '\lambda_1 = 0'}
+  - Ours b=2: All
+"""
+    assert table(text)[["First", "Second", "Two"]].to_numpy().tolist() == [
+        *(["", "", ""], ["✓", "", ""], ["✓", "✓", "✓"])
+    ]
+    assert "Half λ_1 = 0" in table(text, "terminal")
+    done = cli("report a --table t.yaml --format latex")
+    for part in (r"\$Base~\cite{wang2021,niu:22} &", r"Half $\lambda_1 = 0$ &", r"Fog $\uparrow$"):
+        assert part in done.out
+    assert r"Costs \$5" in done.out and "Generated" not in done.out and "Generated" in done.err
+    done = cli("report a --format latex --no-notes")
+    assert "Generated" not in done.out and "Generated" in done.err
+
+
+@pytest.mark.parametrize(
+    "name", ["l.csv", "l.settings.json", "link.csv", "t.yaml", "q.csv", "a/0/result.json"]
+)
+def test_no_input_is_written_over(table, cli, name):
+    cells = Path(__file__).parents[2] / "results/cells"
+    for suffix in (".csv", ".settings.json"):
+        shutil.copy(cells / f"group_norm_collapse{suffix}", f"l{suffix}")
+    Path("link.csv").symlink_to("l.csv")
+    Path("q.csv").write_text("method,source,fog\nA,B,10")
+    Path("t.yaml").write_text("quoted: q.csv")
+    before = Path(name).read_bytes()
+    assert (
+        "write over"
+        in cli(f"report a l.csv --table t.yaml --format csv --output {name}", status=2).err
+    )
+    assert Path(name).read_bytes() == before

@@ -21,7 +21,7 @@ def batch(seed, size=50, classes=7):
     )
     more = {
         "unadapted": rng.integers(classes, size=size),
-        "logits": rng.normal(size=(size, classes)),
+        "logits": rng.normal(size=(size, 7)),
         "features": rng.normal(size=(size, 3)),
     }
     return answers, more

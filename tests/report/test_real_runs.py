@@ -91,4 +91,4 @@ def test_data_is_told_apart_by_content_and_skipped_images_are_noted(cli):
     Path("a/3/0.bmp").write_bytes(b"BM")
     with pytest.warns(UserWarning, match="Skipped"):
         out = cli(f"{line} data.root=a corruption=fog skip_damaged=true").out
-    assert "1 damaged image(s) were skipped: Source." in out
+    assert "1 damaged file was skipped" in out and "Source on fog" in out

@@ -1,21 +1,24 @@
 """The results in the manual are those of the ledgers, and the ledgers those of the sweeps."""
 
+import json
 import re
 import shlex
 import shutil
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import yaml
 
-from retta.config.composer import ROOT, Composer
+from retta.config.composer import Composer
 from retta.config.overrides import parse_axes
-from retta.config.trees import omit
 from retta.data.domain import TEST_CORRUPTIONS
-from retta.records.ledger import Ledger
-from retta.report import paper
-from retta.system.hashing import without_nulls
+from retta.records.folders import find_records
+from retta.report.naming import flat
+from retta.report.report import Report
 
+ROOT = Path(__file__).parents[2]
 REPORTS = re.findall(r"^retta (.*)", (ROOT / "results/build.sh").read_text(), re.MULTILINE)
 LEDGERS = {path.stem for path in ROOT.glob("results/cells/*.csv")}
 SWEEPS = sorted(name for name in LEDGERS - {"table1_generated"} if "tuning" not in name)
@@ -24,6 +27,10 @@ SWEEPS = sorted(name for name in LEDGERS - {"table1_generated"} if "tuning" not 
 def output_of(line):
     words = shlex.split(line)
     return words[words.index("--output") + 1]
+
+
+def records_of(name):
+    return list(find_records(ROOT / f"results/cells/{name}.csv"))
 
 
 @pytest.mark.parametrize("line", REPORTS, ids=output_of)
@@ -36,10 +43,32 @@ def test_a_committed_table_is_what_the_ledgers_give(cli, line):
     assert Path(table).read_text() == (ROOT / "results" / table).read_text()
 
 
+def test_the_committed_tables_have_the_numbers_that_were_released():
+    for name, released in json.loads(Path(__file__).with_name("released.json").read_text()).items():
+        lines = re.findall(r"^\| .*", (ROOT / "results" / name).read_text(), re.MULTILINE)
+        assert [re.sub(" +", " ", line) for line in lines] == released
+
+
+@pytest.mark.parametrize("name", ["cifar10", "group_norm", "pacs"])
+def test_a_searchs_ledger_gives_the_choices_of_its_tuned_file(name):
+    winners = Report(records_of(f"{name}_tuning"), {}).winners
+    found = [(row.words, round(row.mean, 2)) for row in winners.itertuples()]
+    tuned = yaml.safe_load((ROOT / f"results/tuned/{name}.yaml").read_text())["methods"]
+    chosen = [(" ".join(each["chosen"]), each["accuracy"]) for each in tuned if each["chosen"]]
+    assert sorted(found) == sorted(chosen)
+
+
 def row_of(settings):
-    method = without_nulls(omit(settings["method"], ["default_lr", "corrections"])).items()
-    own = sorted((key, value) for key, value in method if not isinstance(value, dict))
-    return settings["model"]["name"], settings["scenario"]["name"], settings["lr"], *own
+    left_out = ("default_lr", "corrections", "table_rank", "table_note", "quick_settings")
+    method = {
+        k: v for k, v in flat(settings["method"]).items() if "." not in k and k not in left_out
+    }
+    return (
+        settings["model"]["name"],
+        settings["scenario"]["name"],
+        settings["lr"],
+        *sorted(method.items()),
+    )
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -48,10 +77,9 @@ def row_of(settings):
 def test_a_ledger_holds_the_rows_of_its_sweep(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     configs = [job.config for job in Composer(name).sweep(parse_axes(["seed=0"]))]
-    records = list(Ledger(ROOT / configs[0]["ledger"]).records())
-    assert {row_of(record["settings"]) for record in records} == set(map(row_of, configs))
-    cells_by_seed = Counter(record["seed"] for record in records)
-    assert len(set(cells_by_seed.values())) == 1
+    records = records_of(name)
+    assert {row_of(record.settings) for record in records} == set(map(row_of, configs))
+    assert len(set(Counter(record.seed for record in records).values())) == 1
 
 
 def test_the_readmes_table_is_the_ranking():
@@ -64,17 +92,18 @@ def test_the_readmes_table_is_the_ranking():
 
 
 def test_the_manuals_part_of_table_1_is_its_ledgers_and_the_papers():
-    records = list(Ledger(ROOT / "results/cells/table1_generated.csv").records())
-    ours = {(r["settings"]["method"]["name"], r["corruption"]): r["accuracy"] for r in records}
-    theirs = {row["method"]: row for row in paper.matching("imagenet_c", {"table": ["main-1"]})}
-    theirs["retta"] = theirs["retta+deyo"]
+    ours = {
+        (each.method, each.corruption): each.accuracy for each in records_of("table1_generated")
+    }
+    theirs = pd.read_csv(ROOT / "retta/report/benchmarks/imagenet.csv").query("table == 'main-1'")
+    theirs = theirs.replace("retta+deyo", "retta").set_index("method")
     source = [ours["source", name] for name in TEST_CORRUPTIONS]
-    methods = "source", "tent", "eata", "sar", "deyo", "retta"
+    methods = ["source", "tent", "eata", "sar", "deyo", "retta"]
     page = (ROOT / "docs/table1.md").read_text()
     for row in (
         [*source, sum(source) / len(source)],
-        [theirs["source"][name] for name in (*TEST_CORRUPTIONS, "printed_average")],
+        theirs.loc["source", [*TEST_CORRUPTIONS, "average"]],
         [ours[method, "gaussian_noise"] for method in methods],
-        [theirs[method]["gaussian_noise"] for method in methods],
+        theirs.loc[methods, "gaussian_noise"],
     ):
         assert f"| {' | '.join(f'{value:.1f}' for value in row)} |\n" in page

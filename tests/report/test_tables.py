@@ -1,30 +1,21 @@
 import shutil
 import subprocess
-from pathlib import Path
 
-import pandas as pd
 import pytest
-from matplotlib.figure import Figure
-from PIL import Image
 from scipy import stats
 
 from retta.errors import InputError
+from retta.records.record import Traits
 from retta.report import render
-from retta.report.contents import tables_of
-from retta.report.figures.canvas import grid
-from retta.report.figures.differences import differences
 from retta.report.layout import Cell
-from retta.report.mce import ALEXNET_ERRORS
-from retta.report.metric import ACCURACY
-from retta.report.paired import paired_table
-from retta.report.reading import find_records
-from retta.report.sheet import sheet_of
-from tests.report.invented import accuracy_table, as_frame, record, whole, written
+from retta.report.report import Report
+from retta.report.tables import ALEXNET_ERRORS
+from tests.report.invented import as_frame, record, table_of, visit, whole
 
 
 def test_mean_deviation_seeds_and_the_collapsed_one():
     accuracies = enumerate([62.4, 0.21, 33.2, 33.6, 63.5])
-    table = accuracy_table([record(a, seed=s, changes={"collapsed": a < 1}) for s, a in accuracies])
+    table = table_of([record(a, seed=s, changes={"collapsed": a < 1}) for s, a in accuracies])
     row = as_frame(table).loc["deyo"]
     assert (row["fog"], row["fog_sd"], row["seeds"]) == pytest.approx((38.58, 26.05, 5), abs=0.01)
     assert "deyo on fog, seed 1" in render.terminal(table)
@@ -32,12 +23,12 @@ def test_mean_deviation_seeds_and_the_collapsed_one():
 
 def test_no_partial_average_passes_as_whole():
     records = whole(40) + whole(50, seed=1)[:-1] + whole(30, method="tent")[1:]
-    frame = as_frame(table := accuracy_table(records))
+    frame = as_frame(table := table_of(records))
     assert frame.loc["deyo", ["fog", "average"]].tolist() == [45, 40]
     assert frame.loc["deyo", "flags"] == "jpeg_compression‡ average‡"
     assert frame.loc["tent", ["gaussian_noise", "average"]].isna().all()
     assert "– missing" in render.terminal(table)
-    assert "Avg. of 14" in render.terminal(accuracy_table(whole(40)[1:]))
+    assert "Avg. of 14" in render.terminal(table_of(whole(40)[1:]))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +46,7 @@ def test_no_partial_average_passes_as_whole():
     ],
 )
 def test_runs_that_differ_are_never_averaged_and_the_difference_is_named(changes, named):
-    text = render.terminal(accuracy_table([record(10), record(30, seed=1, changes=changes)]))
+    text = render.terminal(table_of([record(10), record(30, seed=1, changes=changes)]))
     assert all(words in text for words in ("10.0", "30.0", named))
     assert "20.0" not in text
 
@@ -63,11 +54,11 @@ def test_runs_that_differ_are_never_averaged_and_the_difference_is_named(changes
 @pytest.mark.parametrize("changes", [{}, {"settings.samples": 50_000}], ids=str)
 def test_a_copy_of_a_record_is_not_another_seed(changes):
     with pytest.warns(UserWarning, match="repeats"):
-        assert "seeds" not in as_frame(accuracy_table([record(10), record(10, changes=changes)]))
+        assert "seeds" not in as_frame(table_of([record(10), record(10, changes=changes)]))
 
 
 def test_the_published_row_and_the_difference_and_the_best_in_bold():
-    table = accuracy_table(whole(50) + whole(45, method="tent"))
+    table = table_of(whole(50) + whole(45, method="tent"))
     frame = as_frame(table)[["gaussian_noise", "average"]]
     assert frame.loc["deyo: published"].tolist() == [35.6, 48.6]
     assert frame.loc["deyo: difference"].tolist() == pytest.approx([14.4, 1.4])
@@ -95,7 +86,7 @@ def test_the_published_row_and_the_difference_and_the_best_in_bold():
     ids=str,
 )
 def test_no_published_row_beside_another_protocol(changes):
-    assert list(as_frame(accuracy_table(whole(50, changes=changes))).index) == ["deyo"]
+    assert list(as_frame(table_of(whole(50, changes=changes))).index) == ["deyo"]
 
 
 def test_paired_differences_agree_with_scipys_paired_test():
@@ -104,36 +95,19 @@ def test_paired_differences_agree_with_scipys_paired_test():
     for seed, pair in enumerate(zip(ours, theirs, strict=True)):
         records += whole(pair[0], seed=seed, method="tent") + whole(pair[1], seed=seed)
     records += whole(10, seed=4) + whole(90, seed=4, method="tent")[1:]  # nor is this one whole
-    row = as_frame(paired_table(sheet_of(records), "DEYO")).loc["tent"]
+    row = as_frame(table_of(records, "paired", against="DEYO")).loc["tent"]
     interval = stats.ttest_rel(ours, theirs).confidence_interval()
     assert row[["difference", "low", "high"]].tolist() == pytest.approx([6.5 / 3, *interval])
     assert (row["better"], row["worse"], row["seeds"]) == ("45 of 45", "0 of 45", 3)
     with pytest.raises(InputError, match="The rows are: tent; deyo"):
-        paired_table(sheet_of(records), "dejo")
+        table_of(records, "paired", against="dejo")
 
 
 def test_a_row_that_ties_everywhere_differs_by_zero():
     records = [record(50, seed=seed, method=name) for seed in (0, 1) for name in ("deyo", "tent")]
-    row = as_frame(paired_table(sheet_of(records), "deyo")).loc["tent"]
+    row = as_frame(table_of(records, "paired", against="deyo")).loc["tent"]
     assert row[["difference", "low", "high"]].tolist() == [0, 0, 0]
     assert row["better"] == row["worse"] == "0 of 2"
-
-
-def test_the_differences_figure_shows_the_paired_table():
-    records = [record(a, seed=seed) for seed, a in enumerate([40, 50, 60])]
-    records += [record(a, seed=seed, method="tent") for seed, a in enumerate([41, 52, 63])]
-    (panel,) = differences(paired_table(sheet_of(records), "deyo"), ACCURACY).axes
-    _, interval, point = panel.lines
-    assert [*interval.get_xdata(), *point.get_xdata()] == pytest.approx([-0.484, 4.484, 2], 1e-3)
-    assert panel.get_yticklabels()[point.get_ydata()[0]].get_text() == "tent"
-
-
-@pytest.mark.parametrize(
-    ("count", "numbered"), [(3, [1, 1, 1]), (4, [0, 0, 1, 1]), (5, [0, 0, 1, 1, 1])]
-)
-def test_the_lowest_panel_of_each_column_has_its_numbers(count, numbered):
-    _, panels = grid(count, 1, 1, 3, sharex=True)
-    assert [bool(panel.get_xticklabels()) for panel in panels] == numbered
 
 
 def test_three_digits_end_in_no_point():
@@ -145,7 +119,7 @@ def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():
     shifted, short = {"settings.scenario.name": "label_shift"}, {"stream_length": 32}
     records = whole(40) + whole(50, seed=1) + whole(99, seed=2)[1:] + whole(20, changes=shifted)
     records += whole(7, method="memo", changes=short) + whole(30, method="tent")[1:]
-    frame = as_frame(*tables_of(sheet_of(records), "summary"))
+    frame = as_frame(table_of(records, "summary"))
     assert list(frame.index) == ["tent", "deyo", "memo"]
     assert frame.loc["deyo", ["mild", "mild_sd", "label_shift"]].tolist() == pytest.approx(
         [45, 50**0.5, 20]
@@ -156,11 +130,11 @@ def test_the_summary_has_a_column_per_protocol_and_a_section_per_length():
 
 def test_the_summary_marks_collapses_and_averages_of_fewer_seeds():
     records = whole(40) + whole(50, seed=1) + whole(60, method="tent") + whole(1, method="sar")[1:]
-    records[0]["collapsed"] = True
-    (table,) = tables_of(sheet_of(records), "summary")
+    records[0] = record(40, "gaussian_noise", collapsed=True)
+    table = table_of(records, "summary")
     marks = {row.label: row.cells[0].marks for row in table.sections[0].rows}
     assert marks == {"deyo": "†", "tent": "‡", "sar": ""}
-    assert [note[0] for note in table.notes[-3:]] == ["†", "‡", "–"]
+    assert {"†", "‡", "–"} < {note[0] for note in table.footnotes}
 
 
 def test_mce_is_100_for_alexnet_and_needs_all_severities():
@@ -170,25 +144,23 @@ def test_mce_is_100_for_alexnet_and_needs_all_severities():
         for severity in range(1, 6)
     ]
     assert ALEXNET_ERRORS["fog"] == 0.819324
-    assert as_frame(*tables_of(sheet_of(records), "mce")).loc["deyo", "mce"] == pytest.approx(100)
+    assert as_frame(table_of(records, "mce")).loc["deyo", "mce"] == pytest.approx(100)
     with pytest.raises(InputError, match="all five severities"):
-        tables_of(sheet_of(records[1:]), "mce")
+        table_of(records[1:], "mce")
 
 
 HOSTILE = "=1|a_b & \\input{x} 5% $#^~ <b>\nß模"
 
 
 def test_users_words_stay_text_in_column_heads():
-    (table,) = tables_of(
-        sheet_of([record(1), record(2, changes={"settings.data.name": HOSTILE})]), "summary"
-    )
+    table = table_of([record(1), record(2, changes={"settings.data.name": HOSTILE})], "summary")
     assert "'" + HOSTILE in as_frame(table)
     assert render.markdown(table).splitlines()[2].replace("\\|", "").count("|") == 4
     assert "\\input" not in render.latex(table)
 
 
 def test_users_words_stay_text():
-    table = accuracy_table([record(50, method=HOSTILE)])
+    table = table_of([record(50, method=HOSTILE)])
     assert list(as_frame(table).index) == ["'" + HOSTILE]
     rows = [line for line in render.markdown(table).splitlines() if line.startswith("|")]
     assert [line.replace("\\|", "").count("|") for line in rows] == [3, 3, 3]
@@ -196,64 +168,17 @@ def test_users_words_stay_text():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.filterwarnings("ignore:pdflatex has no letter")
 def test_the_latex_compiles(tmp_path):
     check = {"domain": HOSTILE, "samples": 9, "accuracy": 0, "chance": 10, "passed": False}
     marked = {"collapsed": True, "constant": True, "counts.updates": 0, "chance_check": check}
     records = whole(50) + whole(51, seed=1)[1:] + whole(9, method=HOSTILE, changes=marked)
-    body = render.document(tables_of(sheet_of([*records, record(1, severity=3)])), "latex")
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
+    records += [record(1, severity=3, damaged=1, finished_at=1.0, method_code={"retta.DeYO": "a"})]
+    tables = [each.table for each in Report(records, {}).usual()]
+    (tmp_path / "t.tex").write_text(render.standalone(tables))
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *('{"format": 1, "acc', "", "\x00\xff", "[" * 100_000, "null", "3", '"format"', "[1]"),
-        *('{"loss": 1}\n{"loss": 2}', '{"format": 2}', '{"format": "coco", "versions": ["retta"]}'),
-        '{"format": 7, "versions": {"ray": "2"}}',
-        '{"format": 1, "method": "a", "accuracy": 1, "settings": {}, "hashes": []}',
-    ],
-    ids=lambda text: ascii(text[:20]),
-)
-def test_another_tools_result_is_passed_over_and_the_folders_below_it_are_read(tmp_path, text):
-    written(tmp_path / "below", [record(1)])
-    (tmp_path / "result.json").write_text(text, "latin-1")
-    with pytest.warns(UserWarning, match="result.json is not a whole record"):
-        assert len(find_records(tmp_path)) == 1
-
-
-def test_a_later_format_is_refused_even_if_its_keys_are_others(tmp_path):
-    written(tmp_path, [record(1), {"format": 2, "versions": {"retta": "9.0"}}])
-    with pytest.raises(InputError, match="Upgrade retta"):
-        find_records(tmp_path)
-
-
-def test_figures_compare_methods_on_shared_cells_only(cli, monkeypatch):
-    line = "samples=8 batch_size=8"
-    assert "a single batch" in cli(f"method=norm corruption=fog {line}").out
-    cli(f"method=tent corruption=[fog,snow] {line}")
-    panels = []
-    monkeypatch.setattr(Figure, "savefig", lambda f, *_, **__: panels.append(f.axes))
-    err = cli("report --figures figures --draw energy_entropy").err
-    err += cli("report --figures figures").err
-    norm, tent = (panel.get_title().partition("\n")[2] for panel in panels[0])
-    assert norm == tent != "" and "stream" not in err
-
-
-def test_costs_and_figures_from_a_real_sweep(cli):
-    cli("-m method=source,tent,retta,memo method.views=2 corruption=fog samples=16 batch_size=8")
-    cli("report --table cost --format csv --output cost.csv --figures figures")
-    cli("report --against source --figures figures")
-    costs = pd.read_csv("cost.csv").set_index("method")[["online", "forward", "backward"]]
-    assert costs.loc[["Source", "Tent", "MEMO"]].values.tolist() == [
-        *(["no", 16, 0], ["yes", 16, 16], ["no", 48, 32])
-    ]
-    for name in ("energy_entropy", "top_logits", "lambda1", "stream", "differences"):
-        assert Path(f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
-        assert len(Image.open(f"figures/{name}.png").getcolors(2**24)) > 100
 
 
 @pytest.mark.parametrize("bold", [False, True])
@@ -262,8 +187,56 @@ def test_a_narrow_terminal_cuts_nothing_and_reads_no_markup(monkeypatch, bold):
     monkeypatch.setenv("TERM", "dumb")
     name = "[red]a :smile: [/b] " + "long " * 30 + "end"
     records = whole(50, method=name) + whole(52, seed=1, method=name) + whole(7, method="\x1b[2Jb")
-    text = render.terminal(accuracy_table(records), bold)
+    text = render.terminal(table_of(records), bold)
     (line,) = [line for line in text.splitlines() if line.startswith(name)]
     best = "\x1b[1m51.0\x1b[0m" if bold else "51.0"
     assert line.removeprefix(name).split() == [*[best] * 16, "2"]
     assert text.count("±1.4") == 16 and text.count("\x1b") == 32 * bold
+
+
+def test_a_recurring_stream_has_a_column_for_each_round():
+    cells = [(1, "fog", 10), (1, "snow", 20), (2, "fog", 40), (2, "snow", 70)]
+    table = table_of([record(a, name, changes=visit(n)) for n, name, a in cells], "rounds")
+    assert as_frame(table).loc["deyo", ["round_1", "round_2", "average"]].tolist() == [15, 55, 35]
+
+
+def test_time_memory_and_the_rate_share_a_table_with_accuracy():
+    gpu = {"peak_is_shared": False, "share": 0.5}
+    records = [
+        record(50, method="tent", seconds=4, peak_memory_bytes=2**30, **gpu),
+        record(60, seconds=6, peak_memory_bytes=3 * 2**29, **gpu),
+    ]
+    names = ["accuracy", "seconds", "per_second", "peak_gib", "lr"]
+    table = table_of(records, metric=names)
+    assert as_frame(table)[names].to_numpy().tolist() == [
+        *([50, 2, 24, 1, 2.5e-4], [60, 3, 16, 1.5, 2.5e-4])
+    ]
+    assert [cell.best for cell in table.sections[0].rows[0].cells] == [0, 1, 1, 1, 0]
+
+
+def test_a_peak_that_other_work_may_have_set_is_not_shown():
+    ours = record(1, peak_is_shared=False, peak_memory_bytes=2**31)
+    table = table_of(
+        [*(record(1, method=m, peak_is_shared=True) for m in ("source", "tent")), ours], "cost"
+    )
+    assert as_frame(table)["peak_gib"].fillna(0).tolist() == [0, 0, 2]
+    assert "Peak memory is left out" in render.terminal(table)
+
+
+def test_the_cost_table_takes_what_a_method_declared():
+    mine = record(
+        1, method="mine", share=0.5, online=False, traits=Traits("Mine", uses_source=True)
+    )
+    costs = as_frame(table_of([record(1), mine], "cost"))
+    assert costs[["source_data", "online", "forward"]].to_numpy().tolist() == [
+        *(["no", "yes", 78], ["yes", "no", 39])
+    ]
+
+
+def test_a_method_states_its_place_and_its_note():
+    def declared(name, *rank):
+        return record(1, method=name, traits=Traits(name, rank, notes=["Its settings are ours."]))
+
+    table = table_of([declared("a"), declared("b", 20, 5), declared("c", 20, 1), declared("d", 3)])
+    assert list(as_frame(table).index) == ["d", "c", "b", "a"]
+    assert table.notes.count("Its settings are ours.") == 1
