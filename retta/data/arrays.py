@@ -11,7 +11,7 @@ from retta.data import array_files
 from retta.data.classes import BUNDLED, GARMENTS, cifar_classes
 from retta.data.dataset import Stored, StoredDataSet
 from retta.data.domain import CLEAN, Domain
-from retta.data.folder import images_in
+from retta.data.folder import Folder, images_in
 from retta.data.listing import FileLists
 from retta.data.samples import InputSpec, Samples
 from retta.errors import InputError, require
@@ -53,6 +53,11 @@ class _Small(StoredDataSet):
 
     def standard_classes(self) -> Sequence[str]:
         return cifar_classes(self.num_classes or 0)
+
+    def samples(self, stored: Stored, needs: InputSpec) -> Samples:
+        if stored.labels.are_folders:  # which may call the classes anything
+            return Folder(self.files, stored.labels.where, classes=self.classes).samples(stored, needs)
+        return super().samples(stored, needs)
 
     def source(self, needs: InputSpec) -> Samples | None:
         has_arrays = self.stored_clean and self.stored_clean.are_cut

@@ -27,7 +27,7 @@ from retta.system.hashing import digest
 from retta.system.optional import import_optional
 
 _BUILDERS = {PARQUET: "parquet", ARROW: "arrow", WEBDATASET: "webdataset"}
-_OPTIONS = {"parquet": {"batch_size": 100}}  # or it would hold a whole row group in memory
+_CELLS_IN_MEMORY = 16
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _INPUT_HEADS = ("image", "img", "jpg", "png", "text", "sentence", "content", "review")
 _LONGEST_CELLS = 200  # bytes on average; longer columns are prose, and are not kept in memory
@@ -108,10 +108,14 @@ def _prepare(root: str, subset: str | None, asked: str | int | None) -> dict[str
 
 def _parts(datasets: Any, root: str, subset: str | None) -> tuple[Any, Callable[[str, Any], Any]]:
     """Return the splits by name, and a way to load one. Of packed sets, only that is fetched."""
+    from pyarrow.dataset import ParquetFragmentScanOptions
 
     def load(source: str, kind: str, features: Any, split: str, paths: list[str]) -> Any:
         files = {"train": list(map(glob.escape, paths))}
-        options = _OPTIONS.get(kind, {}) | {"features": features, "verification_mode": "no_checks"}
+        options = {"features": features, "verification_mode": "no_checks"}
+        if kind == "parquet":  # or it would hold a whole row group in memory
+            scan = ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True)
+            options |= {"batch_size": 100, "fragment_scan_options": scan}
         return datasets.load_dataset(source, subset, data_files=files, split="train", **options)
 
     path = Path(root)
@@ -143,10 +147,12 @@ class _Table:
         import pyarrow
 
         self._shards = []
+        self._touched: list[mmap.mmap] = []
         for name in self.files:
             with Path(name).open("rb") as file:
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             shard = pyarrow.ipc.open_stream(pyarrow.py_buffer(memory)).read_all().flatten()
+            memory.madvise(mmap.MADV_DONTNEED)
             self._shards.append((memory, shard))
         self.starts = [0, *accumulate(len(shard) for _, shard in self._shards)]
         self.types = {field.name: str(field.type) for field in shard.schema}
@@ -175,9 +181,12 @@ class _Table:
     def cell(self, head: str, row: int) -> Any:
         index = bisect(self.starts, row) - 1
         memory, shard = self._shards[index]
-        value = shard[head][row - self.starts[index]].as_py() if head in self.types else None
-        memory.madvise(mmap.MADV_DONTNEED)  # or the process would grow by all that it has read
-        return value
+        if len(self._touched) == _CELLS_IN_MEMORY:  # or the process would grow by all that it reads
+            for earlier in set(self._touched):
+                earlier.madvise(mmap.MADV_DONTNEED)
+            self._touched.clear()
+        self._touched.append(memory)
+        return shard.column(head)[row - self.starts[index]].as_py() if head in self.types else None
 
     def file(self, head: str, row: int, is_image: bool = True) -> Path | BytesIO:
         """Return an input's bytes, or the path that stands for them."""

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from retta.errors import InputError, some_of
 
 WORDNET_ID = re.compile(r"[nN][0-9]{8}")
-_VALIDATION = ("val", "valid", "validation")
-_SCORED_SPLITS: tuple[str, ...] = ("test", "testing", *_VALIDATION, "dev", "eval")  # best first
-SPLITS = {"train", "training", *_SCORED_SPLITS}
+_SPLIT_OF = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
+_SCORED = ("test", "val", "dev", "eval")  # best first
+SPLITS = {"train", *_SCORED, *_SPLIT_OF}
 _NUMBER = re.compile(r"0*([0-9]{1,9}(?:[.,][0-9]+)?(?:[eE]\+0?[0-8])?)")
 
 
@@ -48,6 +48,12 @@ def alphanumeric(name: str) -> str:
     return re.sub(r"[\W_]", "", nfc(name).lower())
 
 
+def split_key(name: str) -> str:
+    """Return what the spellings of one split share, such as "val" for "Validation"."""
+    key = alphanumeric(fold_separators(name))
+    return _SPLIT_OF.get(key, key)
+
+
 def split_in(name: str) -> str:
     """Return the split that a name such as x_test or val-001.tar holds, if any."""
     return next((word for word in re.split(r"[\W_\d]+", name.lower()) if word in SPLITS), "")
@@ -55,15 +61,15 @@ def split_in(name: str) -> str:
 
 def choose_split(splits: Collection[str], asked: str | int | None, where: object) -> str:
     """Return the split that is asked for, or else the test, the validation or the only one."""
-    by_key = {fold_separators(split): split for split in splits}
-    wanted = _SCORED_SPLITS if asked is None else (fold_separators(str(asked)),)
-    if wanted[0] in _VALIDATION:
-        wanted += _VALIDATION
+    if str(asked) in splits:
+        return str(asked)
+    by_key = {split_key(split): split for split in sorted(splits)}
+    wanted = _SCORED if asked is None else (split_key(str(asked)),)
     if found := [by_key[key] for key in wanted if key in by_key]:
         return found[0]
     if asked is None and len(by_key) == 1:
         return min(splits)
     lacking = "test or validation split" if asked is None else f"split '{asked}'"
-    if names := some_of(sorted(filter(None, by_key.values()))):
+    if names := some_of(sorted(filter(None, splits))):
         raise InputError(f"{where} has no {lacking}. Give one as data.split=NAME, from: {names}.")
     raise InputError(f"{where} names no splits. Leave out data.split.")

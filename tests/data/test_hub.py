@@ -1,13 +1,19 @@
 """Sets in Hugging Face's formats give what the datasets package gives, and what a folder does."""
 
+import hashlib
 import io
+import json
+import os
 import pickle
 import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -212,6 +218,90 @@ def test_reading_leaves_nothing_in_memory(tmp_path, images):
     samples, before = opened(HuggingFace(files, data.root)), resident()
     assert len(pixels_of(samples)) == 80
     assert resident() - before < 10 * 2**20  # of the 40 MiB that were read
+
+
+CARD = """---
+configs:
+- config_name: small
+  data_files:
+  - {split: train, path: data/train-*}
+  - {split: test, path: data/test-*}
+dataset_info:
+- config_name: small
+  features:
+  - {name: image, dtype: image}
+  - name: label
+    dtype: {class_label: {names: {'0': owl, '1': cat, '2': dog}}}
+  splits:
+  - {name: train, num_examples: 1}
+  - {name: test, num_examples: 6}
+---
+"""
+CLIENT = """
+import sys
+sys.addaudithook(lambda event, given: event == "socket.getaddrinfo" and {"127.0.0.1": 0}[given[0]])
+import datasets
+from retta.data.folder import HuggingFace
+from retta.data.listing import FileLists
+datasets.config.USE_PARQUET_EXPORT = False  # which another host serves
+data = HuggingFace(FileLists(), "someone/pets", subset="small")
+print(data.typical().labels.found, data.class_names())
+"""
+
+
+@pytest.mark.slow
+def test_a_set_on_a_hub_fetches_only_its_test_split(images, tmp_path):
+    """Its class names are in its card alone. The hub is a small one on the loopback interface."""
+    frame = pd.DataFrame(
+        {"image": [{"bytes": p.read_bytes(), "path": None} for p in images], "label": LABELS}
+    )
+    files = {"README.md": CARD.encode(), "data/train-0.parquet": frame[:1].to_parquet()}
+    files["data/test-0.parquet"] = frame.to_parquet()
+    entries = [{"type": "file", "path": n, "size": len(c), "oid": "1"} for n, c in files.items()]
+    entries.append({"type": "directory", "path": "data", "oid": "2"})
+    fetched, commit = set(), "a" * 40
+
+    class Hub(BaseHTTPRequestHandler):
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            path, _, query = self.path.replace("%2F", "/").partition("?")
+            name = re.sub(r".*/(resolve|tree)/\w+/?", "", path)
+            if "/resolve/" in path:
+                body = files.get(name)
+                fetched.add(name if self.command == "GET" else "")
+            elif "/tree/" in path:
+                is_deep = "recursive=true" in query.lower()
+                inside = [e for e in entries if is_deep or e["path"].rpartition("/")[0] == name]
+                body = json.dumps([e for e in inside if e["path"].startswith(name)]).encode()
+            else:
+                info = {"id": "someone/pets", "sha": commit, "siblings": []}
+                body = json.dumps(entries if "paths-info" in path else info).encode()
+            self.send_response(404 if body is None else 200)
+            self.send_header("X-Repo-Commit", commit)
+            self.send_header("X-Error-Code", "EntryNotFound" if body is None else "")
+            self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())
+            self.send_header("Content-Length", str(len(body or b"")))
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body or b"")
+
+        do_GET = do_HEAD = do_POST = answer
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        env = {key: os.environ.get(key, "") for key in ("PATH", "PYTHONPATH")}
+        env |= {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path / "hf"),
+        }
+        client = subprocess.run(
+            [sys.executable, "-c", CLIENT], env=env, capture_output=True, text=True
+        )
+        hub.shutdown()
+    assert client.stdout == f"{list(map(str, LABELS))} {CLASSES}\n", client.stderr
+    assert {name for name in fetched if name.startswith("data/")} == {"data/test-0.parquet"}
 
 
 @pytest.mark.slow

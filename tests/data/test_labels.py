@@ -386,7 +386,7 @@ def test_a_generated_tree_takes_its_own_source_for_clean(root):
 @pytest.fixture
 def cifar(tmp_path):
     """CIFAR-C's layout, and the same clean images in each form that the advice names."""
-    write_garments(tmp_path / "folders", 40)
+    write_garments(tmp_path / "folders", 40, names="abcdefghij")
     clean = folder(tmp_path / "folders", 10)
     images = np.stack([np.array(clean.read(i)) for i in range(len(clean))])
     images[..., 0] //= 2  # so that the order of the channels shows

@@ -65,7 +65,7 @@ def test_only_a_manifests_test_rows_are_scored(root, name):
     (root / "a.jpg").unlink()  # the training images need not be there
     samples = listed(root, WITH_SPLITS[name], name)
     assert (samples.names, samples.labels.tolist()) == (["b.jpg", "d.jpg"], [1, 2])
-    assert "Of the 4 rows" in samples.assumptions[0]
+    assert "those of the split" in samples.assumptions[0]
 
 
 def test_another_split_can_be_chosen(root):
@@ -73,7 +73,9 @@ def test_another_split_can_be_chosen(root):
     assert listed(root, text, split="validation").names == ["c.jpg"]
     assert listed(root, text, split="all").labels.tolist() == [0, 1, 2, 2]
     assert listed(root, text.replace("test", "train")).names == ["c.jpg"]
-    assert "from: test, train, val" in refusal(listed, root, text, split="dev")
+    assert "from: test, train, val" in refusal(listed, root, text, split="extra")
+    typed = listed(root, text.replace("bee,test", "bee,Test.").replace("cat,val", "cat,tset"))
+    assert typed.names == ["b.jpg", "d.jpg"] and "1 tset" in typed.assumptions[0]
     assert "names no splits" in refusal(listed, root, "a.jpg,0", split="test")
 
 

@@ -1,5 +1,6 @@
 """A table with a row for each input: which of its rows are scored, and which column labels them."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,8 +13,9 @@ from retta.data.spelling import (
     alphanumeric,
     canonical,
     choose_split,
-    fold_separators,
     is_number,
+    nfc,
+    split_key,
     whole_number,
 )
 from retta.errors import InputError, require, some_of
@@ -98,8 +100,8 @@ class Entries:
         """Return the places of the rows that are scored."""
         if self._chosen_split is None or self.split_column is None:
             return range(len(self.names))
-        cells, key = self.split_column.cells, fold_separators(self._chosen_split)
-        spellings = {cell for cell in set(cells) if fold_separators(cell) == key}
+        cells, key = self.split_column.cells, split_key(self._chosen_split)
+        spellings = {cell for cell in set(cells) if split_key(cell) == key}
         return [row for row, cell in enumerate(cells) if cell in spellings]
 
     @property
@@ -108,11 +110,14 @@ class Entries:
 
     @property
     def assumptions(self) -> list[str]:
-        if self._chosen_split is None or self.split is not None:
+        if self.split is not None or self.split_column is None:
             return []
+        counts = [
+            f"{n:,} {split or 'blank'}" for split, n in Counter(self.split_column.cells).items()
+        ]
         return [
-            f"Of the {len(self.names):,} rows of {self.where.name}, the {len(self.rows):,} of the "
-            f"split '{self._chosen_split}' are read. data.split chooses another, or all."
+            f"Of the rows of {self.where.name} ({some_of(counts)}), those of the split "
+            f"'{self._chosen_split}' are read. data.split chooses another, or all."
         ]
 
     def labels(self, asked: str | int | None = None) -> Labels:
@@ -220,7 +225,9 @@ def _counts_rows(cells: Sequence[str]) -> bool:
 
 def _are_names_for(names: Sequence[str], numbers: Sequence[str]) -> bool:
     """Tell whether each number has one name, and each name one number."""
-    pairs = {(name, canonical(number)) for name, number in set(zip(names, numbers, strict=True))}
+    pairs = {
+        (nfc(name), canonical(number)) for name, number in set(zip(names, numbers, strict=True))
+    }
     are_words = all(name and not is_number(name) and is_number(number) for name, number in pairs)
     return are_words and len(pairs) == len(dict(pairs)) == len({number for _, number in pairs})
 

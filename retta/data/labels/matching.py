@@ -124,10 +124,9 @@ def _preferring_names(labels: Labels, listed: ClassList) -> Labels:
     pairs = set(zip(labels.found, labels.label_names, strict=True))
     if all(outputs.of(number) == outputs.of(name) for number, name in pairs):
         return labels
-    return _by_name(labels).noting(
-        f"{labels.where.name} numbers the classes otherwise than {listed.path.name}, so they are "
-        "matched by name."
-    )
+    note = f"{labels.where.name} numbers the classes otherwise than {listed.path.name}"
+    notes = [*labels.assumptions, f"{note}, so they are matched by name."]
+    return replace(_by_name(labels), assumptions=notes)
 
 
 def _inferred(labels: Labels, count: int) -> ClassList:
