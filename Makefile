@@ -6,13 +6,17 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --editable
 PYTEST := pytest -q --numprocesses=auto --maxprocesses=8 --dist=worksteal
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo results test test-all test-oldest test-slurm lint
+.PHONY: demo results shipped test test-all test-oldest test-slurm lint
 
 demo: .venv/installed
 	$(BIN)/retta -m method=source,deyo,retta samples=1280 output=results/runs/demo
 
 results: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash -e results/build.sh
+
+# After an edit to a built-in method, or to what it rests on. Raise its `version` if results change.
+shipped: .venv/installed
+	$(BIN)/python -m retta.runs.shipped
 
 test: .venv/installed-dev
 	$(BIN)/python -m $(PYTEST) -m 'not slow and not slurm'
