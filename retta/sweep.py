@@ -4,7 +4,7 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -68,7 +68,7 @@ class Sweep:
             for cell in (cell for episode in episodes for cell in episode.cells):
                 if is_covered(record := cell.foreseen()):
                     length = self.resources.stream_length(experiment, cell.visit.domain)
-                    foreseen.append(record | {"stream_length": length})
+                    foreseen.append(replace(record, stream_length=length))
         return outlook(foreseen)
 
     def listing(self) -> str:

@@ -98,7 +98,7 @@ def test_a_format_1_record_is_reported_and_counts_as_finished(cli, copied):
 
 @pytest.mark.slow
 def test_a_format_1_record_has_figures(cli):
-    cli("report", RELEASED / "format1", "--figures", "figures")
+    cli("report", RELEASED / "format1", "--figures", "figures", "--draw", "top_logits,stream")
     assert list(Path("figures").iterdir())
 
 
@@ -115,7 +115,8 @@ def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli, copied)
     line = f"{LINE} method=tent scenario=lifelong,mixed corruption=[fog,snow] samples=24"
     resumed, fresh = (cli(f"{line} save_predictions=true output={to}") for to in ("streams", "new"))
     assert resumed.err.count("resumes after step") == 2
-    assert re.sub("A row mixes versions of .*\n", "", resumed.out) == fresh.out != resumed.out
+    tables = [outcome.out.rpartition("─")[0] for outcome in (resumed, fresh)]  # without the notes
+    assert tables[0] == tables[1] != "" and "A row mixes versions" in resumed.out
     for one, other in zip(records_in("streams"), records_in("new"), strict=True):
         assert one["hashes"]["predictions"] == other["hashes"]["predictions"]
         ours, theirs = (pd.read_csv(own["folder"] / "predictions.csv") for own in (one, other))
@@ -157,6 +158,18 @@ def test_a_studys_cells_are_reused_and_left_as_they_are(cli, copied, gone):
         err = cli(f"{line} {SHORT} output=study/runs {ledger}").err
         assert "finished already" in err and "scored" not in err
     assert contents("study").items() >= before.items()
+
+
+@pytest.mark.slow
+def test_an_older_record_gets_the_traits_that_its_method_declares_today(cli):
+    cli(f"{STUDY[0]} {SHORT} output=new")
+    released = {record.key.name: record for record in find_records(RELEASED / "format1_study/runs")}
+    for record in find_records("new"):
+        older = released[record.key.name]
+        assert json.dumps(older.traits) == json.dumps(record.traits)
+        for name in ("updates_due", "online", "adapted_tensors", "method_code", "accuracy"):
+            assert getattr(older, name) == getattr(record, name)
+        assert older.peak_is_shared and not record.peak_is_shared
 
 
 def test_a_studys_cell_is_found_without_the_measures_that_it_was_run_with(cli, copied):

@@ -18,17 +18,17 @@ PREDICTIONS = "predictions.csv"
 WEIGHTS = "weights.safetensors"
 
 
-def read_record(folder: Path) -> Record | None:
+def read_record(folder: str | Path) -> Record | None:
     """Return a cell's record, or None if its file is missing, torn or someone else's.
 
     Other tools write `format` too, so a record of any format is known by `versions.retta`.
     """
-    path = folder / RESULT
+    path = f"{folder}/{RESULT}"
     try:
         stored = read_json(path)
-        if "retta" not in stored["versions"].keys():  # noqa: SIM118 (a list is no record's)
+        if not stored["versions"]["retta"]:
             return None
-        return Record.from_json(upgrade(stored, path), folder)
+        return Record.from_json(upgrade(stored, path), Path(folder))
     except (TypeError, KeyError, AttributeError, RecursionError, IsADirectoryError):
         return None
 
@@ -40,7 +40,7 @@ def save_record(folder: Path, record: Record) -> None:
 def find_records(*places: str | Path) -> Iterator[Record]:
     """Yield the records in folders and ledgers, each once however the places overlap."""
     require(places, "Give a run's output folder.")
-    seen = set[Path | None]()
+    seen = set[str]()
     for given in places:
         place, is_empty = Path(given).expanduser(), True
         if not place.exists():
@@ -49,8 +49,8 @@ def find_records(*places: str | Path) -> Iterator[Record]:
             )
         for record in records_under(place.resolve()) if place.is_dir() else Ledger(place).records:
             is_empty = False
-            if record.folder not in seen:
-                seen.add(record.folder)
+            if (folder := str(record.folder)) not in seen:
+                seen.add(folder)
                 yield record
         if is_empty:
             raise InputError(
@@ -59,7 +59,7 @@ def find_records(*places: str | Path) -> Iterator[Record]:
             )
 
 
-def records_under(folder: Path) -> Iterator[Record]:
+def records_under(folder: str | Path) -> Iterator[Record]:
     """Yield the records at any depth. A cell holds no others, so its folder is never listed."""
     try:
         if record := read_record(folder):
@@ -74,4 +74,4 @@ def records_under(folder: Path) -> Iterator[Record]:
             why = "is not a whole record of retta's, so it is left out"
             warnings.warn(f"{entry.path} {why}.", stacklevel=2)
         if entry.is_dir(follow_symlinks=False):
-            yield from records_under(folder / entry.name)
+            yield from records_under(entry.path)

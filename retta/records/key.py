@@ -12,8 +12,6 @@ Settings = dict[str, Any]
 OF_ONE_CELL = ("corruption", "domain", "severity", "after", "visit", "seed")
 # The settings that ask for more numbers, and change no prediction.
 MEASURING = ("metrics", "probe", "cosines")
-# The keys of a command that say where and how often to run a row of a table, and not what it is.
-NO_SETTINGS = ("seed", "output", "ledger", "rerun", "tuned", "launcher", "hydra", "logger")
 # A record has these hashes too. They are a result, or stand elsewhere in the key.
 _NOT_DECIDING = ("weights", "inputs", "predictions")
 

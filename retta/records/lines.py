@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from retta.records.key import NO_SETTINGS, OF_ONE_CELL
+from retta.records.key import OF_ONE_CELL
 from retta.records.record import COUNTS, Record
 from retta.records.upgrade import upgrade
 from retta.system.files import spreadsheet_text
@@ -149,10 +149,10 @@ def _is_default(name: str, value: Any) -> bool:
 
 
 def _portable(overrides: Iterable[str]) -> Iterator[str]:
-    """Yield those that decide a result, with only the last part of an absolute path."""
+    """Yield all but the seed, which has a column, with only the last part of an absolute path."""
     for key, _, value in (override.partition("=") for override in overrides):
         path = PurePath(value.strip("'\""))
-        if key.lstrip("+").partition(".")[0] not in NO_SETTINGS:
+        if key != "seed":
             yield f"{key}={f'{path.name!r}' if path.is_absolute() else value}"
 
 

@@ -115,42 +115,19 @@ class Record:
         return replace(self, measures=measures, metrics=metrics)
 
     def to_json(self) -> dict[str, Any]:
-        stored = {name: getattr(self, name) for name in STORED}
+        stored = {name: getattr(self, name) for name in _STORED}
         measures = {name: measure._asdict() for name, measure in self.measures.items()}
         return {"format": FORMAT, **stored, "traits": self.traits._asdict(), "measures": measures}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], folder: Path | None = None) -> "Record":
         """Return the record that `to_json` gave. An older format goes through `upgrade` first."""
-        values = {name: stored[name] for name in stored.keys() & STORED}
+        values = {name: stored[name] for name in _STORED if name in stored}
         values["traits"] = Traits(**stored["traits"])
         values["measures"] = {k: Measure(**v) for k, v in stored.get("measures", {}).items()}
         results = stored.get("metrics", {}).items()  # JSON holds an infinity as text
         values["metrics"] = {k: None if v is None else float(v) for k, v in results}
         return cls(**values, folder=folder)
 
-    # Item access, until every reader uses the attributes.
-    def __getitem__(self, name: str) -> Any:
-        return range(self.adapted_tensors) if name == "adapted" else getattr(self, name)
 
-    def get(self, name: str, default: Any = None) -> Any:
-        return getattr(self, name, default)
-
-    def __or__(self, changes: Mapping[str, Any]) -> "Record":
-        return replace(self, **changes)
-
-
-STORED = tuple(each.name for each in fields(Record) if each.name != "folder")
-
-
-def share_updated(records: Sequence[Record]) -> float | None:
-    """Return the share of the due updates that were made, or None if none was due."""
-    due = sum(record.updates_due for record in records)
-    made = sum(record.counts["updates"] for record in records)
-    return min(made / due, 1) if due else None
-
-
-def percent_updated(records: Sequence[Record]) -> str:
-    """Return `share_updated` as text, which reads 0% or 100% only if that is exact."""
-    share = share_updated(records) or 0
-    return f"{100 * share if share == 1 else min(100 * share, 99.9):.3g}%"
+_STORED = tuple(each.name for each in fields(Record) if each.name != "folder")

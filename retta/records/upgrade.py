@@ -4,10 +4,11 @@ Format 1 stored nothing that a method declared, so this is the one place that na
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
-from retta.errors import require
+from retta.errors import InputError
 from retta.records.key import (
     OF_ONE_CELL,
     measure_digest,
@@ -27,6 +28,7 @@ _WITHOUT_RATE = {f"retta.{n}" for n in ("Source", "Norm", "LAME", "T3A", "FOA", 
 _NOTES = dict.fromkeys(
     ("tea", "aea"), ("TEA and AEA publish no settings for ImageNet; these are ours.",)
 )
+_OF_NO_RESULT = ("output", "ledger", "tuned", "launcher", "hydra", "logger")
 _COSINES = ("entropy_cosine", "ssm_cosine", "ssm_length_ratio", "balanced_lambda")
 _DETECTION = [name + kind for name in ("auroc", "fpr95", "oscr") for kind in ("", "_entropy")]
 _METRIC_STATES = {
@@ -40,35 +42,38 @@ _METRIC_STATES = {
 T = TypeVar("T")
 
 
-def upgrade(stored: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
+def upgrade(stored: Mapping[str, Any], path: str | Path) -> Mapping[str, Any]:
     """Return a stored record, from a folder or a ledger at `path`, in today's format."""
     require_known_format(stored["format"], path)
     if stored["format"] == FORMAT:
         return stored
     settings, counts = stored["settings"], stored["counts"]
+    origin = stored.get("origin", {})
     adapted = stored.get("adapted_tensors", len(stored.get("adapted", ())))
     return {
         "domain": stored.get("corruption"),
         **stored,
         "settings": without_measuring(settings),
         "hashes": _hashes(stored),
-        "traits": traits_of(settings["method"], "clean_contents" in stored["hashes"])._asdict(),
+        "traits": _traits(settings["method"], "clean_contents" in stored["hashes"])._asdict(),
         "measures": _measures(stored),
         # The first release flagged any narrow predictions, and Source adapts nothing.
         "collapsed": stored["collapsed"] and stored["method"] != "source",
         "updates_due": _updates_due(stored) if adapted else 0,
         "online": bool(adapted) and not counts.get("episodes"),
         "adapted_tensors": adapted,
-        "peak_is_shared": stored["hardware"].endswith("thread(s)"),  # as it described a CPU
+        "peak_is_shared": " thread" in stored["hardware"],  # as it described a CPU
+        "overrides": _deciding(stored.get("overrides", ())),
+        "origin": {**origin, "words": _deciding(origin.get("words", ()))},
         "method_code": _method_code(stored),
     }
 
 
-def require_known_format(version: int, path: Path) -> None:
-    require(
-        version <= FORMAT,
-        f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade retta.",
-    )
+def require_known_format(version: int, path: str | Path) -> None:
+    if version > FORMAT:
+        raise InputError(
+            f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade retta."
+        )
 
 
 def may_mix_streams(stream: Sequence[Record], kept_with: Iterable[Record]) -> bool:
@@ -133,17 +138,25 @@ def upgrade_checkpoint(
     return {**facts, "peak_memory": 0}, upgraded
 
 
-def traits_of(method: Mapping[str, Any], has_clean_inputs: bool) -> Traits:
+def _traits(method: Mapping[str, Any], has_clean_inputs: bool) -> Traits:
     chain = _chain(method)
+    ranked = takewhile(_RANKS.__contains__, (node.get("name", "") for node in chain))
     return Traits(
         title=_title(method),
-        rank=[_RANKS[node["name"]] for node in chain if node.get("name") in _RANKS]
-        if method.get("name") in _RANKS
-        else [],
+        rank=[_RANKS[name] for name in ranked],
         uses_lr=method.get("_target_") not in _WITHOUT_RATE,
         uses_source=has_clean_inputs or bool(chain[-1].get("fisher_samples")),
         notes=_NOTES.get(method.get("name", ""), ()),
     )
+
+
+def _deciding(overrides: Iterable[str]) -> list[str]:
+    """Leave out the words that only said where to run."""
+    return [
+        word
+        for word in overrides
+        if word.lstrip("+").partition("=")[0].partition(".")[0] not in _OF_NO_RESULT
+    ]
 
 
 def _job_digest(record: Record) -> str:
@@ -152,7 +165,7 @@ def _job_digest(record: Record) -> str:
 
 
 def _hashes(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A digest of a user's code equals none of today's, so such a cell runs again."""
+    """Mark the hashes that it did not take. One of a user's code equals none of today's."""
     hashes = dict(stored["hashes"])
     hashes.pop("probed", None)
     hashes["source"] = {k: v for k, v in hashes.get("source", {}).items() if k != "metrics"}
@@ -164,7 +177,7 @@ def _hashes(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _measures(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """It did not say which of a user's metrics gave which result, so each is given them all."""
+    """Return its measures. Each of a user's metrics gets the results of them all."""
     settings, results = stored["settings"], stored.get("metrics", {})
     measures = {}
 
@@ -185,7 +198,7 @@ def _measures(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _updates_due(stored: Mapping[str, Any]) -> int:
-    """MEMO counted episodes, and methods that gather inputs came to count what was due."""
+    """Return how many updates were due: MEMO's episodes, those counted as due, or the steps."""
     counts, settings = stored["counts"], stored["settings"]
     is_gathering = stored["method"] == "roid" and settings["batch_size"] == 1
     window = settings["method"].get("window", 1) if is_gathering else 1

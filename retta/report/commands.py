@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from retta.records.key import NO_SETTINGS
 from retta.report.labels import ROW
 from retta.report.naming import SETTING, plain, rows_of
 from retta.report.protocols import caption, describe
@@ -31,7 +30,7 @@ def provenances(frame: pd.DataFrame) -> Iterator[Provenance]:
     columns = [*ROW, "seed", "words", "config_dir", "has_objects", "sweep"]
     for cell in frame.drop_duplicates(columns)[columns].itertuples():
         by_key = {word.partition("=")[0].lstrip("+"): word for word in cell.words}
-        words = [w for key, w in by_key.items() if key.partition(".")[0] not in NO_SETTINGS]
+        words = [w for key, w in by_key.items() if key != "seed"]
         folder = ["--config-dir", shlex.quote(cell.config_dir)] if cell.config_dir else []
         remark = "  # and objects given from Python" if cell.has_objects else ""
         if cell.sweep:

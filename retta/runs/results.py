@@ -14,7 +14,7 @@ from pathlib import Path
 import retta
 from retta.records import predictions
 from retta.records.folders import PREDICTIONS, TRACE, WEIGHTS, save_record
-from retta.records.record import COUNTS, Measure, Record, percent_updated
+from retta.records.record import COUNTS, Measure, Record
 from retta.runs.cells import Cell
 from retta.system.files import size_of
 
@@ -112,7 +112,8 @@ def _doubt(record: Record, update_period: int) -> str:
         )
     if not record.is_stalled:
         return ""
-    updated = f"updated in {percent_updated([record])} of its steps"
+    share = record.counts["updates"] / max(record.updates_due, record.counts["updates"], 1)
+    updated = f"updated in {math.floor(1000 * share) / 10:g}% of its steps"
     if bad := record.counts["skipped_non_finite"]:
         return f"{updated}, and {bad} were not finite. Check the inputs, the lr and the precision."
     if update_period > max(record.samples / record.share, record.settings["batch_size"]):

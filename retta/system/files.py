@@ -70,10 +70,11 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     write_atomically(path, (json.dumps(_strict(value), indent=indent) + "\n").encode())
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: str | Path) -> Any:
     """Return the file's content, or None if it is missing or torn."""
     try:
-        return json.loads(path.read_bytes())
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path takes as long)
+            return json.loads(file.read())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 
