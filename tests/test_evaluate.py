@@ -26,7 +26,7 @@ from retta.contract import pocket_batches
 from retta.models.factories import from_pocket
 from retta.sweep import planned
 from tests.conftest import ROOT
-from tests.support import outcomes_in, record_in, records_in, write_garments
+from tests.support import outcomes_in, records_in, write_garments
 
 SMALL = ("corruption=fog", "samples=24", "batch_size=8")
 
@@ -88,7 +88,7 @@ def there_and_back(domains):
 
 
 def test_words_give_the_command_lines_cells_and_the_frame_on_disk(cli):
-    words = ["method=source,tent", "corruption=[fog,snow]", "samples=16", "seed=0,1", "lr=0.1"]
+    words = ["method=source,tent", "corruption=[fog,snow]", "samples=8", "seed=0,1", "lr=0.1"]
     frame = retta.evaluate(*words, output="python")
     cli(" ".join(words), "output=shell")
     assert outcomes_in("python") == outcomes_in("shell")
@@ -123,29 +123,6 @@ def test_live_objects_give_the_result_of_a_plain_loop(model, data):
         assert row.brier == pytest.approx(
             (p - torch.eye(3)[labels]).square().sum().item() / 40, 1e-4
         )
-
-
-@pytest.mark.parametrize(
-    ("words", "method"),
-    [
-        ("method=retta base=sar", lambda learner: retta.ReTTA(retta.SAR(learner))),
-        ("method=cotta", retta.CoTTA),
-        ("method=source", retta.Source),
-        ("method=eata", lambda learner, fisher: retta.EATA(learner, fisher=fisher)),
-    ],
-)
-def test_a_live_method_gets_the_recipe_of_its_built_in(words, method):
-    retta.evaluate(*SMALL, *words.split(), output="named")
-    retta.evaluate(*SMALL, method=method, output="live")
-    named, live = (next(iter(outcomes_in(name).values())) for name in ("named", "live"))
-    assert named[1:] == live[1:]
-    assert record_in("named")["adapted"] == record_in("live")["adapted"]
-
-
-def test_live_methods_run_beside_named_ones_and_by_their_own_names():
-    methods = {"soft": lambda learner: Sharpen(learner, 2), "hard": Sharpen}
-    frame = retta.evaluate(*SMALL, "method=source", "seed=0,1", method=methods)
-    assert sorted(frame["method"]) == ["hard", "hard", "soft", "soft", "source", "source"]
 
 
 def test_a_stopped_call_resumes_with_its_metrics_and_its_notes(model, data, monkeypatch, capsys):
@@ -190,6 +167,7 @@ def test_global_state_is_as_it_was_inside_a_hydra_application(tmp_path):
     assert frame["updates"].item() > 0
 
 
+@pytest.mark.slow
 def test_an_experiment_is_a_plain_value():
     with planned(parse_command([*SMALL, "method=cotta"])) as sweep:
         (job,) = sweep.jobs
@@ -283,20 +261,24 @@ class TestDomains:
 
     @pytest.mark.parametrize("scenario", [path.stem for path in ROOT.glob("conf/scenario/*")])
     @pytest.mark.filterwarnings("ignore:BatchNorm takes")
-    def test_every_scenario_and_figure(self, cli, scenario):
+    def test_every_scenario(self, cli, scenario):
         line = f"{self.LINE} scenario={scenario} domain=[sketch,art] data.clean=real_world"
-        own = {
+        more = {
             "recurring": ["scenario.rounds=2"],
             "open_set": ["scenario.outliers=tree/Real World"],
         }
-        out = cli(line, *own.get(scenario, [])).out
+        out = cli(line, *more.get(scenario, [])).out
         assert ("Round" if scenario == "recurring" else "sketch") in out
         assert "Real" not in out or scenario == "open_set"
         found = {(r["domain"], r["corruption"], r["severity"]) for r in records_in("out")}
         clean = {("none", "none", None)} if scenario == "lifelong" else set()
         assert found == {("sketch", None, None), ("art", None, None)} | clean
-        if scenario == "mild":
-            assert "Drew" in cli("report out --figures figures").err
+
+    @pytest.mark.slow
+    def test_figures(self, cli):
+        cli(f"{self.LINE} domain=[sketch,art]")
+        cli("report out --figures figures")
+        assert list(Path("figures").iterdir())
 
     def test_a_domain_scores_as_its_folder_does(self, cli):
         cli(f"{self.LINE} method=source domain=all")

@@ -25,11 +25,12 @@ from retta.data.samples import ALL, DataSet
 from retta.errors import require, require_choice
 from retta.learner.precision import PRECISIONS
 from retta.learner.wrappers import unwrapped
-from retta.models.classifier import Classifier, load_classifier
+from retta.models.classifier import load_classifier
 from retta.models.inputs import SETTINGS as INPUT_SETTINGS
 from retta.runs.detection import Detection
 from retta.runs.devices import check_device_name, settle
 from retta.runs.experiment import Experiment
+from retta.runs.model_loader import ModelLoader
 from retta.runs.resources import Resources
 from retta.score.fusion import check_fuse
 from retta.streams.scenario import ORDER_OFFERS, Scenario
@@ -133,7 +134,7 @@ def _naming(config: Config, parts: Parts) -> Config:
     }
 
 
-def _model(node: Config, module: nn.Module | None) -> Callable[..., Classifier]:
+def _model(node: Config, module: nn.Module | None) -> ModelLoader:
     stated, output = node.get("input") or {}, node.get("output")
     require(isinstance(stated, dict), "Set model.input by its keys, such as model.input.size.")
     for key in (key for key in stated if stated[key] is not None):
@@ -156,12 +157,15 @@ def _model(node: Config, module: nn.Module | None) -> Callable[..., Classifier]:
         input=node.get("input"),
         output=output,
     )
-    wanted = open_parameters(factory).get("class_names") if module is None else None
-    if wanted is None or wanted.default is not wanted.empty:
-        load = partial(load, class_names=None)
-    is_ours = module is None and node["_target_"].startswith("retta.")
-    has_size = (is_ours and not node.get("checkpoint")) or stated.get("size")
-    return partial(load, image_side=None) if has_size else load  # one load then serves all data
+    if module is not None:
+        return ModelLoader(load, needs_image_side=not stated.get("size"))
+    names = open_parameters(factory).get("class_names")
+    is_published = node["_target_"].startswith("retta.") and not node.get("checkpoint")
+    return ModelLoader(
+        load,
+        needs_image_side=not (is_published or stated.get("size")),
+        needs_class_names=names is not None and names.default is names.empty,
+    )
 
 
 def _data(node: Config, given: Callable[..., DataSet] | None) -> Callable[..., DataSet]:

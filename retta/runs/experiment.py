@@ -8,13 +8,13 @@ from typing import Any
 
 from retta.data.domain import CLEAN, Domain
 from retta.data.samples import DataSet
-from retta.models.classifier import Classifier
 from retta.records.key import Settings
 from retta.records.record import Traits
 from retta.runs.code_digest import Code
 from retta.runs.loggers import Logger
 from retta.runs.method_factory import MethodFactory
 from retta.runs.metrics import Metric
+from retta.runs.model_loader import ModelLoader
 from retta.streams.scenario import Scenario, Visit
 
 
@@ -25,7 +25,7 @@ class Experiment:
     The model and the data are functions that load them, so the value itself stays small.
     """
 
-    model: Callable[..., Classifier]  # may declare the data's `example`
+    model: ModelLoader
     method: MethodFactory
     data: Callable[..., DataSet]  # may declare `files`
     scenario: Scenario

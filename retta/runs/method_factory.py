@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any
 
 from torch import nn
@@ -28,9 +29,11 @@ class MethodFactory:
 
     @property
     def needs_source(self) -> bool:
-        declared = (each for make in self.makers for each in open_parameters(make).values())
-        demands = any(each.name in FROM_SOURCE and each.default is each.empty for each in declared)
+        demands = any(p.name in FROM_SOURCE and p.default is p.empty for p in self._parameters)
         return demands or bool(self.source_samples or self.most_source_samples)
+
+    def takes(self, supply: str) -> bool:
+        return any(parameter.name == supply for parameter in self._parameters)
 
     def learner(self, network: nn.Module, fixed_layers: Sequence[str] = ()) -> Learner:
         frozen = top_layers(network) if self.frozen is None else self.frozen
@@ -50,3 +53,7 @@ class MethodFactory:
             "The method must keep the learner that it is given, as its attribute `learner`.",
         )
         return made
+
+    @property
+    def _parameters(self) -> list[Parameter]:
+        return [each for make in self.makers for each in open_parameters(make).values()]

@@ -19,7 +19,6 @@ from retta.runs.code_digest import Code, CodeReader
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
 from retta.streams.scenario import Visit, Visited
-from retta.system.calls import open_parameters
 from retta.system.hashing import digest, without_nulls
 
 _READ_THEIR_OWN_FOLDERS = ("model", "data")  # and the weights and inputs have digests
@@ -86,8 +85,7 @@ class _EpisodeMaker:
         self._loaded |= classifier.output_settings()
         self._open = resources.opener(experiment)
         self._source = resources.source(experiment)
-        makers = experiment.method.makers
-        self._takes_class_names = any("class_names" in open_parameters(make) for make in makers)
+        self._takes_class_names = experiment.method.takes("class_names")
         self._traits = experiment.traits._replace(uses_source=bool(self._source))
         self._digests = {
             part: of_part.digest

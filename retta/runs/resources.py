@@ -22,11 +22,12 @@ from retta.records.ledger import Ledger
 from retta.runs.class_words import in_words
 from retta.runs.code_digest import CodeReader
 from retta.runs.experiment import Experiment
+from retta.runs.model_loader import ModelLoader
 from retta.streams.batches import Stream
 from retta.streams.orders import Indices
 from retta.streams.originals import uncut
 from retta.streams.schedules import Leg
-from retta.system.calls import call_offering, open_parameters
+from retta.system.calls import call_offering
 
 
 class Resources:
@@ -48,12 +49,11 @@ class Resources:
 
     def classifier(self, experiment: Experiment) -> Classifier:
         """Return the model as it was loaded. It is shared, so change only a copy."""
-        load, data = experiment.model, experiment.data
-        side = self._side(data) if "image_side" in open_parameters(load) else None
-        names = self._words(data) if "class_names" in open_parameters(load) else None
-        return self._classifier(
-            load, None if self.data(data).example is None else data, side, names
-        )
+        model, data = experiment.model, experiment.data
+        side = self._side(data) if model.needs_image_side else None
+        names = self._words(data) if model.needs_class_names else None
+        tensors = None if self.data(data).example is None else data
+        return self._classifier(model, tensors, side, names)
 
     def copy_of_classifier(self, experiment: Experiment, device: torch.device) -> Classifier:
         """Return the caller's own copy, which has only the outputs that the data uses."""
@@ -66,9 +66,9 @@ class Resources:
 
     def model_key(self, experiment: Experiment) -> tuple[object, ...]:
         """Return a key that is equal for experiments with one classifier, without loading it."""
-        load, data = experiment.model, experiment.data
-        asks = {"image_side", "class_names"} & open_parameters(load).keys()
-        return (load, data) if asks or self.data(data).example is not None else (load,)
+        model, data = experiment.model, experiment.data
+        asks = model.needs_image_side or model.needs_class_names
+        return (model, data) if asks or self.data(data).example is not None else (model,)
 
     def check(self, experiment: Experiment, domains: list[Domain]) -> None:
         """Raise unless all the data is there."""
@@ -117,7 +117,11 @@ class Resources:
         """Return the clean inputs, if the method declares that it needs some."""
         if not experiment.method.needs_source:
             return None
-        source = self._source(experiment.data, self.needs(experiment), _needs_labels(experiment))
+        source = self._source(
+            experiment.data,
+            self.needs(experiment),
+            experiment.method.takes("labelled_source_batches"),
+        )
         _require_source(experiment, len(source or ()))
         return source
 
@@ -180,23 +184,18 @@ class Resources:
 
     def _load(
         self,
-        load: Callable[..., Classifier],
+        model: ModelLoader,
         tensors: Callable[..., DataSet] | None,
         side: int | None,
         names: tuple[str, ...] | None,
     ) -> Classifier:
         example = tensors and self.data(tensors).example
-        return call_offering(load, example=example, image_side=side, class_names=names)
+        return model.load(example=example, image_side=side, class_names=names)
 
 
 def input_spec_of(classifier: Classifier) -> InputSpec:
     crop = Crop(*classifier.input.cut()) if isinstance(classifier.input, ImageInput) else None
     return InputSpec(classifier.classes, crop, classifier.class_names)
-
-
-def _needs_labels(experiment: Experiment) -> bool:
-    makers = experiment.method.makers
-    return any("labelled_source_batches" in open_parameters(make) for make in makers)
 
 
 def _require_source(experiment: Experiment, size: int) -> None:

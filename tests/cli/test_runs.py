@@ -42,7 +42,7 @@ def test_a_run_leaves_a_record_a_trace_and_the_table(cli):
     named = [
         record[key] for key in ("format", "method", "corruption", "severity", "seed", "samples")
     ]
-    assert named == [1, "retta", "fog", 3, 4, 30]
+    assert named == [2, "retta", "fog", 3, 4, 30]
     assert record["generated"] and "Generated corruptions" in outcome.out
     assert record["settings"]["method"]["base"]["name"] == "deyo"
     trace = pd.read_csv(record["folder"] / "trace.csv")
