@@ -66,7 +66,7 @@ def evaluate(
         method: a function from a learner to a method, or several by name. Each gets the rate and
             frozen layers of the built-in method that it extends or wraps, or else Tent's. Methods
             that a word names run too.
-        data: a Dataset of (tensor, label), or several by the name of their domain.
+        data: a Dataset of (input, label) or of dicts, or several by the name of their domain.
         order: a function from a domain's labels and a numpy generator to indices.
         schedule: a function from the domains to a list of episodes, each a list of domains.
         metrics: by name, classes with `update(logits, labels)` and `result()`.
@@ -114,7 +114,7 @@ def make_method(
 
     Args:
         words: such as "method=cotta". "model=vit_b_ln" takes that model's settings, but no weights.
-        source_batches: clean inputs, for EATA.
+        source_batches: clean inputs, for a method such as EATA.
 
     >>> method = make_method(nn.Sequential(nn.Linear(4, 3)), "method=cotta")
     >>> method.learner.lr, list(method.learner.parameters)

@@ -54,7 +54,8 @@ class Sweep:
             return {}
         # The group is the same for every start of the same sweep.
         folders = digest([str(episode.folder) for episode in self.episodes])
-        group = f"{self.name.replace('config', 'retta')}-{folders[:8]}"
+        name = "retta" if self.name == "config" else self.name
+        group = f"{name}-{folders[:8]}"
         return launch(self.launcher, left, self.resources, group, keep_going)
 
     def records(self) -> list[Record]:

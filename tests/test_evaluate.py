@@ -176,8 +176,8 @@ def test_an_experiment_is_a_plain_value():
         "experiment = pickle.load(sys.stdin.buffer)\n"
         "print(Planner(Resources()).plan(experiment)[0].identity, 'hydra' in sys.modules)"
     )
-    said = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(job[0]))
-    assert said.decode().split() == [job.episodes[0].identity, "False"]
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(job[0]))
+    assert printed.decode().split() == [job.episodes[0].identity, "False"]
 
 
 @pytest.mark.slow

@@ -9,8 +9,9 @@ from retta.config import unused_settings
 from retta.config.builder import Builder, Parts
 from retta.config.command import Command
 from retta.config.composer import Composed
+from retta.config.descriptions import Description, describe, factory_in
 from retta.config.launching import launcher_of
-from retta.config.objects import Describer, UserObjects
+from retta.config.objects import UserObjects
 from retta.config.overrides import Choices, Grid, to_overrides
 from retta.config.schema import decides_result
 from retta.config.trees import omit
@@ -37,6 +38,7 @@ class Experiments:
         self._builder = builder
         self._jobs: list[Composed] = []
         self._parts: list[Parts] = []  # for each job
+        self._descriptions: dict[tuple[object, ...], Description] = {}
         self.places_by_row: list[list[int]] = []
         subsweeps = objects.subsweeps(command.composer, builder, command.axes)
         for composer, axes, parts in subsweeps:
@@ -58,7 +60,6 @@ class Experiments:
         Progress lines give the keys in `named`, and those that tell a method's jobs apart.
         """
         origin = self._origin() | ({"search": sorted(named)} if is_search else {})
-        describer = Describer(self._builder.resources)
         experiments = []
         for job, parts, swept in zip(
             self._jobs, self._parts, _swept(self._jobs, named), strict=True
@@ -66,8 +67,8 @@ class Experiments:
             experiment = self._checkable(job, parts, complaints)
             if experiment is None:
                 continue
-            if not complaints:
-                experiment = describer.described(experiment, parts.method)
+            if parts.method is not None and not factory_in(parts.method) and not complaints:
+                experiment = self._described(experiment)
             tuned = {"tuned": job.config["tuned_keys"]} if job.config["tuned_keys"] else {}
             overrides = _deciding(omit(job.choices, parts.groups))
             experiments.append(
@@ -93,6 +94,12 @@ class Experiments:
             return declared[kind] | unused
 
         unused_settings.warn_of_unused(self._command.composer, typed, self._jobs, unused_by)
+
+    def _described(self, experiment: Experiment) -> Experiment:
+        kind = experiment.model, experiment.data, id(experiment.method)
+        if kind not in self._descriptions:
+            self._descriptions[kind] = describe(experiment, self._builder.resources)
+        return self._descriptions[kind].applied_to(experiment)
 
     def _origin(self) -> dict[str, Any]:
         """Return what a job's overrides do not say of how it was asked for."""

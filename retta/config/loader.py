@@ -103,7 +103,7 @@ class Loader:
             raise InputError(f"A config file is not valid YAML: {detail}") from None
         except MissingConfigException as error:
             raise self._missing(error) from None
-        except HydraException as error:
+        except (HydraException, ValueError) as error:
             raise InputError(f"{first_line(error.__cause__ or error)}.") from error
         OmegaConf.set_struct(config, False)
         return config

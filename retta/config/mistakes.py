@@ -30,6 +30,8 @@ def check_domains(typed: Grid) -> None:
 def check_keys(typed: Grid, jobs: Sequence[Choices], configs: JobConfigs) -> None:
     """Refuse a typed key that none of the jobs has, and a factory that lacks model=custom."""
     for key in typed:
+        if is_under(key, LEARNER_KEYS):  # it is spelled right, and at worst unused
+            continue
         if not any(configs.fits(key, choices) for choices in jobs):
             raise _unknown_key(key.lstrip("+"), set[str]().union(*map(configs.keys, jobs)))
     if "model._target_" in typed and "model" not in jobs[0]:
@@ -70,8 +72,6 @@ def check_user_folder(folder: Path) -> None:
 
 def _unknown_key(key: str, known: set[str]) -> InputError:
     group, _, name = key.partition(".")
-    if is_under(key, LEARNER_KEYS):
-        return InputError(f"{key} has no effect: this method takes no gradient step.")
     owners = _options_with(group, name)
     if owners and f"{group}.base.{name}" not in known:
         return InputError(

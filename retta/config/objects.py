@@ -1,36 +1,30 @@
-"""Objects given from Python: the jobs that they make, and how an experiment describes them."""
+"""Objects given from Python: the jobs that they make, and the options that stand for them."""
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from inspect import isclass, isroutine
+from inspect import isclass
 from typing import Any, NamedTuple
 
 from torch import nn
 
 from retta.config.builder import Builder, Parts
 from retta.config.composer import Composer
+from retta.config.descriptions import describe, factory_in, is_built_in, names_of, target_of
 from retta.config.job_configs import FACTORY, Options
-from retta.config.loader import built_in_options
-from retta.config.method_nodes import MakeMethod, method_settings, traits_of
+from retta.config.method_nodes import MakeMethod
 from retta.config.overrides import Grid, quoted
-from retta.config.settings import canonical, name_of
+from retta.config.settings import name_of
 from retta.config.targets import parameters_of
 from retta.config.trees import Config, is_under, omit
 from retta.config.unused_settings import Unused
-from retta.config.user_methods import Option, factory_option, is_plain, keys_of
+from retta.config.user_methods import Option, factory_option, keys_of
 from retta.data.torch_datasets import TorchDatasets
 from retta.errors import require
 from retta.learner.wrappers import unwrapped
 from retta.methods.method import Method
-from retta.methods.wrapped import Wrapped
-from retta.runs.by_value import attributes_of
-from retta.runs.code_digest import value_digest
-from retta.runs.experiment import Experiment
-from retta.runs.lane import trial_lane
-from retta.runs.resources import Resources
 
 _KEYWORDS_KEEP = {  # the keys that still mean something beside each keyword
     "model": (
@@ -182,32 +176,6 @@ def options_for_model(model: nn.Module) -> Options:
     return {("model", "custom"): Option("custom", lambda node: node | names)}
 
 
-class Describer:
-    """Gives experiments the settings and traits of the methods that their functions build."""
-
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
-        self._descriptions: dict[tuple[object, ...], tuple[Config, list[type[Method]]]] = {}
-
-    def described(self, experiment: Experiment, make: MakeMethod | None) -> Experiment:
-        if make is None or _factory_in(make):  # a factory's arguments are in its node
-            return experiment
-        key = experiment.model, experiment.data, id(experiment.method)
-        if key not in self._descriptions:
-            methods = _with_bases(_built(experiment, self._resources))
-            self._descriptions[key] = _node_of(methods[0]), list(map(type, methods))
-        node, classes = self._descriptions[key]
-        configured = experiment.settings["method"]
-        if configured["name"] != node["name"]:  # it is not the row of the built-in method
-            node = omit(node, ["table_rank"])
-        node = node | {
-            key: configured[key] for key in ("name", "title", "oracle") if key in configured
-        }
-        node["learner"] = configured.get("learner")
-        settings = {**experiment.settings, "method": canonical(method_settings(node, classes))}
-        return replace(experiment, settings=settings, traits=traits_of(node, classes))
-
-
 @dataclass(frozen=True)
 class _Copies:
     """Gives each cell a metric of its own."""
@@ -233,7 +201,7 @@ def _with_method(
     composer, axes, parts = subsweep
     make: Any = parts.method
     names = {"name": name, "title": name} if name else {}
-    if factory := _factory_in(make):
+    if factory := factory_in(make):
         added = factory_option(name_of(factory), make).node
         option = Option(None, lambda node: added(node) | names)
         composer = composer.with_options({**options, (FACTORY, name_of(factory)): option})
@@ -242,91 +210,34 @@ def _with_method(
     classes = [make] if isclass(make) else _classes_built_by(subsweep, options, builder)
     # A search that names a class gives it its parent's settings, so the chosen ones go with those.
     inherits = any("tuned" in row for row in composer.rows(axes))
-    option = _option_for(make, classes[-1], _names_of(classes[0]) | names, inherits)
+    option = _option_for(make, classes, names_of(classes[0]) | names, inherits)
     is_lambda = getattr(make, "__name__", "<lambda>") == "<lambda>"
     known_as = _choice_of(classes[0] if is_lambda and len(classes) == 1 else make)
     composer = composer.with_options({**options, ("method", known_as): option})
     return Subsweep(composer, axes | {"method": [known_as]}, parts)
 
 
-def _option_for(make: MakeMethod, lender: type, names: Config, inherits: bool) -> Option:
-    def node(lent: Config) -> Config:
-        return names | {"_target_": lent["_target_"]} | keys_of(make, lent, inherits)
-
-    return Option(getattr(lender, "defaults_from", "tent"), node)
+def _option_for(make: MakeMethod, classes: Sequence[Any], names: Config, inherits: bool) -> Option:
+    """Return the option of a method that is built of these classes, the innermost last."""
+    # The target is only asked for its traits, and a user's class may not be importable.
+    target = target_of(classes[0]) if is_built_in(classes[0]) else "retta.Method"
+    return Option(
+        getattr(classes[-1], "defaults_from", "tent"),
+        lambda lender: names | {"_target_": target} | keys_of(make, lender, inherits),
+    )
 
 
 def _classes_built_by(subsweep: Subsweep, options: Options, builder: Builder) -> list[type]:
     """Call the function on Tent's learner. Return the class that it builds, and its bases'."""
     composer, axes, parts = subsweep
     make: Any = parts.method
-    option = _option_for(make, Method, {"name": "method"}, inherits=False)
+    option = _option_for(make, [Method], {"name": "method"}, inherits=False)
     composer = composer.with_options({**options, ("method", "tent"): option})
     row = composer.rows(axes)[0] | {"method": ["tent"], "device": ["cpu"]}
     first = {key: values[:1] for key, values in omit(row, ["tuned"]).items()}
     job = composer.with_rows([first]).sweep({})[0]
-    method = _built(builder.experiment(job, parts), builder.resources)
-    return list(map(type, _with_bases(method)))
-
-
-def _built(experiment: Experiment, resources: Resources) -> Method:
-    """Build the method with one seed for all, since what it draws is no setting."""
-    return trial_lane(replace(experiment, seed=0), resources).method
-
-
-def _factory_in(make: MakeMethod) -> Any:
-    """Return the factory, if `retta.wrap` made this function."""
-    is_wrapped = isinstance(make, partial) and make.func is Wrapped
-    return make.keywords["factory"] if is_wrapped else None  # type: ignore[attr-defined]
-
-
-def _with_bases(method: Method) -> list[Method]:
-    base = getattr(method, "base", None)
-    return [method, *_with_bases(base)] if isinstance(base, Method) else [method]
-
-
-def _is_built_in(target: Any) -> bool:
-    return isclass(target) and issubclass(target, Method) and target.__module__.startswith("retta.")
+    return describe(builder.experiment(job, parts), builder.resources).classes
 
 
 def _choice_of(target: Any) -> str:
-    return target.defaults_from if _is_built_in(target) else name_of(target)
-
-
-def _names_of(cls: Any) -> Config:
-    name = cls.defaults_from if _is_built_in(cls) else cls.__name__.lower()
-    return {"name": name, "title": cls.__name__}
-
-
-def _node_of(method: Method) -> Config:
-    """Return the node that would configure a built method."""
-    cls = type(method)
-    node = _names_of(cls) | {"_target_": name_of(cls)}
-    if _is_built_in(cls):
-        file = built_in_options("method")[cls.defaults_from]
-        node |= {key: file[key] for key in ("table_rank", "table_note") if key in file}
-        node["_target_"] = f"retta.{cls.__name__}"
-    for key, value in _settings_of(method):
-        if key == "base" and isinstance(value, Method):
-            node[key] = _node_of(value)
-        else:
-            node[f"own_{key}" if key in (*node, "base") else key] = _plain(value)
-    return node
-
-
-def _settings_of(method: Method) -> Iterator[tuple[str, Any]]:
-    """Yield its dataclass fields, and those of its other public attributes that are plain."""
-    declared: Any = fields(method) if is_dataclass(method) else ()
-    is_shown = {each.name: each.repr for each in declared}
-    for key, value in omit(attributes_of(method), ("learner", "fuse")).items():
-        is_setting = not key.startswith("_") and (is_plain(value) or isinstance(value, Method))
-        if is_shown.get(key, is_setting):
-            yield key, value
-
-
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | tuple) and len(value) <= 8:
-        return list(map(_plain, value))
-    return value.__name__ if isroutine(value) or isclass(value) else value_digest(value)[:8]
+    return target.defaults_from if is_built_in(target) else name_of(target)

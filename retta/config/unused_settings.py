@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from retta.config.composer import Composed, Composer
+from retta.config.job_configs import LEARNER_KEYS
 from retta.config.overrides import Grid, value_of
 from retta.config.trees import Config, is_under, leaves, omit
 from retta.data.domain import CLEAN
@@ -19,6 +20,7 @@ from retta.runs.experiment import Experiment
 Unused = dict[str, str]  # the reason for each key, which holds for the keys under it too
 UnusedBy = Callable[[int, str], Unused]  # of a job's place in the sweep, and the key in question
 
+_NO_STEP = "this method takes no gradient step."
 _READ_BY_MAKE_METHOD = (
     *("method", "base", "lr", "precision", "fuse", "seed", "tuned", "transfer"),
     *("model", "data", "scenario", "batch_size"),  # these can still choose the rate
@@ -116,7 +118,7 @@ def by_method(config: Config, uses_lr: bool) -> Unused:
         (
             ["lr", "model.lr", "method.default_lr", "method.learner", "cosines"],
             not uses_lr,
-            "this method takes no gradient step.",
+            _NO_STEP,
         ),
         (
             ["model.lr"],
@@ -171,7 +173,11 @@ def _reason(
             if not found:
                 return None
             reasons.append(found[0])
-    return reasons[0] if reasons else "no job has such a setting. Check its spelling."
+    if reasons:
+        return reasons[0]
+    if is_under(key, LEARNER_KEYS):
+        return _NO_STEP
+    return "no job has such a setting. Check its spelling."
 
 
 def _is_idle_in_hydra(setting: str) -> bool:

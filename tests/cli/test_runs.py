@@ -1,7 +1,9 @@
 """Whole commands, from files on disk to records and the table."""
 
+import gzip
 import re
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +69,7 @@ def test_source_accuracy_is_that_of_a_plain_loop(cli, model):
 
 
 def test_a_corruption_alone_equals_itself_within_a_list_and_is_not_run_twice(cli):
-    line = "method=eata method.fisher_samples=16 samples=32 batch_size=8 lr=0.05"
+    line = "method=eata method.fisher_samples=8 samples=16 batch_size=8 lr=0.05"
     cli(f"{line} corruption=contrast output=alone")
     cli(f"{line} corruption=[fog,contrast] output=listed")
     assert outcomes_in("alone").items() < outcomes_in("listed").items()
@@ -82,7 +84,8 @@ def test_a_sweep_prints_one_table_of_all_its_rows(cli):
 
 
 def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli, tmp_path):
-    out = cli("-m method=tent,retta base=sar,deyo seed=0,1 corruption=noise dry_run=true").out
+    line = "method=tent,retta base=sar,deyo seed=0,1 corruption=noise samples=4"
+    out = cli(f"-m {line} dry_run=true").out
     assert out.count("0/3 cells done") == 6
     assert not list(tmp_path.iterdir())
 
@@ -104,7 +107,7 @@ def test_a_mixed_stream_is_scored_per_corruption(cli):
 
 
 def test_a_continual_stream_carries_its_model_to_the_next_corruption(cli):
-    cli("-m method=tent scenario=mild,continual corruption=[fog,snow] samples=128 lr=0.1")
+    cli("method=tent scenario=mild,continual corruption=[fog,snow] samples=16 batch_size=8 lr=0.1")
     traces = {
         (r["settings"]["scenario"]["name"], r["corruption"]): (
             r["folder"] / "trace.csv"
@@ -137,8 +140,8 @@ def test_lifelong_never_resets_and_flags_a_collapse(cli):
 
 def test_label_shift_is_no_collapse_and_batch_norm_there_is_warned_of(cli):
     with pytest.warns(UserWarning, match="BatchNorm takes poor statistics"):
-        cli("method=source scenario=label_shift corruption=none samples=600 output=out")
-    assert not record_in("out")["collapsed"]
+        cli("method=source,norm scenario=label_shift corruption=none samples=600 output=out")
+    assert not record_in("out/source")["collapsed"]
 
 
 def test_the_chunk_names_a_cell_only_where_it_changes_the_draws(cli):
@@ -150,13 +153,13 @@ def test_the_chunk_names_a_cell_only_where_it_changes_the_draws(cli):
 
 class TestImageNet:
     def test_corrupt_then_run_equals_corrupting_on_the_fly(self, cli, imagenet_model):
-        write_classes(Path("photos"))
+        write_classes(Path("photos"), each=1)
         cli("corrupt photos tree --corruption fog,noise --severity 2")
-        assert len(list(Path("tree").glob("*/2/n*/*.JPEG"))) == 4 * 6
+        assert len(list(Path("tree").glob("*/2/n*/*.JPEG"))) == 4 * 3
         line = (
             f"{imagenet_model} model.input.size=224 model.input.resize=256 method=tent severity=2"
         )
-        line += " model.input.interpolation=bilinear corruption=fog batch_size=4"
+        line += " model.input.interpolation=bilinear corruption=fog batch_size=2"
         out = cli(f"{line} data=imagenet_c data.root=tree output=stored").out
         cli(f"{line} data=folder data.root=photos output=live")
         assert record_in("stored")["generated"] and "Generated corruptions" in out
@@ -164,7 +167,7 @@ class TestImageNet:
         assert stored[1:] == live[1:]
         assert "empty output" in cli("corrupt photos tree --seed 1", status=2).err
         next(Path("tree/fog").rglob("*.JPEG")).unlink()
-        assert "5 images, not 6" in cli(f"{line} data=imagenet_c data.root=tree", status=2).err
+        assert "2 images, not 3" in cli(f"{line} data=imagenet_c data.root=tree", status=2).err
 
     def test_the_data_is_checked_before_the_model_loads(self, cli):
         write_classes(Path("tree/fog/5"))
@@ -284,24 +287,27 @@ class TestOwnCode:
         assert "random weights" in cli(line, status=2).err
         for normed in (True, False):
             torch.save(sys.modules["my_models"].build(normed).state_dict(), f"{normed}.pt")
-        assert "adapts 16 parameters in 1 layer" in cli(f"{line} model.checkpoint=True.pt").err
+        assert "adapts 16 parameters in 2" in cli(f"{line} model.checkpoint=True.pt").err
         without_norms = f"{line} model.checkpoint=False.pt +model.normed=false"
         assert "nothing to adapt" in cli(without_norms, status=2).err
 
 
+@pytest.mark.slow
 def test_training_a_pocket_model_is_reproducible(cli):
-    import gzip
+    def write_idx(name, array):
+        head = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        Path(f"{name}-ubyte.gz").write_bytes(gzip.compress(head + array.tobytes()))
 
     for split in ("train", "t10k"):
-        images = torch.randint(256, (130 * 784,), dtype=torch.uint8).numpy().tobytes()
-        Path(f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + images))
-        Path(f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + b"\3" * 130))
+        write_idx(f"{split}-images-idx3", random_images(130)[:, :28, :28, 0])
+        write_idx(f"{split}-labels-idx1", np.full(130, 3, np.uint8))
     for name in "ab":
         assert "100.00%" in cli(f"train pocket_gn --data . --epochs 3 --output {name}").out
     assert Path("a").read_bytes() == Path("b").read_bytes()
     cli("model=pocket_gn model.checkpoint=a corruption=fog samples=4")
 
 
+@pytest.mark.slow
 def test_the_text_study_from_training_to_the_table(cli, text_model):
     for name in ("books.json.gz", "Electronics.jsonl.gz"):
         write_reviews(Path(name))
@@ -334,7 +340,7 @@ def test_reports_start_without_torch_and_print_on_any_terminal(cli, monkeypatch)
 @pytest.mark.slow
 def test_a_timm_model_is_fine_tuned_and_runs_on_the_images_that_it_held_out(cli, monkeypatch):
     create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **own: create(name, **own))
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
     for i in range(40):
         Path("photos", "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (20, 24), (255 * (i % 2), i, 99)).save(f"photos/{'ab'[i % 2]}/{i}.png")

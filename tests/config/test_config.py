@@ -160,7 +160,6 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("method.estimator=eq51", "Did you mean 'eq15'?"),
         ("+method.lamda2=1", "Did you mean 'method.lambda2'?"),
         ("method=tent method.lamda2=1", "Unknown setting 'method.lamda2'"),
-        ("method=source method.learner.adapt=all", "no gradient step"),
         ("method=tent method.learner.step=2", "Unknown setting 'method.learner.step'"),
         ("method=tent method.learner.optimizer=torch.optim.AdanW", "Cannot build method.learner"),
         ("method=tent method.learner.optimizer.lr=0.1", "Write lr=0.1"),

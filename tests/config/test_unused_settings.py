@@ -75,6 +75,7 @@ def reasons_from(call, *words, **keywords):
         ("method=source,norm,lame", "lr=0.1", "no gradient step"),
         ("method=source", "model.lr=0.1", "no gradient step"),
         ("method=source", "+method.learner.frozen=[layer4]", "no gradient step"),
+        ("method=source", "method.learner.steps=2", "no gradient step"),
         ("", "method.chunk=4", "BatchNorm"),
         ("", "method.ssm_fraction=0.5", "match_norm"),
         ("method.ssm=false", "method.estimator=eq15", "method.ssm=false"),

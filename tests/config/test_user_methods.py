@@ -215,10 +215,16 @@ class TestObjects:
         found = experiments("method.temperature=1,2", method=Sharpen)
         assert [built(experiment).temperature for experiment in found] == [1, 2]
 
+    def test_a_learners_setting_reaches_those_that_may_descend(self, experiments):
+        heir = type("Heir", (retta.Source,), {})
+        found = experiments("method=norm adapt=all", method={"ours": retta.Source, "heir": heir})
+        adapted = [each.settings["method"]["learner"]["adapt"] for each in found]
+        assert adapted == ["none", "none", "all"]
+
     def test_its_rate_is_not_reported_as_changed(self, cli):
         retta.evaluate(*SMALL, method=Sharpen, output="out")
         (record,) = records_in("out")
-        assert record["default_lr"] == record["settings"]["lr"] == 0.03
+        assert record["default_lr"] == record["settings"]["lr"] == 0.03 * 8 / 32
         assert "default" not in cli("report out").out
 
     def test_a_tuned_file_gives_each_its_own_entry(self, experiments, mine):
