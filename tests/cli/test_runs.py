@@ -230,7 +230,8 @@ class TestOwnData:
     def test_unlabelled_images_get_predictions_and_no_accuracy(self, cli):
         write_garments(Path("images"), names=["."] * 10)
         assert (
-            "Unlabelled" in cli(f"{FOLDER} data.root=images save_predictions=true output=out").out
+            "without labels"
+            in cli(f"{FOLDER} data.root=images save_predictions=true output=out").out
         )
         assert record_in("out")["accuracy"] is None
         assert len(pd.read_csv(record_in("out")["folder"] / "predictions.csv")) == 40

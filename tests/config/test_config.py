@@ -179,7 +179,7 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("scenario._target_=collections.UserDict", "must give a retta"),
         ("+corruption.fogg=false", "Did you mean 'fog'"),
         ("+model.input.sise=8", "Did you mean 'size'"),
-        ("+data.root=x", "this data has no settings"),
+        ("+data.root=x", "Unknown setting 'data.root'"),
         ("+model=vit_b_ln", "Multiple values"),
         ("seed=range(0,5,0)", "step of 0"),
         ("rerun=maybe", "true or false"),
