@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from retta.errors import InputError, first_line, require, require_choice
 from retta.learner.norms import has_library_norms, suited_layout, thaw
-from retta.learner.norms import top_layers as top_layers
 from retta.learner.outputs import Logits, keep_columns
 from retta.learner.wrappers import copied, drop_compiled_forwards, unwrapped
 from retta.models.factories import Trained, as_stated

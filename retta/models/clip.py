@@ -62,12 +62,6 @@ def from_clip(
     return Trained(model, model.input, notes, input_is_assumed=bool(checkpoint and not tag))
 
 
-def untrained(name: str) -> ZeroShot:
-    """Build a model with random weights, for timing."""
-    with _loading(name):
-        return ZeroShot(import_open_clip().create_model(name), [*"abcdefghij"])
-
-
 def _checked_tag(name: str, pretrained: str | None, checkpoint: Path | None) -> Any:
     """Return the tag's configuration, or None for a file without a tag."""
     open_clip = import_open_clip()

@@ -150,7 +150,7 @@ def as_stated(network: Any) -> Trained:
 def _built(build: Callable[..., Any], name: str, classes: int | None, options: Any) -> Any:
     try:
         return build(name, **options, **({} if classes is None else {"num_classes": classes}))
-    except TypeError as error:
+    except (TypeError, AssertionError) as error:
         raise InputError(f"Cannot build {name} with {options}: {error}.") from error
     except Exception as error:  # each library on the way to the hub has exceptions of its own
         raise InputError(

@@ -61,11 +61,6 @@ def load_checkpoint(model: nn.Module, path: Path, part: str | None = None) -> li
     return assumptions
 
 
-def weights_file(model: nn.Module) -> bytes:
-    state = model.state_dict()
-    return safetensors.torch.save({k: v.cpu().contiguous().clone() for k, v in state.items()})
-
-
 def weights_hash(model: nn.Module) -> str:
     """Digest the weights' names and numbers, whatever file they came from."""
     content = hashlib.sha256()

@@ -56,7 +56,7 @@ HF_FAMILIES = {
         "d_model": 512,
         "num_self_attends_per_block": 1,
     }
-    | {"image_size": 224},
+    | {"image_size": 32},
     "pp_lcnet": {"scale": 0.25},
     "regnet": STAGES | {"embedding_size": 8, "groups_width": 8},
     "resnet": STAGES | {"embedding_size": 8},
@@ -92,6 +92,7 @@ def processor_of(hf, family, **options):
 
     names = IMAGE_PROCESSOR_MAPPING_NAMES.get(family, {"torchvision": "ViTImageProcessor"})
     shapes = {"donut-swin": {"size": {"height": 448, "width": 224}}}
+    shapes["perceiver"] = {"size": 32, "crop_size": 40}
     shapes["textnet"] = {"size": {"shortest_edge": 64}, "do_center_crop": True, "crop_size": 64}
     return getattr(hf, names["torchvision"])(**shapes.get(family, {}) | options)
 
@@ -341,16 +342,16 @@ def test_every_release_of_torchvision_is_built_alike_from_a_file(monkeypatch):
     monkeypatch.setattr(zoo.WeightsEnum, "get_state_dict", lambda *_, **__: {})
     monkeypatch.setattr(torch.nn.Module, "load_state_dict", lambda *_, **__: None)
     monkeypatch.setattr(factories, "load_checkpoint", lambda *_: [])
-    monkeypatch.setattr(torch, "arange", partial(torch.arange, device="cpu"))  # RegNet reads it
 
     def design(model):
         plain = {k: v for k, v in vars(model).items() if isinstance(v, bool | int)}
         return plain, {key: value.shape for key, value in model.state_dict().items()}
 
-    smallest = {name[:5]: name for name in reversed(zoo.list_models(zoo))}
-    for name in smallest.values():
+    families = {zoo.get_model_builder(name).__module__: name for name in zoo.list_models(zoo)}
+    families["torchvision.models.regnet"] = "regnet_y_400mf"  # it computes its widths with tensors
+    for name in [*families.values(), "vit_b_16"]:
         for release in zoo.get_model_weights(name):
-            with torch.device("meta"):
+            with torch.device("cpu" if "regnet" in name else "meta"):
                 ours = factories.from_torchvision(name, release.name, Path("file")).network
                 assert design(ours) == design(zoo.get_model(name, weights=release)), release
 
