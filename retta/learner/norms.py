@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 _TORCHS_NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 # Their own norm layers have no common base, and transformers has a class for each model.
 _LIBRARIES = ("timm", "torchvision", "transformers", "open_clip")
-_NAME_OF_A_NORM = re.compile(r"Norm(?![a-z])|(GRN|FRN)$")
+_NAME_OF_A_NORM = re.compile(r"Norm(?![a-z])|GRN$")
 _GROUP_NORM_CRASHES = torch.__version__ < "2.14"
 
 # Prepares a BatchNorm layer, which is in evaluation mode, for the input it is about to get.
