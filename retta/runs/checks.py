@@ -1,4 +1,4 @@
-"""Trying out the parts of a sweep before any job starts."""
+"""The preflight's checks of one experiment: it builds each part, to meet its complaints now."""
 
 import warnings
 from collections.abc import Callable, Hashable
@@ -28,8 +28,8 @@ from retta.runs.scores import Scores
 from retta.system.calls import call_offering
 
 
-class Preflight:
-    """Builds each distinct part of a sweep once, to meet its complaints now."""
+class Checks:
+    """Tries each distinct part of a sweep only once."""
 
     def __init__(self, resources: Resources, complaints: Complaints) -> None:
         self._resources = resources
@@ -54,18 +54,9 @@ class Preflight:
         if has_stream and experiment.probe:
             once(self._try_probe, model, data, repr(experiment.probe))
         batches = self._has_poor_batches.get(stream), experiment.batch_size == 1
-        lane = model, data, method, batches, experiment.save_features
+        lane = model, data, method, batches, _takes_own_steps(experiment), experiment.save_features
         has_lane = has_source and once(self._try_lane, *lane)
         return has_lane and has_stream
-
-    def try_undoing(self, experiment: Experiment) -> None:
-        """Check that a step can be undone, if an observer takes steps of its own.
-
-        A step may change what the digest of a method's code covers, so plan every job first.
-        """
-        if experiment.probe or experiment.save_weights or experiment.save_features:
-            lane = experiment.model, experiment.data, id(experiment.method)
-            self._once(experiment, self._try_undoing, *lane)
 
     def chance_check(self, experiment: Experiment) -> dict[str, Any] | None:
         if (key := (experiment.model, experiment.data)) not in self._chance_checks:
@@ -109,20 +100,8 @@ class Preflight:
         if experiment.save_features:
             example = lane.prepared(lane.classifier.input.example())
             features_of(lane.learner.model, norms.stored, example)
-
-    def _try_undoing(self, experiment: Experiment) -> None:
-        with outside_kept(experiment.method.makers), warnings.catch_warnings(action="ignore"):
-            lane = trial_lane(experiment, self._resources)
-            if is_built_in(lane.method):  # all its state is in its learner
-                return
-            try:
-                with lane.state.paused(), suppress(Exception):  # the job reports its own errors
-                    lane.method(lane.prepared(lane.classifier.input.example()))
-            except Unsaveable as reason:
-                raise InputError(
-                    f"{reason} Or leave out probe, save_weights and save_features, which take "
-                    "steps of their own."
-                ) from reason
+        if _takes_own_steps(experiment) and not is_built_in(lane.method):
+            _try_undoing(lane)
 
     def _open_ledger(self, experiment: Experiment) -> None:
         if experiment.ledger:
@@ -157,6 +136,22 @@ def _stream_key(experiment: Experiment) -> Hashable:
 
 def _try_logger(experiment: Experiment) -> None:
     call_offering(experiment.logger, group="")
+
+
+def _takes_own_steps(experiment: Experiment) -> bool:
+    """Return whether an observer may take steps, which must then be undone."""
+    return bool(experiment.probe or experiment.save_weights or experiment.save_features)
+
+
+def _try_undoing(lane: Lane) -> None:
+    try:
+        with lane.state.paused(), suppress(Exception):  # the job reports the step's own errors
+            lane.method(lane.prepared(lane.classifier.input.example()))
+    except Unsaveable as reason:
+        raise InputError(
+            f"{reason} Or leave out probe, save_weights and save_features, which take steps of "
+            "their own."
+        ) from reason
 
 
 def _has_few_classes(experiment: Experiment, samples: Samples) -> bool:

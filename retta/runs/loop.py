@@ -16,6 +16,7 @@ from retta.runs import checkpoints, devices
 from retta.runs.async_scorer import AsyncScorer
 from retta.runs.cell_files import write_cell
 from retta.runs.cells import Episode, LegCells
+from retta.runs.checkpoints import section
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane, build_lane
 from retta.runs.leg_scorer import LegScorer, Progress, Step
@@ -30,7 +31,7 @@ from retta.runs.observers.probe import Probe
 from retta.runs.observers.unadapted import Unadapted
 from retta.runs.pace import Clock, Timings
 from retta.runs.resources import Resources
-from retta.runs.saving import Saver, usable_checkpoints
+from retta.runs.saving import Saver, latest_usable
 from retta.streams.batches import Batch, Stream
 from retta.system.hashing import derive_seed
 from retta.system.signals import Signals
@@ -164,19 +165,19 @@ class Loop:
 
     def _resume(self, episode: Episode) -> tuple[Lane, Progress, dict[str, Tensor]]:
         """Return a lane at the episode's latest checkpoint, with the progress and scores there."""
-        if saved := next(usable_checkpoints(episode), None):
+        if saved := latest_usable(episode):
+            progress, state = saved
             try:
-                if saved.progress.unsaved:
-                    raise Unsaveable(saved.progress.unsaved)
+                if progress.unsaved:
+                    raise Unsaveable(progress.unsaved)
                 lane = self._lane_for(episode)
-                lane.state.load(saved.method)
+                lane.state.load(section(state, "learner/"))
             except Unsaveable as reason:
-                self.logger.say(
-                    f"{episode.title} starts over, as its method could not be saved: {reason}."
-                )
+                self.logger.say(f"{episode.title} starts over, since {reason}.")
             else:
-                self.logger.say(f"{episode.title} resumes after step {saved.progress.step}")
-                return lane, saved.progress, dict(saved.scores)
+                self.logger.say(f"{episode.title} resumes after step {progress.step}")
+                scores = section(state, "scores/")  # copied, so that the file is let go
+                return lane, progress, {key: value.clone() for key, value in scores.items()}
         return self._lane_for(episode), Progress(deterministic=True), {}
 
     def _lane_for(self, episode: Episode) -> Lane:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from retta.streams.batches import Batch
 
 Clock = Callable[[], float]  # in seconds
@@ -27,8 +29,8 @@ class Timings:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._first: _Totals | None = None
-        self._later = _Totals(0, 0.0, 0.0)
+        # The inputs, the seconds of waiting and those of stepping: of the first step, and since.
+        self._first, self._later = np.zeros((2, 3))
 
     def timed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yield the batches. What the caller does before it takes the next one is the step."""
@@ -37,33 +39,18 @@ class Timings:
             given_at = self._clock()
             yield batch
             done_at = self._clock()
+            totals = self._later if self._first.any() else self._first
             inputs = len(batch.indices) + len(batch.damaged)
-            self._add(_Totals(inputs, given_at - asked_at, done_at - given_at))
+            totals += inputs, given_at - asked_at, done_at - given_at
             asked_at = done_at
 
     @property
     def is_warm(self) -> bool:
-        return self._later.inputs > 0
+        return bool(self._later.any())
 
     def pace(self) -> Pace:
         """Return the pace after the first step, or else that of the first step."""
-        assert self._first is not None
-        inputs, reading, stepping = self._later if self.is_warm else self._first
-        warm_up = max(0.0, self._first.stepping - self._first.inputs * stepping / inputs)
+        inputs, reading, stepping = (self._later if self.is_warm else self._first).tolist()
+        first_inputs, _, first_stepping = self._first.tolist()
+        warm_up = max(0.0, first_stepping - first_inputs * stepping / inputs)
         return Pace(stepping / inputs, reading / inputs, warm_up)
-
-    def _add(self, step: "_Totals") -> None:
-        if self._first is None:
-            self._first = step
-        else:
-            self._later = _Totals(
-                self._later.inputs + step.inputs,
-                self._later.reading + step.reading,
-                self._later.stepping + step.stepping,
-            )
-
-
-class _Totals(NamedTuple):
-    inputs: int
-    reading: float
-    stepping: float

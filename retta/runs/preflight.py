@@ -12,7 +12,7 @@ from pathlib import Path
 from retta.data.samples import DataSet
 from retta.errors import Complaints, InputError, require
 from retta.runs.cells import Episode
-from retta.runs.checks import Preflight, domains_met
+from retta.runs.checks import Checks, domains_met
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
@@ -34,10 +34,9 @@ def preflight(
     # Only a few models stay loaded, so each is dealt with in one go.
     models = list(dict.fromkeys(experiment.model for experiment in experiments))
     by_model = sorted(range(len(experiments)), key=lambda i: models.index(experiments[i].model))
-    checks, planner = Preflight(resources, complaints), Planner(resources)
+    checks, planner = Checks(resources, complaints), Planner(resources)
     planner.read_code(experiments)
     planned: dict[int, Job] = {}
-    unfinished: list[Experiment] = []
     for i in by_model:
         experiment, episodes = experiments[i], list[Episode]()
         if checks.passes(experiment, has_data=experiment.data not in missing):
@@ -49,10 +48,7 @@ def preflight(
             complaints.passes(_require_room, experiment.output)
             if not complaints:
                 experiment = replace(experiment, chance_check=checks.chance_check(experiment))
-                unfinished.append(experiment)
         planned[i] = Job(experiment, episodes)
-    for experiment in unfinished:
-        checks.try_undoing(experiment)
     if complaints:
         return []
     for line in checks.lines:

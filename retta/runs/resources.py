@@ -31,7 +31,7 @@ from retta.system.calls import call_offering
 
 
 class Resources:
-    """It lasts for one sweep, so the next one in this process meets edited files afresh."""
+    """Loads each thing once. The next sweep has its own, and so meets edited files afresh."""
 
     def __init__(self, files: FileLists | None = None) -> None:
         self.files = files or FileLists()
@@ -128,9 +128,8 @@ class Resources:
     def stream_length(self, experiment: Experiment, domain: Domain) -> int:
         """Return the number of inputs in one turn of a domain."""
         scenario = experiment.scenario
-        if (
-            key := (experiment.data, id(scenario), domain, experiment.samples)
-        ) not in self._lengths:
+        key = experiment.data, id(scenario), domain, experiment.samples
+        if key not in self._lengths:
             samples, rng = self.opener(experiment)(domain), np.random.default_rng(0)
             self._lengths[key] = len(scenario.indices(samples, rng, experiment.samples))
         return self._lengths[key]

@@ -1,6 +1,5 @@
 """A few real steps of an experiment, in a folder that is thrown away, to see what they cost."""
 
-import json
 import math
 import time
 import warnings
@@ -8,20 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from torch import Tensor
 
+from retta.methods.state import Unsaveable
+from retta.records.folders import WEIGHTS
 from retta.records.record import Record
 from retta.runs import devices
 from retta.runs.cells import Episode, LegCells
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane, trial_lane
-from retta.runs.leg_scorer import LegScorer, Step
 from retta.runs.loggers import Logger
 from retta.runs.loop import Loop
-from retta.runs.metrics import PLANE_POINTS
-from retta.runs.observers import Observer
+from retta.runs.method_inputs import source_count
 from retta.runs.pace import Clock, Pace
 from retta.runs.plan import Planner
 from retta.runs.repeatable import repeatable_kernels
@@ -34,29 +32,18 @@ from retta.system.signals import Signals
 _FEWEST_CLEAN = 16
 
 
-class DiskUse(NamedTuple):
-    """The bytes that a cell leaves."""
-
-    fixed: float
-    per_input: float
-    per_point: float  # of those that are kept for the figures
-
-    def of(self, inputs: int) -> float:
-        return self.fixed + inputs * self.per_input + min(inputs, PLANE_POINTS) * self.per_point
-
-
 @dataclass(frozen=True)
 class Sample:
-    lane: Lane  # as the steps left it
     records: Sequence[Record]  # of the leg's cells
-    inputs: int
     pace: Pace
     step_seconds: Sequence[float]  # in the method alone, the first step included
     seconds: float  # in all, with reading, scoring and writing, but not building the lane
-    build_seconds: float  # on up to `clean_inputs(experiment)` clean inputs
-    peak_memory: int | None  # the lane's own
-    process_memory: int
-    disk: DiskUse
+    build_seconds: float  # as if the method had been given all its clean inputs
+    update_period: int
+    process_memory: int  # at its peak
+    state_bytes: int  # in a checkpoint
+    cell_bytes: float  # that a cell leaves on the disk, however short it is
+    input_bytes: float  # that each input adds to those
 
 
 def sample_steps(
@@ -84,11 +71,6 @@ def sample_steps(
         return _Sampling(brief, resources, steps, clock).sample(alone[leg])
 
 
-def clean_inputs(experiment: Experiment) -> int:
-    """Return how many clean inputs a sample's method is given at most."""
-    return max(2 * experiment.batch_size, _FEWEST_CLEAN)
-
-
 class _Silent(Logger):
     def say(self, message: str) -> None:
         pass
@@ -97,40 +79,49 @@ class _Silent(Logger):
         pass
 
 
-class _Sampling(Loop, Observer):
-    """The loop on a stream that is cut short, with itself as one more observer."""
+class _Sampling(Loop):
+    """The loop on a stream that is cut short, with few clean inputs, and with each step timed."""
 
     def __init__(
         self, experiment: Experiment, resources: Resources, steps: int, clock: Clock
     ) -> None:
         super().__init__(experiment, resources, Signals(), _Silent(), clock)
         self._steps = steps
+        self._clean = max(2 * experiment.batch_size, _FEWEST_CLEAN)
         self._step_seconds: list[float] = []
         self._build_seconds = 0.0
-        self._process_memory = 0
-        self._first_size = 0  # of the growing files, after the first step
+        self._memory = 0
 
     def sample(self, episode: Episode) -> Sample:
-        start = self.clock()
-        self.run_legs(episode, [*self.observers(episode), self])
+        experiment, start = self.experiment, self.clock()
+        lane = self.run_legs(episode, self.observers(episode))
         seconds = self.clock() - start - self._build_seconds
-        leg = self._leg
+        source = self.resources.source(experiment)
+        all_clean = source_count(experiment.method, source) if source else 0
+        records = episode.records()
+        written = sum(size_of(path) for cell in episode.cells for path in cell.folder.iterdir())
+        sizes = (item for record in records for item in record.file_sizes.items())
+        growing = sum(size for name, size in sizes if name != WEIGHTS)
+        try:
+            state = lane.state.live()
+        except Unsaveable:
+            state = {}
         return Sample(
-            lane=leg.lane,
-            records=[record for cell in episode.cells if (record := cell.record())],
-            inputs=len(leg.stream.places),
+            records=records,
             pace=self.timings.pace(),
             step_seconds=self._step_seconds,
             seconds=seconds,
-            build_seconds=self._build_seconds,
-            peak_memory=leg.progress.peak_memory or None,
-            process_memory=self._process_memory,
-            disk=self._disk_use(leg),
+            build_seconds=self._build_seconds * max(1, all_clean / self._clean),
+            update_period=lane.method.update_period(experiment.batch_size),
+            process_memory=self._memory,
+            state_bytes=sum(tensor.nbytes for tensor in state.values()),
+            cell_bytes=(written - growing) / len(records),
+            input_bytes=growing / sum(record.stream_length for record in records),
         )
 
     def build(self) -> Lane:
-        start, clean = self.clock(), clean_inputs(self.experiment)
-        lane = trial_lane(self.experiment, self.resources, self.device, clean)
+        start = self.clock()
+        lane = trial_lane(self.experiment, self.resources, self.device, self._clean)
         self._build_seconds = self.clock() - start
         return lane
 
@@ -143,25 +134,5 @@ class _Sampling(Loop, Observer):
         logits = super().predict(lane, batch)
         devices.synchronize(self.device)
         self._step_seconds.append(self.clock() - start)
-        self._process_memory = max(self._process_memory, hardware.peak_memory(self.device))
+        self._memory = max(self._memory, hardware.peak_memory(self.device))
         return logits
-
-    def after_step(self, leg: LegScorer, step: Step) -> None:
-        if step.number == 0:
-            self._leg, self._first_size = leg, _growing_size(leg)
-
-    def _disk_use(self, leg: LegScorer) -> DiskUse:
-        later_inputs = max(len(leg.stream.places) - leg.stream.batch_size, 1)
-        per_input = (_growing_size(leg) - self._first_size) / later_inputs
-        fullest = max(leg.cells, key=lambda scorer: scorer.scores.length)
-        figures = fullest.scores.logits.result()
-        points = [*figures["energy"], *figures["entropy"]]
-        growing = DiskUse(0, per_input, 2 * len(json.dumps(points)) / max(len(points), 1))
-        written = sum(map(size_of, fullest.cell.folder.iterdir()))
-        return growing._replace(fixed=written - growing.of(fullest.scores.length))
-
-
-def _growing_size(leg: LegScorer) -> int:
-    for cell in leg.cells:
-        cell.flush()
-    return sum(size for cell in leg.cells for size in cell.progress.journal_sizes.values())

@@ -1,7 +1,7 @@
 """When an episode is saved, and how it goes on from what was saved."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -9,7 +9,6 @@ from torch import Tensor
 from retta.methods.state import Unsaveable
 from retta.runs import checkpoints, devices
 from retta.runs.cells import Episode
-from retta.runs.checkpoints import section
 from retta.runs.experiment import Experiment
 from retta.runs.leg_scorer import LegScorer, Progress
 from retta.runs.pace import Clock
@@ -67,7 +66,7 @@ class Saver:
             state, unsaved = leg.lane.state.live(), ""
         except Unsaveable as reason:
             state, unsaved = {}, str(reason)
-            self._say(f"If it is stopped, {episode.title} will start over: {unsaved}.")
+            self._say(f"If it is stopped, {episode.title} will start over, since {unsaved}.")
         gathering = self._clock() - start
         size = sum(tensor.nbytes for tensor in state.values())
         self._due_at = self._budget.affords_at(size)
@@ -83,15 +82,8 @@ class Saver:
             self.begin()
 
 
-@dataclass(frozen=True)
-class Saved:
-    progress: Progress
-    method: Mapping[str, Tensor]
-    scores: Mapping[str, Tensor]
-
-
-def usable_checkpoints(episode: Episode) -> Iterator[Saved]:
-    """Yield the checkpoints whose earlier records and files are all still there, latest first."""
+def latest_usable(episode: Episode) -> tuple[Progress, Mapping[str, Tensor]] | None:
+    """Find the latest checkpoint whose earlier records and files are all still there."""
     for facts, state in episode.checkpoints():
         progress = Progress.from_facts(facts)
         earlier = (cell for leg in episode.legs[: progress.leg] for cell in leg.cells)
@@ -99,9 +91,8 @@ def usable_checkpoints(episode: Episode) -> Iterator[Saved]:
         if all(cell.record() for cell in earlier) and all(
             saved.can_continue(cell) for cell, saved in current
         ):
-            # The scores are copied, so that the file is let go.
-            scores = {key: value.clone() for key, value in section(state, "scores/").items()}
-            yield Saved(progress, section(state, "learner/"), scores)
+            return progress, state
+    return None
 
 
 def _save(episode: Episode, leg: LegScorer, method: Mapping[str, Tensor]) -> None:

@@ -32,14 +32,14 @@ METHODS += ["deyo method.entropy=come", "retta base=tent", "retta base=roid", "r
 METHODS += ["retta base=eata base.fisher_samples=16"]
 
 RESOURCES = Resources()
-_composer, _builder = cache(Composer), Builder(RESOURCES)
+_builder = Builder(RESOURCES)
 
 
 @cache
 def experiment_for(line):
     every = f"corruption=impulse_noise lr=0.01 save_predictions=true {line}".split()
     words = list({word.partition("=")[0]: word for word in every}.values())
-    (composed,) = _composer().sweep(parse_axes(words))
+    (composed,) = Composer().sweep(parse_axes(words))
     return _builder.experiment(composed)
 
 

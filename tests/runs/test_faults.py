@@ -12,6 +12,8 @@ import pytest
 import torch
 
 import retta
+from retta.runs import method_inputs
+from retta.runs.loop import Loop
 from tests.runs.running import start, wait_for
 from tests.support import outcomes_in, record_in, records_in, require_command
 
@@ -86,10 +88,8 @@ def test_status_follows_a_sweep_through_a_kill(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_two_sweeps_racing_on_one_folder_run_each_cell_once(cli, monkeypatch):
-    line = "-m method=eata,deyo method.fisher_samples=64 corruption=blur batch_size=8 samples=160"
+    line = "-m method=eata,deyo method.fisher_samples=64 corruption=blur batch_size=8 samples=32"
     cli(f"{line} output=alone")
-    from retta.runs import method_inputs as supplies
-    from retta.runs.loop import Loop
 
     def logged(name, function):
         def call(*args):
@@ -100,8 +100,8 @@ def test_two_sweeps_racing_on_one_folder_run_each_cell_once(cli, monkeypatch):
         return call
 
     monkeypatch.setattr(Loop, "run", logged("cell", Loop.run))
-    fisher = logged("fisher", supplies.fisher_information)
-    monkeypatch.setattr(supplies, "fisher_information", fisher)
+    fisher = logged("fisher", method_inputs.write_atomically)  # whoever computes it writes it
+    monkeypatch.setattr(method_inputs, "write_atomically", fisher)
     racers = [start(f"{line} output=race") for _ in range(2)]
     for racer in racers:
         racer.join(300)

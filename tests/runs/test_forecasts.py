@@ -61,7 +61,9 @@ def test_time_and_disk_are_scaled_from_a_few_steps(tmp_path, clock, monkeypatch)
     assert estimate.seconds == 40 and not list(tmp_path.iterdir())
     run(job, job.output)
     written = sum(path.stat().st_size for path in job.output.glob("tent/*/*"))
-    assert estimate.disk == pytest.approx(written, 0.1)
+    # The figures' points stop growing at 500, so the estimate does not scale them.
+    points = sum(path.stat().st_size for path in job.output.rglob("logits.json"))
+    assert 0.9 * (written - points) < estimate.disk < 1.1 * written
     assert estimate_of(job, clock) is None
 
 

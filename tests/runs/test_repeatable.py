@@ -57,7 +57,7 @@ def test_an_operation_without_a_repeatable_kernel_is_named(cli, monkeypatch):
 @pytest.mark.parametrize("method", slow_but([*METHODS, "retta fuse=true"], "retta"))
 def test_every_method_runs_under_it_to_the_same_result(tmp_path, method):
     """It also fills fresh memory with NaN, which shows any that is read before it is written."""
-    job = experiment_for(f"{quickly(method)} batch_size=8 samples=16")
+    job = experiment_for(f"model=pocket_bn {quickly(method)} batch_size=8 samples=16")
     for deterministic in (True, False):
         run(job, tmp_path / str(deterministic), deterministic=deterministic)
     ours, usual = (record_in(tmp_path / name) for name in ("True", "False"))

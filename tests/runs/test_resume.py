@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,14 +16,23 @@ from tests.support import outcomes_in, random_images, records_in
 
 SCENARIOS = {
     "mild": "batch_size=4 samples=14",
-    "label_shift": "batch_size=4 samples=14 model=pocket_gn",
-    "batch_size_1": "samples=4 model=pocket_ln",
+    "label_shift": "batch_size=4 samples=14",
+    "batch_size_1": "samples=4",
     "lifelong": "batch_size=4 samples=7",
     "continual": "batch_size=4 samples=7 corruption=[shot_noise,contrast]",
     "mixed": "batch_size=4 samples=7 corruption=[shot_noise,contrast]",
     "gradual": "batch_size=4 samples=5 severity=2",
 }
+MODELS = {"label_shift": "pocket_gn", "batch_size_1": "pocket_ln"}
 IN_EVERY_SCENARIO = ("tent", "rotta")
+
+
+def crossed(method, scenario):
+    """Composing each pair would take longer than running it, so two experiments are joined."""
+    stream = experiment_for(f"method=tent scenario={scenario} {SCENARIOS[scenario]}")
+    adapting = experiment_for(f"model={MODELS.get(scenario, 'pocket_bn')} {quickly(method)}")
+    settings = stream.settings | {key: adapting.settings[key] for key in ("method", "model")}
+    return replace(stream, method=adapting.method, model=adapting.model, settings=settings)
 
 
 def every_pair():
@@ -34,7 +44,7 @@ def every_pair():
 
 @pytest.mark.parametrize(("method", "scenario"), list(every_pair()))
 def test_every_method_in_every_scenario(tmp_path, method, scenario):
-    job = experiment_for(f"scenario={scenario} {SCENARIOS[scenario]} {quickly(method)}")
+    job = crossed(method, scenario)
     assert run(job, tmp_path / "whole") == 4
     for steps in (1, 2) if method in IN_EVERY_SCENARIO else (3,):
         stopped(job, tmp_path / "parts", at=steps)

@@ -78,9 +78,11 @@ class SavedWeights(Observer):
         self, lane: Lane, model: nn.Module, moments: dict[nn.Module, Tensor]
     ) -> dict[str, Tensor]:
         parts = lane.learner.model.named_modules()
-        path = next((name for name, part in parts if part is lane.classifier.trained), "")
-        trained, usual = model.get_submodule(path), self.original.state_dict().keys()
+        path = next((name for name, part in parts if part is lane.classifier.trained), None)
+        trained, usual = model.get_submodule(path or ""), self.original.state_dict()
         state = trained.state_dict()
+        if path is None:  # the model is a part of what was trained, as CLIP's image tower is
+            state = usual | state
         for name, layer in trained.named_modules(remove_duplicate=False):
             prefix = f"{name}." if name else ""
             if layer in moments and f"{prefix}running_mean" in usual:
