@@ -19,7 +19,7 @@ from torch.utils.data import Dataset
 from retta.config import unused_settings
 from retta.config.command import Command, parse_command
 from retta.config.method_nodes import MakeMethod, method_factory
-from retta.config.objects import UserObjects, options_for_model
+from retta.config.objects import UserObjects
 from retta.config.overrides import quoted
 from retta.errors import require
 from retta.learner.outputs import Logits
@@ -122,11 +122,8 @@ def make_method(
     """
     require(isinstance(model, nn.Module), 'Give the model first: make_method(model, "method=sar").')
     composer, axes, _ = _command(words)
-    chosen = axes
-    if "model" not in axes:
-        composer = composer.with_options(options_for_model(model))
-        chosen = axes | {"model": ["custom"]}
-    jobs = composer.sweep(chosen)
+    given = UserObjects(model=None if "model" in axes else model)
+    jobs = composer.with_options(given.options()).sweep({"model": ["custom"]} | axes)
     require(len(jobs) == 1, "make_method makes one method. Give each setting a single value.")
     config = jobs[0].config
     with composer.importing():

@@ -2,16 +2,15 @@
 
 import shutil
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from pathlib import Path
 
 from retta.config.builder import Builder
 from retta.config.command import Command
 from retta.config.experiments import Experiments
-from retta.config.objects import UserObjects
+from retta.config.objects import NO_OBJECTS, UserObjects
 from retta.config.overrides import Grid
 from retta.config.unused_settings import Unused
 from retta.errors import Complaints
@@ -110,7 +109,7 @@ class Sweep:
 @contextmanager
 def planned(
     command: Command,
-    objects: UserObjects | None = None,
+    objects: UserObjects = NO_OBJECTS,
     unused: Unused | None = None,
     *,
     builder: Builder | None = None,
@@ -130,8 +129,8 @@ def planned(
     builder = builder or Builder(Resources())
     resources = builder.resources
     with command.composer.importing():
-        wanted = Experiments(command, objects or UserObjects(), builder)
-        launcher, config = wanted.launcher, wanted.first_config
+        wanted = Experiments(command, objects, builder)
+        launcher, config = wanted.launcher, wanted.jobs[0].config
         with Complaints() as complaints:
             experiments = wanted.build(complaints, named, is_search)
             complaints.passes(check_launcher, launcher, experiments, config["dry_run"])
@@ -142,11 +141,7 @@ def planned(
         jobs = split(jobs) if launcher.splits else jobs
         jobs = alike_together(jobs) if launcher.pack_size > 1 else jobs
         wanted.warn_of_unused(checked or command.axes, experiments, unused or {})
-        kept = {(job.experiment.output, e.identity): e for job in jobs for e in job.episodes}
-        by_row = [
-            [episode for place in places for episode in _episodes_of(every_job[place], kept)]
-            for places in wanted.places_by_row
-        ]
+        by_row = _episodes_by_row(wanted.rows, every_job, jobs)
         name = command.composer.name
         yield Sweep(name, jobs, launcher, resources, config["dry_run"], config["estimate"], by_row)
 
@@ -158,6 +153,10 @@ def _request(launcher: Launcher) -> list[str]:
     return [*request(launcher), "sbatch is not on PATH here. Launch from the cluster's login node."]
 
 
-def _episodes_of(job: Job, kept: Mapping[tuple[Path, str], Episode]) -> list[Episode]:
-    """Return the episodes that do a job's work. One that repeats another job's is that job's."""
-    return [kept[job.experiment.output, episode.identity] for episode in job.episodes]
+def _episodes_by_row(rows: list[int], every_job: list[Job], run: list[Job]) -> list[list[Episode]]:
+    """Return the episodes that do each row's work, among those of the jobs that are `run`."""
+    doing = {(job.experiment.output, each.identity): each for job in run for each in job.episodes}
+    by_row: list[list[Episode]] = [[] for _ in range(max(rows) + 1)]
+    for row, (experiment, episodes) in zip(rows, every_job, strict=True):
+        by_row[row] += [doing[experiment.output, episode.identity] for episode in episodes]
+    return by_row

@@ -261,22 +261,22 @@ class TestDomains:
 
     @pytest.mark.parametrize("scenario", [path.stem for path in ROOT.glob("conf/scenario/*")])
     @pytest.mark.filterwarnings("ignore:BatchNorm takes")
-    def test_every_scenario(self, cli, scenario):
+    def test_every_scenario(self, scenario):
         line = f"{self.LINE} scenario={scenario} domain=[sketch,art] data.clean=real_world"
         more = {
             "recurring": ["scenario.rounds=2"],
             "open_set": ["scenario.outliers=tree/Real World"],
         }
-        out = cli(line, *more.get(scenario, [])).out
-        assert ("Round" if scenario == "recurring" else "sketch") in out
-        assert "Real" not in out or scenario == "open_set"
+        retta.evaluate(*line.split(), *more.get(scenario, []))
         found = {(r["domain"], r["corruption"], r["severity"]) for r in records_in("out")}
         clean = {("none", "none", None)} if scenario == "lifelong" else set()
         assert found == {("sketch", None, None), ("art", None, None)} | clean
 
     @pytest.mark.slow
-    def test_figures(self, cli):
-        cli(f"{self.LINE} domain=[sketch,art]")
+    def test_tables_and_figures(self, cli):
+        line = f"{self.LINE} domain=[sketch,art] scenario=mild,recurring scenario.rounds=2"
+        out = cli(line).out
+        assert "Round" in out and "sketch" in out and "Real" not in out
         cli("report out --figures figures")
         assert list(Path("figures").iterdir())
 

@@ -1,7 +1,8 @@
 """From a resolved configuration to an experiment."""
 
+import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 from inspect import isclass
 from typing import Any, TypeVar
@@ -10,26 +11,29 @@ from torch import nn
 
 from retta.config.composer import Composed
 from retta.config.method_nodes import (
-    MakeMethod,
     classes_of,
     method_factory,
     method_settings,
     traits_of,
 )
+from retta.config.objects import NO_OBJECTS, UserObjects
 from retta.config.schema import check_values
 from retta.config.settings import FOR_LOADING, FOR_METHODS, deciding_settings, name_of
 from retta.config.targets import as_path, bind, part, require_arguments
 from retta.config.trees import Config, omit
 from retta.data.domain import ALL_CORRUPTIONS, CLEAN, Domain
 from retta.data.samples import ALL, DataSet
+from retta.data.torch_datasets import TorchDatasets
 from retta.errors import require, require_choice
 from retta.learner.precision import PRECISIONS
 from retta.learner.wrappers import unwrapped
+from retta.methods.method import Method
 from retta.models.classifier import load_classifier
 from retta.models.inputs import SETTINGS as INPUT_SETTINGS
 from retta.runs.detection import Detection
 from retta.runs.devices import check_device_name, settle
 from retta.runs.experiment import Experiment
+from retta.runs.lane import trial_lane
 from retta.runs.model_loader import ModelLoader
 from retta.runs.resources import Resources
 from retta.score.fusion import check_fuse
@@ -44,59 +48,35 @@ _AS_THEY_ARE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Parts:
-    """Objects that an experiment has in place of those that its configuration would build."""
-
-    model: nn.Module | None = None
-    method: MakeMethod | None = None
-    data: Callable[..., DataSet] | None = None
-    order: Any = None
-    schedule: Any = None
-    metrics: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def groups(self) -> list[str]:
-        """The groups whose option only stands for an object."""
-        return [key for key in ("model", "method", "data") if getattr(self, key) is not None]
-
-    @property
-    def of_scenario(self) -> dict[str, Any]:
-        given = {"order": self.order, "schedule": self.schedule}
-        return {key: value for key, value in given.items() if value is not None}
-
-
-NO_PARTS = Parts()
-
-
 class Builder:
     """Equal nodes give the very same part, so that a sweep loads and checks each only once."""
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
         self._built: dict[tuple[object, ...], Any] = {}
+        self._latest: tuple[object, Any] = None, None
 
-    def experiment(self, composed: Composed, parts: Parts = NO_PARTS) -> Experiment:
+    def experiment(self, composed: Composed, objects: UserObjects = NO_OBJECTS) -> Experiment:
         config = _settled(composed.config)
         method, model, scenario = config["method"], config["model"], config["scenario"]
-        data = self._once(_data, omit(config["data"], ["name"]), parts.data)
+        data = self._once(_data, omit(config["data"], ["name"]), objects.data)
         for_method = {key: config[key] for key in ("method", "lr", "precision", "fuse")}
         detection = {"open_set": Detection} if scenario.get("outliers") else {}
         metrics = detection | (config["metrics"] or {})
         classes = self._once(classes_of, method)
         return Experiment(
-            model=self._once(_model, omit(model, FOR_METHODS), parts.model),
-            method=self._once(method_factory, for_method, parts.method),
+            model=self._once(_model, omit(model, FOR_METHODS), objects.model),
+            method=self._once(method_factory, for_method, objects.method),
             data=data,
-            scenario=self._once(_scenario, scenario, parts.order, parts.schedule),
+            scenario=self._once(_scenario, scenario, objects.order, objects.schedule),
             domains=_domains(config, self.resources.data(data)),
-            metrics=self._once(_metrics, metrics, parts),
+            metrics=self._once(_metrics, metrics, objects.metrics),
             probe=config["probe"] or False,
             cosines=int(config["cosines"] or 0),
             held_out=_held_out(config, self.resources.data(data)),
             ledger=as_path(config["ledger"]) if config["ledger"] else None,
             settings=deciding_settings(
-                _naming(config, parts), method_settings(method, classes), self.resources.files
+                _naming(config, objects), method_settings(method, classes), self.resources.files
             ),
             traits=traits_of(method, classes),
             default_lr=method.get("default_lr", model.get("lr")),
@@ -104,6 +84,13 @@ class Builder:
             logger=self._once(_logger, config["logger"]),
             **{key: config[key] for key in _AS_THEY_ARE},
         )
+
+    def built_method(self, experiment: Experiment) -> Method:
+        """Return its method, to ask it about itself. The seed is the same for all."""
+        key = experiment.model, experiment.data, id(experiment.method)
+        if key != self._latest[0]:  # each holds a copy of the model
+            self._latest = key, trial_lane(replace(experiment, seed=0), self.resources).method
+        return self._latest[1]
 
     def _once(self, build: Callable[..., T], node: Config, *objects: object) -> T:
         key = build, repr(node), *map(id, objects)
@@ -122,15 +109,15 @@ def _settled(config: Config) -> Config:
     return config | {"device": device, "precision": precision}
 
 
-def _naming(config: Config, parts: Parts) -> Config:
+def _naming(config: Config, objects: UserObjects) -> Config:
     """Return the configuration with the names of the order, schedule and metrics that are given."""
 
-    def named(node: Config | None, objects: Mapping[str, Any]) -> Config:
-        return (node or {}) | {key: {"_target_": name_of(each)} for key, each in objects.items()}
+    def named(node: Config | None, given: Mapping[str, Any]) -> Config:
+        return (node or {}) | {key: {"_target_": name_of(each)} for key, each in given.items()}
 
     return config | {
-        "scenario": named(config["scenario"], parts.of_scenario),
-        "metrics": named(config["metrics"], parts.metrics),
+        "scenario": named(config["scenario"], objects.of_scenario),
+        "metrics": named(config["metrics"], objects.metrics or {}),
     }
 
 
@@ -168,8 +155,9 @@ def _model(node: Config, module: nn.Module | None) -> ModelLoader:
     )
 
 
-def _data(node: Config, given: Callable[..., DataSet] | None) -> Callable[..., DataSet]:
-    make = bind(node, "data", given)
+def _data(node: Config, given: Any) -> Callable[..., DataSet]:
+    datasets = given if isinstance(given, Mapping) else {"data": given}
+    make = bind(node, "data", None if given is None else partial(TorchDatasets, datasets))
     require_arguments(make, "data", offered=["files"])
     return make
 
@@ -201,10 +189,11 @@ def _of_stream(given: Any, where: str, takes: tuple[str, ...], offered: tuple[st
     return given
 
 
-def _metrics(node: Config, parts: Parts) -> Config:
-    named = omit(node, parts.metrics)
-    metrics = {name: part(each, f"metrics.{name}") for name, each in named.items() if each}
-    metrics |= parts.metrics
+def _metrics(node: Config, given: Mapping[str, Any] | None) -> Config:
+    metrics = {name: part(each, f"metrics.{name}") for name, each in node.items() if each}
+    for name, metric in (given or {}).items():
+        is_made = not isclass(metric) and hasattr(metric, "update")  # each cell needs its own
+        metrics[name] = partial(copy.deepcopy, metric) if is_made else metric
     for name, make in metrics.items():
         require(callable(make), f"metrics.{name} must name a class, such as my_module.Brier.")
         require_arguments(make, f"metrics.{name}", offered=["classes", "length"])

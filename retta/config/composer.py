@@ -68,7 +68,7 @@ class Composer:
     def with_options(self, options: Options) -> "Composer":
         """Return a composer that also knows these options, which have no file."""
         other = copy.copy(self)
-        other._use_options(options)
+        other._use_options({**self._options, **options})
         return other
 
     @contextmanager
@@ -91,8 +91,7 @@ class Composer:
 
     def sweep(self, typed: Grid) -> list[Composed]:
         """Return the distinct jobs of all rows."""
-        jobs = (job for row in self.sweep_by_row(typed) for job in row)
-        return list({frozenset(job.choices.items()): job for job in jobs}.values())
+        return _distinct(job for row in self.sweep_by_row(typed) for job in row)
 
     def sweep_by_row(self, typed: Grid) -> list[list[Composed]]:
         """Return each row's jobs, one for each combination of its values.
@@ -135,6 +134,7 @@ class Composer:
             return nodes.resolved(tree.hydra.launcher, without=["submitit_folder"])
 
     def _use_options(self, options: Options) -> None:
+        self._options = options
         self.configs = JobConfigs(self.loader, self.name, options)
         self._plain_configs = JobConfigs(self.loader, "config", options)
         self._tuned_files = cache(self._read_tuned_file)
@@ -146,11 +146,8 @@ class Composer:
         return read_sweep_file(self.name, self.loader.compose(self.name, []), self.grid)
 
     def _read_tuned_file(self, name: str) -> TunedFile:
-        def resolver(configs: JobConfigs) -> partial[Config]:
-            return partial(_config_of, configs)
-
-        path = Path(name).expanduser()
-        return TunedFile(path, resolver(self.configs), resolver(self._plain_configs))
+        ours, plain = (partial(_config_of, each) for each in (self.configs, self._plain_configs))
+        return TunedFile(Path(name).expanduser(), ours, plain)
 
     def _sweep(self, rows: Sequence[Grid], typed: Grid) -> list[list[Composed]]:
         mistakes.check_domains(typed)
@@ -160,7 +157,7 @@ class Composer:
             mistakes.check_keys(
                 typed, [choices for row in wanted for choices, _ in row], self.configs
             )
-            by_row = [[self._job(choices, tuned) for choices, tuned in row] for row in wanted]
+            by_row = [_distinct(self._job(*each) for each in row) for row in wanted]
         mistakes.check_bases([job.config for row in by_row for job in row], typed)
         return by_row
 
@@ -189,6 +186,10 @@ class Composer:
             )
         choices, config = _composed(self.configs, fitting)
         return Composed(choices, config | {"tuned_keys": list(tuned_keys)})
+
+
+def _distinct(jobs: Iterable[Composed]) -> list[Composed]:
+    return list({frozenset(job.choices.items()): job for job in jobs}.values())
 
 
 def _config_of(configs: JobConfigs, choices: Choices) -> Config:

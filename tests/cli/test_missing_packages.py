@@ -17,6 +17,7 @@ print([run([*"{LINE}".split(), *more]) for more in ([], ["logger=wandb"], ["laun
 """
 
 
+@pytest.mark.slow
 def test_a_serial_run_needs_none_of_them(tmp_path):
     """In a new process, since this one has imported them and Hydra has found its plugins."""
     command = [sys.executable, "-c", SCRIPT]

@@ -84,7 +84,8 @@ def test_a_sweep_prints_one_table_of_all_its_rows(cli):
 
 
 def test_a_dry_run_lists_the_jobs_and_writes_nothing(cli, tmp_path):
-    line = "method=tent,retta base=sar,deyo seed=0,1 corruption=noise samples=4"
+    assert "of memory" in cli("method=tent corruption=fog samples=8 dry_run=true").out
+    line = "method=tent,retta base=sar,deyo seed=0,1 corruption=noise estimate=false"
     out = cli(f"-m {line} dry_run=true").out
     assert out.count("0/3 cells done") == 6
     assert not list(tmp_path.iterdir())
@@ -152,6 +153,7 @@ def test_the_chunk_names_a_cell_only_where_it_changes_the_draws(cli):
 
 
 class TestImageNet:
+    @pytest.mark.slow
     def test_corrupt_then_run_equals_corrupting_on_the_fly(self, cli, imagenet_model):
         write_classes(Path("photos"), each=1)
         cli("corrupt photos tree --corruption fog,noise --severity 2")
@@ -186,6 +188,7 @@ class TestImageNet:
         assert record_in("results")["counts"]["updates"] == 1
         Path("random.pt").unlink()
 
+    @pytest.mark.slow
     def test_eata_wants_clean_images_or_offers_eta(self, cli, imagenet_model):
         write_classes(Path("tree/fog/5"))
         line = f"{imagenet_model} data=imagenet_c data.root=tree data.partial=true corruption=fog"
@@ -255,6 +258,7 @@ class TestOwnData:
         assert "on other data" in cli(f"{FOLDER} data.root=moved").err
         assert sorted(record["samples"] for record in records_in("results")) == [39, 40]
 
+    @pytest.mark.slow
     def test_adapted_weights_load_back(self, cli):
         line = "model=pocket_gn corruption=contrast samples=320"
         cli(f"{line} method=tent lr=0.01 save_weights=true output=adapted")

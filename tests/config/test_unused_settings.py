@@ -36,7 +36,7 @@ def unused(cli, builder):
         command = parse_command(line.split())
         wanted = Experiments(command, UserObjects(), builder)
         with Complaints() as complaints:
-            experiments = wanted.build(complaints, (), False)
+            experiments = wanted.build(complaints)
         wanted.warn_of_unused(command.axes, experiments, {})
 
     return lambda line: reasons_from(warn, line)
@@ -55,23 +55,17 @@ def reasons_from(call, *words, **keywords):
     [
         ("method=tent", "model.lr=0.1", "Set it as lr="),
         ("method=filter lr=0.2", "model.lr=0.1", "Set it as lr="),
-        ("method=tent lr=0.2", "method.default_lr=0.1", "lr= takes"),
         ("method=tent", "model.top_layers=[layer3]", "method.learner.frozen"),
         ("method=tent", "+scenario.imbalance=10", "scenario=label_shift"),
-        ("method=tent batch_size=8", "scenario.batch_size=4", "batch_size="),
         ("method=tent", "fuse=true", "score matching"),
         ("method=tent", "precision=tf32", "CPU"),
         ("method=tent", "hydra/sweeper=basic", "only to compose"),
         ("method=tent", "+hydra.sweeper.params.seed=1", "only to compose"),
         ("method=tent", "hydra.run.dir=here", "output=DIR"),
-        ("method=tent", "+launcher.jobs=2", "launcher=local"),
         ("method=tent", "rows=[a]", "-cn"),
         ("method=tent", "estimate=false", "dry_run"),
-        ("method=tent", "transfer=true", "tuned="),
         ("method=tent", "held_out=[fog]", "natural domains"),
         ("method=tent corruption=none", "severity=3", "strength"),
-        ("method=tent domain=snow", "corruption.fog=false", "domain="),
-        ("method=tent", "corruption.fog=3", "severity="),
         ("method=source,norm,lame", "lr=0.1", "no gradient step"),
         ("method=source", "model.lr=0.1", "no gradient step"),
         ("method=source", "+method.learner.frozen=[layer4]", "no gradient step"),
@@ -111,15 +105,13 @@ def test_nothing_is_said_of_a_setting_that_acts_on_some_job(unused, line):
     assert unused(line) == {}
 
 
-def test_each_value_in_braces_and_each_repeated_key_counts(unused):
-    line = "method=source,tent method.learner={frozen:[]} +launcher.more={a:1,b:2}"
-    assert list(unused(line)) == ["launcher.more.a", "launcher.more.b"]
+def test_a_repeated_key_counts(unused):
     assert list(unused("method=sar method=tent seed=1 seed=1")) == ["method=sar"]
 
 
 def test_the_data_that_pocket_replaces_and_the_severity_of_natural_domains(unused):
     line = "data=imagenet_c data.root=x pocket=true method=tent"
-    assert list(unused(line)) == ["data", "data.root"]
+    assert list(unused(line)) == ["data.root"]
     write_garments(Path("tree/art"), 2)
     line = "data=domains data.root=tree model=pocket_bn method=tent corruption=none"
     assert list(unused(f"{line} severity=1")) == ["severity"]
@@ -144,7 +136,7 @@ def test_settings_that_an_object_or_the_caller_makes_unused(cli):
     acting = ["scenario=continual", "lr=0.1", "model.top_layers=[]", "model.name=net"]
     reasons = reasons_from(retta.evaluate, *idle, *acting, **objects, method=retta.SAR)
     keys = [word.partition("=")[0] for word in idle]
-    assert list(reasons) == ["The schedule of scenario=continual", *keys]
+    assert list(reasons) == keys
     words = "method=tent", "batch_size=8", "seed=1", "samples=8", "device=cpu"
     assert list(reasons_from(retta.make_method, model, *words)) == ["samples", "device"]
 

@@ -73,7 +73,7 @@ def experiments():
     def build(line, **objects):
         wanted = Experiments(parse_command(line.split()), UserObjects(**objects), builder)
         with Complaints() as complaints:
-            return wanted.build(complaints, (), False)
+            return wanted.build(complaints)
 
     return build
 
