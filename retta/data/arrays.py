@@ -56,7 +56,9 @@ class _Small(StoredDataSet):
 
     def samples(self, stored: Stored, needs: InputSpec) -> Samples:
         if stored.labels.are_folders:  # which may call the classes anything
-            return Folder(self.files, stored.labels.where, classes=self.classes).samples(stored, needs)
+            return Folder(self.files, stored.labels.where, classes=self.classes).samples(
+                stored, needs
+            )
         return super().samples(stored, needs)
 
     def source(self, needs: InputSpec) -> Samples | None:

@@ -64,6 +64,3 @@ class TextTable:
 def _filled(rows: Iterable[tuple[int, Sequence[str]]]) -> list[TextRow]:
     stripped = (TextRow(line, [cell.strip() for cell in cells]) for line, cells in rows)
     return [row for row in stripped if any(row.cells)]
-
-
-Table, Row = TextTable, TextRow

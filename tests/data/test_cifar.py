@@ -1,4 +1,4 @@
-"""CIFAR in one line: its files, the field's settings, and the published rows."""
+"""CIFAR in one line: its files, and the field's settings."""
 
 import pickle
 

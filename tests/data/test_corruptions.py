@@ -14,6 +14,7 @@ from retta.data.corruptions import corrupt, filters
 from retta.data.corruptions.weather import frost
 from retta.data.domain import ALL_CORRUPTIONS
 from retta.data.images import Crop, read_image, through_jpeg
+from tests.support import slow_but
 
 SEVERITIES = range(1, 6)
 STEADY = {"defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression"}
@@ -30,7 +31,7 @@ def picture(size):
     return Image.fromarray(coarse).resize((size, size), Image.Resampling.BICUBIC)
 
 
-@pytest.mark.parametrize("name", ALL_CORRUPTIONS)
+@pytest.mark.parametrize("name", slow_but(ALL_CORRUPTIONS, "contrast", "pixelate"))
 def test_strength_is_the_original_generators(shared, photographs, name):
     with (shared / "corruption_strengths.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["corruption"] == name]

@@ -9,6 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -110,7 +111,7 @@ def test_an_interrupted_download_or_unpacking_is_finished_by_a_repeat(cli, serve
     server.faults = [slice(50)] * 7
     assert "Run this again" in cli("download imagenet_c data", status=2).err
     with monkeypatch.context() as patch:
-        patch.setattr(download, "_merge", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(shutil, "copyfileobj", Mock(side_effect=KeyboardInterrupt))
         cli("download imagenet_c data", status=130)
     assert not Path("data/Set").exists()
     cli("download imagenet_c data")
@@ -144,7 +145,7 @@ def test_the_next_command_continues_and_checks_the_whole(cli, server, is_spoilt)
         assert "checksum" in cli("download imagenet_c data", status=2).err
     cli("download imagenet_c data")
     assert files_in("data/Set") == LARGE
-    assert server.starts == [0, 2**17, 2**17, *[0] * is_spoilt]
+    assert server.starts == [0, 2**17, 2**17, *([0] if is_spoilt else [])]
 
 
 @pytest.mark.parametrize(("name", "requests"), [("weather.tar", 0), ("weather.tar.part", 1)])

@@ -21,7 +21,7 @@ from retta.data.images import Crop
 from retta.data.listing import FileLists
 from retta.data.samples import UNLABELLED, InputSpec
 from retta.data.torch_datasets import TorchDatasets
-from retta.errors import InputError
+from tests.data.support import opened, refusal
 from tests.support import WNIDS, records_in, write_classes, write_garments, write_image
 
 # The model's order is not the sorted one, so a label that comes of sorting shows.
@@ -40,12 +40,6 @@ def root(tmp_path):
     return tmp_path / "clipart"
 
 
-def opened(data, classes=3, domain="none"):
-    (domain,) = data.domains([domain], 5)
-    data.check([domain])
-    return data.open(InputSpec(classes, Crop(32, 32)), domain, seed=0)
-
-
 def folder(root, count=3, **options):
     return opened(Folder(FileLists(), root, **options), count)
 
@@ -61,13 +55,7 @@ def lines(template, head=""):
         template.format(n=n, path=path, stem=path[:-4], file=path.split("/")[1], y=y, name=name)
         for n, (path, y, name) in rows
     )
-    return "\n".join([head] * bool(head) + list(made)) + "\n"
-
-
-def refusal(call, *arguments, **options):
-    with pytest.raises(InputError) as caught:
-        call(*arguments, **options)
-    return str(caught.value)
+    return "\n".join([head, *made] if head else made) + "\n"
 
 
 MANIFESTS = {
@@ -290,7 +278,7 @@ def test_imagenet_takes_the_class_list_that_it_asks_for(tmp_path, imagenet_lists
     "row", ["v_{n},{wnid} 1 2 3 4 {wnid} 5 6 7 8", "v_{n}.JPEG\t{wnid}\t0\t32\t44\t62"]
 )
 def test_kaggles_solution_and_tiny_imagenets_annotations(tmp_path, row):
-    rows = ["ImageId,PredictionString"] * ("," in row)
+    rows = ["ImageId,PredictionString"] if "," in row else []
     for n, wnid in enumerate(WNIDS):
         write_image(tmp_path / f"images/v_{n}.JPEG")
         rows.append(row.format(n=n, wnid=wnid))
@@ -406,8 +394,8 @@ def test_cifars_clean_images_in_each_form(tmp_path, cifar, place):
     data = CifarC(FileLists(), tmp_path, 10, clean=tmp_path / place)
     samples, source = opened(data, 10), data.source(InputSpec(10, Crop(32, 32)))
     assert np.array_equal(samples.labels, cifar[1])
-    for own in (samples, source):
-        assert np.array_equal([np.array(own.read(i)) for i in range(40)], cifar[0])
+    for clean in (samples, source):
+        assert np.array_equal([np.array(clean.read(i)) for i in range(40)], cifar[0])
 
 
 def test_a_lifelong_stream_on_cifar_c_runs_as_advised(cli, cifar, tmp_path):
@@ -430,9 +418,9 @@ def test_a_cifar_batch_runs_no_code(tmp_path, cifar):
 def test_the_typical_side_of_stored_images(tmp_path):
     for number, size in enumerate([(40, 90), (64, 48), (500, 300)]):
         write_image(tmp_path / f"fog/5/cat/{number}.jpg", size=size)
-    own, files = ImageFolder(tmp_path / "fog/5"), FileLists()
+    dataset, files = ImageFolder(tmp_path / "fog/5"), FileLists()
     (tmp_path / "fog/5/cat/damaged.jpg").write_text("no image")
     sets = Folder(files, tmp_path), Domains(files, tmp_path), ImageNetC(files, tmp_path)
-    assert {data.image_side() for data in (*sets, TorchDatasets({"day": own}))} == {48}
+    assert {data.image_side() for data in (*sets, TorchDatasets({"day": dataset}))} == {48}
     assert Pocket().image_side() == 32
     assert TorchDatasets({"day": [np.zeros((3, 8, 8), np.float32)]}).image_side() is None

@@ -28,7 +28,7 @@ class Unpicklable(Exception):
 def command(cli, monkeypatch):
     """Runs the line in a process group of its own. Gives its exit status and `retta status`."""
     monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.05)
-    cli(f"{LINE} dry_run=true")  # so that the fork has nothing left to import
+    cli(f"{LINE} dry_run=true estimate=false")  # so that the fork has nothing left to import
 
     def main():
         os.setsid()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import retta
 from retta.runs.detection import Detection
 from retta.streams.scenario import Scenario
-from tests.streams.test_scenario import FOG, indices, samples_of
+from tests.streams.support import FOG, indices, samples_of
 from tests.support import outcomes_in, random_images, record_in, records_in, write_image
 
 TEN_CLASSES = samples_of(np.arange(2000) % 10)
@@ -80,7 +80,7 @@ def test_fpr95_counts_the_outliers_above_the_known_inputs_95th_percentile():
     assert detection.result()["fpr95"] == pytest.approx(50)
 
 
-@pytest.mark.parametrize("form", ["array", "folder", "corrupted"])
+@pytest.mark.parametrize("form", ["array.npy", "folder", "corrupted"])
 def test_outliers_fill_their_share_of_each_batch_and_stay_out_of_the_accuracy(cli, tmp_path, form):
     np.save("array.npy", random_images(40))
     for number in range(40):
@@ -88,7 +88,7 @@ def test_outliers_fill_their_share_of_each_batch_and_stay_out_of_the_accuracy(cl
     (tmp_path / "corrupted").mkdir()
     np.save("corrupted/fog.npy", random_images(200))
     line = "method=source corruption=fog samples=32 batch_size=8 save_predictions=true"
-    outliers = f"scenario.outliers={form}{'.npy' * (form == 'array')}"
+    outliers = f"scenario.outliers={form}"
     out = cli(f"{line} scenario=open_set {outliers} output=open").out
     cli(f"{line} scenario=continual output=closed")
     record = record_in("open")

@@ -6,17 +6,7 @@ from retta.data.samples import Samples
 from retta.errors import InputError
 from retta.streams.scenario import Scenario
 from retta.streams.schedules import Leg
-
-FOG, SNOW = Domain("fog", 5), Domain("snow", 5)
-
-
-def samples_of(labels):
-    return Samples([f"{i:06d}" for i in range(len(labels))], np.asarray(labels), None, "")
-
-
-def indices(scenario, samples, domain, seed, length):
-    ((visited,),) = scenario.episodes([domain])
-    return scenario.places(visited, [samples], seed, length)[:, 1]
+from tests.streams.support import FOG, SNOW, indices, samples_of
 
 
 def test_shuffling_depends_on_seed_and_corruption_but_not_on_the_listing():
