@@ -14,9 +14,9 @@ from retta.data.domain import CLEAN, Domain
 from retta.data.images import SIDES_SAMPLED, Crop, Size, typical_side
 from retta.data.labels.class_list import ClassList, class_list
 from retta.data.labels.entries import WITHOUT_LABELS, Labels
-from retta.data.labels.matching import Labelled, all_classes, classes_in, labelled, no_labels
+from retta.data.labels.matching import Labelled, all_classes, classes_in, labelled
 from retta.data.listing import FileLists
-from retta.data.samples import SAMPLED, DataSet, InputSpec, Samples, corrupted
+from retta.data.samples import SAMPLED, UNLABELLED, DataSet, InputSpec, Samples, corrupted
 from retta.errors import Complaints, InputError, require
 from retta.system.hashing import digest
 
@@ -37,7 +37,7 @@ class Stored:
 
     def samples(self, needs: InputSpec, result: Labelled | None = None) -> Samples:
         """Return the inputs as the model takes them. Without `result` they have no labels."""
-        result = result or no_labels(len(self.names))
+        result = result or Labelled([UNLABELLED] * len(self.names))
         labels, notes, read = np.array(result.labels, np.int64), [*result.assumptions], self.read
         fingerprint, contents = self.digests(labels)
         if self.are_images:

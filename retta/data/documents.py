@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from retta.data.formats import WRITE_A_MANIFEST
 from retta.data.images import has_image_suffix
 from retta.data.spelling import SPLITS, alphanumeric
 from retta.errors import InputError, require, some_of
@@ -78,8 +79,10 @@ def _table_in_mapping(path: Path, value: dict[str, Any], heads: Collection[str])
     tables = {key: item for key, item in value.items() if isinstance(item, list | dict)}
     if tables.keys() >= {"columns", "data"}:  # pandas' "split"
         return Document(_cells(value["columns"]), list(map(_cells, value["data"])))
-    if tables.keys() >= {"images", "annotations", "categories"}:
-        return _coco(value)
+    require(
+        not tables.keys() >= {"images", "annotations"},
+        f"{path} is in COCO's format, which keeps images and classes apart. {WRITE_A_MANIFEST}",
+    )
     if _is_by_column(value, heads):
         return Document(list(value), list(zip(*map(_cells, value.values()), strict=True)))
     if key := next((key for key in _TABLE_KEYS if key in tables), None):
@@ -88,7 +91,7 @@ def _table_in_mapping(path: Path, value: dict[str, Any], heads: Collection[str])
         parts = {key: item for key, item in tables.items() if item and key.lower() in SPLITS}
         return _joined_splits({key: _table(path, item, heads) for key, item in parts.items()})
     if len(tables) == 1:
-        return _table(path, *tables.values(), heads)  # type: ignore[call-arg]
+        return _table(path, tables.popitem()[1], heads)
     require(
         all(isinstance(item, dict) or _is_flat(item) for item in tables.values()),
         f"{path} holds several tables: {some_of(list(tables))}. Keep only the one to read.",
@@ -119,20 +122,6 @@ def _joined_splits(parts: dict[str, Document]) -> Document:
             cells = dict(zip(part.heads or range(width), row, strict=False))
             rows.append([*(cells.get(key, "") for key in heads or range(width)), split])
     return Document([*heads, "split"] if heads else (), rows)
-
-
-def _coco(value: dict[str, Any]) -> Document:
-    """Join COCO's three lists, in which iNaturalist and iWildCam give each image its class."""
-    try:
-        files = {image["id"]: image["file_name"] for image in value["images"]}
-        names = {category["id"]: category["name"] for category in value["categories"]}
-        pairs = dict.fromkeys(
-            (note["image_id"], note["category_id"]) for note in value["annotations"]
-        )
-        rows = [_cells([files[image], number, names[number]]) for image, number in pairs]
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"it is laid out as COCO, but lacks {error}") from error
-    return Document(["file_name", "category_id", "category_name"], rows)
 
 
 def _keyed(key: str, item: Any) -> list[Any]:

@@ -130,10 +130,8 @@ class Domains(StoredDataSet):
         return stored.with_labels(found=found, where=folder, are_folders=True, assumptions=notes)
 
     def _manifest(self, name: str) -> Manifest:
-        """Read a domain's list. `split` chooses its rows, unless it chose the file."""
-        file, folder = self._lists[name], self._folders[name]
-        chose_file = alphanumeric(file.stem) != alphanumeric(name)
-        return self.files.manifest(file, folder, "all" if self.split and chose_file else self.split)
+        """Read a domain's list. One that is named after a split holds only that."""
+        return self.files.manifest(self._lists[name], self._folders[name], self.split and "all")
 
     @cached_property
     def _listed_classes(self) -> list[str]:
@@ -187,12 +185,6 @@ class Domains(StoredDataSet):
             stems = {name: alphanumeric(name + split) for name in self._folders}
             if lists := {name: by_stem[stem] for name, stem in stems.items() if stem in by_stem}:
                 return lists
-        # One table for each domain may hold all its splits.
-        stems = {name: alphanumeric(name) for name in self._folders}
-        lists = {name: by_stem[stem] for name, stem in stems.items() if stem in by_stem}
-        tables = (self.files.manifest(file, self._folders[name]) for name, file in lists.items())
-        if lists and all(table.split_column for table in tables):
-            return lists
         require(
             not self.lists,
             f"{self.lists} has no list files named after the domains, such as "

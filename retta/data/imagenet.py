@@ -1,21 +1,16 @@
 """ImageNet's validation set and its variants R, A, V2 and Sketch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from retta.data.classes import imagenet_subset, wordnet_ids
 from retta.data.dataset import Stored, StoredDataSet
-from retta.data.domain import CLEAN, Domain
+from retta.data.domain import Domain
 from retta.data.folder import images_in
 from retta.data.labels.entries import Labels
 from retta.data.labels.manifest import read_manifest
 from retta.data.listing import FileLists, first_folder
-from retta.data.samples import InputSpec, Samples
 from retta.errors import InputError, first_line, require, some_of
 
 IMAGES = 50_000
@@ -66,17 +61,6 @@ class ImageNet(StoredDataSet):
     def find_clean(self) -> Stored | None:
         return validation_images(self.files, self.clean) if self.clean else None
 
-    def labelled_source(self, needs: InputSpec) -> Samples | None:
-        if self.clean is None or self.outputs is None:
-            return super().labelled_source(needs)
-        every = ImageNet(self.files, self.clean, partial=True).open(needs, Domain(CLEAN), 0)
-        kept = np.flatnonzero(np.isin(every.labels, self.outputs)).tolist()
-        names, labels = (
-            [every.names[i] for i in kept],
-            np.searchsorted(self.outputs, every.labels[kept]),
-        )
-        return replace(every, names=names, labels=labels, read=partial(_read, every.read, kept))
-
 
 def validation_images(
     files: FileLists, root: Path, subset: Path | None = None, upright: bool = False
@@ -114,10 +98,6 @@ def require_whole(folders: Iterable[Stored], expected: int) -> None:
         f"{first} holds {wrong[first]:,} images, not {expected:,}.{alike} Finish unpacking it, or "
         "set data.partial=true to run on what is there."
     )
-
-
-def _read(read: Callable[[int], Any], kept: Sequence[int], index: int) -> Any:
-    return read(kept[index])
 
 
 def _kaggle_labels(path: Path) -> dict[str, str]:

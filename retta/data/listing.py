@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from retta.data.formats import format_of, wrong_format
 from retta.data.images import SIDES_SAMPLED, has_image_suffix, is_turned, starts_like_an_image
 from retta.data.labels.class_list import read_class_table
 from retta.data.labels.locations import locate
-from retta.data.labels.manifest import Manifest, find_layout, parse, read_table
+from retta.data.labels.manifest import Manifest, parse, read_table
 from retta.data.tables import TextTable
 from retta.errors import InputError, first_line, require
 from retta.system.files import is_file, read_json, write_json
@@ -39,16 +38,16 @@ class FileLists:
     def listed(self, root: Path, manifest: Manifest, moved: bool = False) -> Listing:
         """List the images under `root` that a manifest names, in its order. See `locate`."""
         identity = [str(root.resolve()), moved, manifest.paths]
-        return self.shared(identity, lambda: locate(root, manifest, partial(_scan, root), moved))
+        everything = (name for name, _ in _walk(root))  # walked only if the paths need it
+        with _reading(root):
+            return self.shared(identity, lambda: locate(root, manifest, everything, moved))
 
     def manifest(
         self, path: Path, root: Path | None = None, split: str | int | None = None
     ) -> Manifest:
-        """Read a manifest. One may serve many roots, as ImageNet-C's list does."""
+        """Read a manifest whose paths start from `root`, by default its own folder."""
         table = self.once(("table", path), lambda: read_table(path))
-        under = root or path.parent
-        layout = self.once(("layout", path, under), lambda: find_layout(table, under))
-        return self.once(("manifest", path, layout, split), lambda: parse(table, layout, split))
+        return self.once((path, root, split), lambda: parse(table, root or path.parent, split))
 
     def class_table(self, path: Path) -> TextTable:
         return self.once(("classes", path), lambda: read_class_table(path))
@@ -89,14 +88,13 @@ def first_folder(root: Path, names: Sequence[str]) -> Path:
 def first_images(folder: Path, most: int = SIDES_SAMPLED) -> list[Path]:
     """Find a few images without listing the rest."""
     with _reading(folder):
-        return [folder / name for name, _ in islice(_walk(folder, "", frozenset()), most)]
+        return [folder / name for name, _ in islice(_walk(folder), most)]
 
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
-    if is_file(folder) and (found := format_of(folder)):
-        raise wrong_format(folder, found, "a folder of images")
-    require(not is_file(folder), f"{folder} is a file. Give the folder that holds the images.")
+    if is_file(folder):
+        raise wrong_format(folder, format_of(folder), "a folder of images")
     require(folder.is_dir(), f"There is no folder {folder}. Check the path.")
     try:
         yield
@@ -111,7 +109,7 @@ def _visible(folder: Path) -> list[os.DirEntry[str]]:
 
 def _scan(folder: Path) -> Listing:
     with _reading(folder):
-        if listing := dict(sorted(_walk(folder, "", frozenset()))):
+        if listing := dict(sorted(_walk(folder))):
             return listing
         for path in sorted(islice(folder.rglob("[!.]*"), 100)):
             if found := format_of(path):
@@ -122,7 +120,9 @@ def _scan(folder: Path) -> Listing:
     raise InputError(f"There are no images in {folder}. Check the path, and that it is unpacked.")
 
 
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, int]]:
+def _walk(
+    folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()
+) -> Iterator[tuple[str, int]]:
     if (real := folder.resolve()) in ancestors:  # a link back up the tree
         return
     for entry in _visible(folder):

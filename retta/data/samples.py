@@ -169,8 +169,15 @@ def corrupted(clean: Samples, needs: InputSpec, domain: Domain, seed: int) -> Sa
     if domain.name == CLEAN:
         return clean
     require_choice("corruption that retta can generate", domain.name, ALL_CORRUPTIONS)
+    crop = needs.images()
+    width, height = crop(Image.new("RGB", (crop.size, crop.size))).size
+    require(
+        width == height,
+        f"retta generates corruptions for square images, and this model takes {width} x {height} "
+        "pixels. Use corruption=none or a set that is corrupted already, or set model.input.size.",
+    )
     read = _Corrupting(clean, domain.name, severity_of(domain), seed)
-    revision = revision_of(domain.name, needs.images().size)
+    revision = revision_of(domain.name, crop.size)
     return replace(clean, read=read, generated=True, revision=revision)
 
 

@@ -117,9 +117,8 @@ def test_a_tree_with_the_earlier_frost_is_not_completed_with_the_new(cli):
     cli(line, "frost", "--severity", 4)
 
 
-@pytest.mark.parametrize(
-    ("scenario", "again"), [("mild", 1), pytest.param("continual", 2, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("scenario", "again"), [("mild", 1), ("continual", 2)])
 def test_cells_that_met_the_earlier_frost_run_again_and_stand_apart(
     cli, monkeypatch, imagenet_model, scenario, again
 ):

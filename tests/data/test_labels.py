@@ -174,7 +174,6 @@ CLASS_LISTS = {
     "plain.txt": "owl\nbig cat\ndog\n",
     "spelt_otherwise.txt": "# my classes\nOwl\nBig_Cat\nDOG\n",
     "synonyms.txt": "owl, Strix\ntiger, big cat\ndog\n",
-    "one_line.txt": "owl, big cat, dog\n",
     "from_0.txt": "2 dog\n0 owl\n1 big cat\n",
     "from_1.txt": "1 owl\n2 big cat\n3 dog\n",
     "dotted.txt": "1. owl\n2. big cat\n3. dog\n",
@@ -184,6 +183,8 @@ CLASS_LISTS = {
     "tabs.txt": "n01622779\towl\nn02127808\tbig cat\nn02084071\tdog\n",
     "through_excel.csv": '"n01622779 owl","Strix"\n"n02127808 big cat",""\n"n02084071 dog",""\n',
     "exponents.csv": "dog,2E+00\nowl,0E+00\nbig cat,1E+00\n",
+    "sparse_ids.csv": "id,name\n1,owl\n2,big cat\n90,dog\n",
+    "titled.txt": "My classes\n\n1 big cat\n0 owl\n2 dog\n",
     "headed.csv": "class_name\nowl\nbig cat\ndog\n",
     "signs.csv": "ClassId;SignName;Images\n1;big cat;2\n0;owl;2\n2;dog;1\n",
     "series.csv": pd.Series(CLASSES).to_csv(),
@@ -212,7 +213,7 @@ def test_class_lists_as_tools_write_them(root, name):
         ("name\nowl\nbig cat\n", "names 2 classes"),
         ("0 owl\n1 big cat\n1 dog\n", "two classes one number"),
         ("0 owl\n1 big cat\n3 dog\n", "skips a number"),
-        ("dog,2\nowl,n/a\nbig cat,1\n", "Line 2 .* no number"),
+        ("dog,2\nowl,n/a\nbig cat,1\n", "skips a number"),
         ("a,name,b\n0,owl,2\n1,big cat,0\n2,dog,1\n", "two ways"),
         ("owl\nbig cat, dog\nfox\n", "'big cat', 'dog' .* would share a class"),
         ("owl\ndog\ndog\n", "'big cat' .* is not one of"),
@@ -306,7 +307,7 @@ def test_a_class_list_overrules_a_lists_own_numbers_for_the_same_names(root):
     classes = saved(root, "dog\nowl\nbig cat\n", "classes.txt")
     samples = folder(root, manifest=saved(root, lines("{path} {y}")), classes=classes)
     assert samples.labels.tolist() == [0, 1, 2, 0]
-    assert "matched by name" in " ".join(samples.assumptions)
+    assert "dog is 0, owl is 1, big cat is 2, by their order" in samples.assumptions[-1]
 
 
 def test_sorted_folders_are_announced_alike_in_every_domain(root):

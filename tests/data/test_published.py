@@ -1,7 +1,6 @@
 """Other well-known sets as they are published: they run, or the message says what will."""
 
 import gzip
-import json
 import re
 
 import numpy as np
@@ -120,12 +119,6 @@ def test_tiny_imagenet_c_has_its_ids_in_sorted_order(tmp_path):
     assert (samples.labels.tolist(), samples.partial) == (list(range(0, 1000, 5)), True)
 
 
-COCO = {
-    "info": {"year": 2021},
-    "images": [{"id": 7, "file_name": "val/b.jpg"}, {"id": 5, "file_name": "val/a.jpg"}],
-    "annotations": [{"image_id": 5, "category_id": 1}, {"image_id": 7, "category_id": 0}],
-    "categories": [{"id": 0, "name": "worm"}, {"id": 1, "name": "moth"}],
-}
 CUB = ["001.Albatross/b_1.jpg", "002.Auklet/a_2.jpg"]
 FOOD = ["images/pie/101.jpg", "images/ribs/77.jpg"]
 # For each set: its list, its images, the labels of these, and the setting that a message advises.
@@ -143,7 +136,6 @@ LISTS = {
         [1, 0],
         None,
     ),
-    "val.json": (json.dumps(COCO), ["val/a.jpg", "val/b.jpg"], [1, 0], None),
     "test.json": ('{"pie": ["pie/101"], "ribs": ["ribs/77"]}', FOOD, [0, 1], None),
     "test.txt": ("pie/101\nribs/77", FOOD, [0, 1], "folders"),
     "Testing_01.txt": (
@@ -187,13 +179,14 @@ def test_list_files(tmp_path, name):
     ("name", "content", "words"),
     [
         ("pcam_test_x.h5", b"\x89HDF\r\n\x1a\n\0", "HDF5 .* data=arrays"),
+        ("val.json", b'{"images": [], "annotations": []}', "COCO.* 'path,label'"),
         ("usps", b"\x89HDF\r\n\x1a\n\0", "HDF5"),
         ("test_X.bin", bytes(27), "raw bytes, as STL-10's.* data=arrays"),
         ("test.pt", b"PK\x03\x04\0", "torch.save"),
         ("labels.xlsx", b"PK\x03\x04\0", "workbook.* CSV"),
         ("imagenet-r.tar.gz", b"\x1f\x8b", "an archive.* Unpack it"),
         ("image_class_labels.txt", b"1 1\n2 1\n", "holds only labels.* 'path,label'"),
-        ("mnist.csv", b"label" + b",pixel" * 784 + b"\n1" + b",0" * 784, "pixels .* data=arrays"),
+        ("mnist.csv", b"label,pixel0,pixel1\n1,0,0", "pixels .* data=arrays"),
         ("fer2013.csv", b"emotion,pixels,Usage\n0,70 80 82,Training", "pixels .* data=arrays"),
         ("isic.csv", b"image,MEL,NV\na,1.0,0.0\n", "a column of 0 and 1 for each class"),
     ],
@@ -203,6 +196,11 @@ def test_other_formats_are_named(tmp_path, name, content, words):
     write_image(tmp_path / "a.jpg")
     (tmp_path / name).write_bytes(content)
     assert re.search(words, refusal(opened, Folder(FileLists(), tmp_path / name)))
+
+
+def test_a_list_that_lies_apart_from_its_images_asks_for_their_folder(tmp_path):
+    (manifest := tmp_path / "test.txt").write_text("pie/101\n")
+    assert "data.root=DIR" in refusal(opened, Folder(FileLists(), manifest))
 
 
 def test_matlabs_lists_and_folders_of_packed_files_are_named(tmp_path):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from torchvision.models import ResNet50_Weights
 
 from retta.data.arrays import Pocket
 from retta.data.classes import GARMENTS
@@ -15,6 +16,8 @@ from retta.data.generate import write_corrupted_tree
 from retta.data.imagenet import ImageNet
 from retta.data.imagenet_c import ImageNetC
 from retta.data.images import Crop, read_image
+from retta.data.labels.entries import Labels
+from retta.data.labels.matching import labelled
 from retta.data.listing import FileLists
 from retta.data.outliers import joined
 from retta.data.samples import UNLABELLED, InputSpec
@@ -96,9 +99,8 @@ def test_a_class_called_train_is_no_split(root):
 
 def test_a_domains_table_has_splits_too(root):
     root.with_suffix(".csv").write_text(WITH_SPLITS["usual.csv"])
-    for split, labels in ((None, [1, 2]), ("train", [0])):
-        data = Domains(FileLists(), root.parent, split=split, lists=root.parent)
-        assert opened(data, 3, "day").labels.tolist() == labels
+    data = Domains(FileLists(), root.parent, lists=root.parent)
+    assert opened(data, 3, "day").labels.tolist() == [1, 2]
 
 
 def test_a_folder_of_splits_runs_as_advised(tmp_path):
@@ -173,11 +175,19 @@ def test_sorted_order_never_contradicts_the_model(tmp_path):
         write_classes(tmp_path / "root", ["fine", "rust", "scab"], 1),
         ["ok", "scab", "rust"],
     )
-    assert "class 2 'rust', but has no one class for fine" in refusal(
+    assert "class 2 'rust', but does not know all" in refusal(
         opened, Folder(FileLists(), root), names
     )
     (classes := tmp_path / "classes.txt").write_text("fine\nscab\nrust")
     assert opened(Folder(FileLists(), root, classes=classes), names).labels.tolist() == [0, 2, 1]
+
+
+def test_torchvisions_names_for_imagenet_agree_with_the_hubs(tmp_path):
+    """The hub's `crane` is the bird, and torchvision's the machine."""
+    theirs = ResNet50_Weights.DEFAULT.meta["categories"]
+    hubs = [*theirs[:134], "crane", *theirs[135:517], "crane2", *theirs[518:]]
+    labels = Labels(list(map(str, range(1000))), tmp_path, stated=hubs)
+    assert labelled(labels, needs_of(theirs)).labels == list(range(1000))
 
 
 def test_names_beside_a_manifests_numbers_go_by_the_model(root):
@@ -205,6 +215,11 @@ def test_images_that_a_publisher_cuts_again_are_other_data(tmp_path, size, is_ot
     )
 
 
+def test_oblong_inputs_get_no_generated_corruptions(root):
+    needs = InputSpec(3, Crop(8, 8, transform=lambda image: image.resize((12, 8))))
+    assert "12 x 8 pixels" in refusal(Folder(FileLists(), root).open, needs, Domain("fog", 5), 0)
+
+
 def test_clean_inputs_are_labelled_as_the_stream_is(root, tmp_path):
     clean = write_classes(tmp_path / "clean", ["ant"], each=1)
     (root / "list.csv").write_text("path,class_id,class_name\na.jpg,1,ant\nb.jpg,0,bee")
@@ -213,11 +228,3 @@ def test_clean_inputs_are_labelled_as_the_stream_is(root, tmp_path):
     assert data.source(needs_of(2)).labels.tolist() == [UNLABELLED]
     flat = Folder(FileLists(), root / "list.csv", clean=root)
     assert "class folders" in refusal(flat.labelled_source, needs_of(2))
-
-
-def test_clean_inputs_of_imagenet_r_have_only_its_classes(tmp_path):
-    write_classes(tmp_path, ["n01440764", "n01484850"], each=1)  # 0 is not in it, and 2 is its 1
-    data = ImageNet(FileLists(), None, subset="imagenet_r", clean=tmp_path)
-    samples = data.labelled_source(needs_of(1000))
-    assert (samples.names, samples.labels.tolist()) == (["n01484850/1_0.JPEG"], [1])
-    assert samples.read(0).tobytes() == read_image(tmp_path / samples.names[0]).tobytes()

@@ -12,7 +12,7 @@ import retta
 from retta.runs.detection import Detection
 from retta.streams.scenario import Scenario
 from tests.streams.support import FOG, indices, samples_of
-from tests.support import outcomes_in, random_images, record_in, records_in, write_image
+from tests.support import outcomes_in, random_images, record_in, records_in, slow_but, write_image
 
 TEN_CLASSES = samples_of(np.arange(2000) % 10)
 
@@ -110,7 +110,7 @@ def test_outlier_sets_of_one_file_name_stay_apart_and_narrow_no_predictions(cli,
     assert noise["effective_classes"] == grey["effective_classes"] > 7
 
 
-@pytest.mark.parametrize("method", ["tent", "rotta", "t3a"])
+@pytest.mark.parametrize("method", slow_but(["tent", "rotta", "t3a"], "tent"))
 def test_the_probe_changes_nothing_in_the_run(cli, method):
     line = f"method={method} scenario=continual corruption=[fog,snow] samples=64 batch_size=32"
     out = cli(f"{line} probe=true output=probed").out

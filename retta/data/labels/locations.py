@@ -16,12 +16,12 @@ Finder = Callable[[str], Sequence[Path]]  # gives the files that a written path 
 
 
 def locate(
-    root: Path, manifest: Manifest, images: Callable[[], Iterable[str]], moved: bool = False
+    root: Path, manifest: Manifest, images: Iterable[str], moved: bool = False
 ) -> dict[str, int]:
     """Return the size of each listed file, by its path under `root`, in the order listed.
 
     Args:
-        images: all that lie under `root`, asked for only if the paths do not start there.
+        images: all that lie under `root`, and read only if the paths do not start there.
         moved: whether the paths are expected to begin with wherever their author kept `root`.
     """
     paths = manifest.paths
@@ -41,9 +41,7 @@ def locate(
     return listing
 
 
-def _rules(
-    root: Path, first: str, images: Callable[[], Iterable[str]], moved: bool
-) -> Iterator[Finder]:
+def _rules(root: Path, first: str, images: Iterable[str], moved: bool) -> Iterator[Finder]:
     """Yield the ways to read a path. The first that finds the `first` path serves for all."""
 
     def as_written(path: str) -> list[Path]:
@@ -57,7 +55,7 @@ def _rules(
             yield _replacing("/".join(parts[:count]) + "/", root)
             if split_in(parts[count]):
                 break  # train/1.jpg is not val/1.jpg
-    yield _by_ending(root, images())
+    yield _by_ending(root, images)
 
 
 def _replacing(start: str, root: Path) -> Finder:

@@ -1,10 +1,9 @@
 """Manifests: tables of image paths and labels, as people, spreadsheets and programs save them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from retta.data.formats import SAVE_AS_ARRAYS, WRITE_A_MANIFEST
 from retta.data.images import SUFFIXES, has_image_suffix, starts_like_an_image
@@ -21,17 +20,9 @@ PATH_HEADS = (
     *("imageid", "imgid", "id", "idcode", "name"),
 )
 _OPENING = 60  # the lines that decide the layout
-_RECORDS, _PATH_FIRST, _WORD_FIRST = "records", "path first", "word first"
-_USUAL_SUFFIXES = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG", ".tif", ".bmp")
+_RECORDS, _PATH_FIRST, _ID_FIRST = "records", "path first", "id first"
 # In `path label` lists nothing is quoted and both may hold spaces, so the suffix parts them.
 _PATH_AND_REST = re.compile(rf'"?(.+(?:{"|".join(map(re.escape, SUFFIXES))}))"?(?:\s+(.+))?', re.I)
-
-
-class Layout(NamedTuple):
-    separator: str
-    path_column: int
-    header: int | None  # its line
-    start: int  # the first line of data
 
 
 @dataclass(frozen=True)
@@ -54,78 +45,72 @@ def read_table(path: Path) -> TextTable:
     return TextTable(path, PATH_HEADS + LABEL_HEADS)
 
 
-def read_manifest(path: Path, split: str | int | None = None) -> Manifest:
-    table = read_table(path)
-    return parse(table, find_layout(table, path.parent), split)
+def read_manifest(path: Path) -> Manifest:
+    return parse(read_table(path), path.parent)
 
 
-def find_layout(table: TextTable, root: Path) -> Layout:
-    """Find the first row that names an image. Above it are the header, if any, and a title."""
-
-    def is_there(cell: str) -> bool:
-        return starts_like_an_image(root / cell.replace("\\", "/"))
-
-    def is_image(cell: str) -> bool:
-        return has_image_suffix(cell) or is_there(cell)
-
-    separator = _RECORDS if table.document else _separator(table, is_image, is_there)
-    rows = _rows(table, separator, _OPENING)
-    require(rows, f"{table.path} lists no images. {WRITE_A_MANIFEST}")
-    if first := next((row for row in rows if any(map(is_image, row.cells))), None):
-        columns = [column for column, cell in enumerate(first.cells) if is_image(cell)]
-    elif header := next(filter(_has_path_head, rows), None):  # Kaggle's paths lack their suffix
-        column = _path_column(header, range(len(header.cells)))
-        return Layout(separator, column, header.line, header.line + 1)
-    else:
-        first, columns = _first_without_suffix(table, rows, root), [0]
-    if header := _header([row for row in rows if row.line < first.line], first):
-        return Layout(separator, _path_column(header, columns), header.line, header.line + 1)
-    return Layout(separator, columns[0], None, first.line)
-
-
-def parse(table: TextTable, layout: Layout, split: str | int | None) -> Manifest:
-    every = _rows(table, layout.separator)
-    header = next((row.cells for row in every if row.line == layout.header), ())
+def parse(table: TextTable, root: Path, split: str | int | None = None) -> Manifest:
+    """Read a table whose paths start from `root`."""
+    separator = _RECORDS if table.document else _separator(table, root)
+    every = _rows(table, separator)
+    require(every, f"{table.path} lists no images. {WRITE_A_MANIFEST}")
+    start, header, path_column = _layout(every[:_OPENING], root)
     # Files that were joined end to end repeat their header.
-    rows = [row for row in every if row.line >= layout.start and row.cells != header]
+    rows = [row for row in every[start:] if row.cells != header]
     require(rows, f"{table.path} lists no images. Add one path per line.")
-    if layout.separator in (_PATH_FIRST, _WORD_FIRST):
-        header, rows = _with_further_columns(header, rows, layout.path_column)
+    if separator in (_PATH_FIRST, _ID_FIRST):
+        header, rows = _with_further_columns(header, rows, path_column)
     width = len(header or rows[0].cells)
+    require(
+        not {"pixel1", "pixels", "1x1"} & set(header or rows[0].cells),
+        f"{table.path} holds the pixels of images, and not their paths. {SAVE_AS_ARRAYS}",
+    )
     for row in rows:
-        if problem := _problem(row, layout.path_column, width):
+        if problem := _problem(row, path_column, width):
             raise InputError(f"{table.place(row.line)} {problem}.")
-    others = (index for index in range(width) if index != layout.path_column)
     return Manifest(
         table.path,
-        [row.cell(layout.path_column).replace("\\", "/") for row in rows],
-        [_column(header, rows, index) for index in others],
+        [row.cell(path_column).replace("\\", "/") for row in rows],
+        [_column(header, rows, index) for index in range(width) if index != path_column],
         split,
         table=table,
         lines=[row.line for row in rows],
-        has_title=not header and any(table.numbered(layout.start - 1)),
+        has_title=start > 0 and not header,
     )
 
 
-def _separator(
-    table: TextTable, is_image: Callable[[str], bool], is_there: Callable[[str], bool]
-) -> str:
+def _layout(rows: Sequence[TextRow], root: Path) -> tuple[int, Sequence[str], int]:
+    """Return the place of the first entry, the header above it if any, and the column of paths."""
+    for at, row in enumerate(rows):
+        if columns := _image_columns(row, root):
+            if (header := _header(rows[:at], row)) is None:
+                return at, (), columns[0]
+            return rows.index(header) + 1, header.cells, _path_column(header, columns)
+    for at, row in enumerate(rows):  # the paths lack their suffix, as Kaggle's do
+        if _has_path_head(row):
+            return at + 1, row.cells, _path_column(row, range(len(row.cells)))
+    return 0, (), 0
+
+
+def _image_columns(row: TextRow, root: Path) -> list[int]:
+    cells = enumerate(row.cells)
+    return [i for i, cell in cells if has_image_suffix(cell) or starts_like_an_image(root / cell)]
+
+
+def _separator(table: TextTable, root: Path) -> str:
     """Return the delimiter that parts a header, or else the rows of images, or else spaces."""
     parted = {delimiter: table.delimited(delimiter, _OPENING) for delimiter in DELIMITERS}
     for delimiter, rows in parted.items():
         if any(len(row.cells) > 1 and _has_path_head(row) for row in rows):
             return delimiter
     for delimiter, rows in parted.items():
-        if _are_parted([row for row in rows if any(map(is_image, row.cells))]):
+        if _are_parted([row for row in rows if _image_columns(row, root)]):
             return delimiter
     paths = (row.cells[0] for row in _rows(table, _PATH_FIRST, _OPENING))
-    if (path := next(filter(is_image, paths), None)) is None:
-        return next(
-            (delimiter for delimiter in parted if _are_parted(parted[delimiter])), _PATH_FIRST
-        )
-    word, *rest = path.split(maxsplit=1)
-    is_a_column = rest and not is_there(path) and (is_id(word) or is_there(rest[0]))
-    return _WORD_FIRST if is_a_column else _PATH_FIRST
+    if (path := next(filter(has_image_suffix, paths), None)) is None:
+        return next((d for d, rows in parted.items() if _are_parted(rows)), _PATH_FIRST)
+    starts_with_id = is_id(path.split()[0]) and not is_file(root / path.replace("\\", "/"))
+    return _ID_FIRST if starts_with_id else _PATH_FIRST
 
 
 def _are_parted(rows: Sequence[TextRow]) -> bool:
@@ -134,10 +119,10 @@ def _are_parted(rows: Sequence[TextRow]) -> bool:
 
 def _rows(table: TextTable, separator: str, most: int | None = None) -> list[TextRow]:
     if separator == _RECORDS:
-        return table.records()[:most]
+        return table.records()
     if separator in DELIMITERS:
         return table.delimited(separator, most)
-    split = _path_first if separator == _PATH_FIRST else _word_first
+    split = _path_first if separator == _PATH_FIRST else _id_first
     rows = (TextRow(number, split(line)) for number, line in table.numbered(most))
     return [row for row in rows if row.cells[0][:1] != "#" or has_image_suffix(row.cells[0])]
 
@@ -151,7 +136,7 @@ def _path_first(line: str) -> list[str]:
     return [cell.strip('"').strip() for cell in cells]
 
 
-def _word_first(line: str) -> list[str]:
+def _id_first(line: str) -> list[str]:
     word, *rest = line.split(maxsplit=1)
     return [word.strip('"'), *(_path_first(*rest) if rest else [])]
 
@@ -191,17 +176,6 @@ def _header(above: Sequence[TextRow], first: TextRow) -> TextRow | None:
 def _path_column(header: TextRow, columns: Sequence[int]) -> int:
     heads = {alphanumeric(header.cell(column)): column for column in reversed(columns)}
     return next((heads[head] for head in PATH_HEADS if head in heads), columns[0])
-
-
-def _first_without_suffix(table: TextTable, rows: Sequence[TextRow], root: Path) -> TextRow:
-    require(
-        len(rows[-1].cells) < 100 and "pixels" not in rows[0].cells,
-        f"{table.path} holds the pixels of images, and not their paths. {SAVE_AS_ARRAYS}",
-    )
-    for row in rows:
-        if any(is_file(root / (row.cells[0] + suffix)) for suffix in _USUAL_SUFFIXES):
-            return row
-    return rows[0]
 
 
 def _problem(row: TextRow, path_column: int, width: int) -> str | None:

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from retta.data.classes import wordnet_ids
@@ -22,13 +21,13 @@ from retta.data.spelling import (
 )
 from retta.errors import InputError, require, some_of
 
-NOT_CLASSES = SPLITS | {"images"}
 _BY_NUMBER = "as a number is taken for the model's output of that number"
 _LIST_THEM = (
     "in a file, one per line, in the order of the model's outputs and spelt as in the data, and "
     "give it as data.classes=FILE."
 )
 _BETWEEN_NAMES = re.compile(rf"[,;\t]|(?<={WORDNET_ID.pattern}) ")
+_CODE = re.compile(r"[A-Za-z]{0,2}[0-9]+")
 _PRINTED_ARRAY = re.compile(r"(tensor\(|[\[(])[\d.,\s\[\]]+[])]|[\d.]+([,\s]+[\d.]+)+")
 
 
@@ -41,10 +40,6 @@ class Labelled(NamedTuple):
     assumptions: Sequence[str] = ()
 
 
-def no_labels(count: int) -> Labelled:
-    return Labelled([UNLABELLED] * count)
-
-
 def labelled(labels: Labels, needs: InputSpec, listed: ClassList | None = None) -> Labelled:
     """Label by the user's class list, or else by the model's names, or else by the data alone."""
     if not any(labels.found):
@@ -53,23 +48,23 @@ def labelled(labels: Labels, needs: InputSpec, listed: ClassList | None = None) 
     by_number = dict(zip(map(str, range(len(labels.stated))), labels.stated, strict=True))
     if not labels.are_folders and by_number.keys() >= set(labels.found):
         labels = replace(labels, label_names=[by_number[number] for number in labels.found])
+    given = listed or ClassList.of(needs.class_names, "by the model's own names for its classes")
+    outputs, by_name = _Outputs(given), _by_name(labels)
+    if outputs.knows(by_name.found):
+        return _matched(by_name, given)
     if listed:
-        return _matched(_preferring_names(labels, listed), listed)
-    named = ClassList.of(needs.class_names, "by the model's own names for its classes")
-    outputs = _Outputs(named)
-    if outputs.knows(labels.label_names or labels.found):
-        return _matched(_by_name(labels), named)
-    if labels.stated:
-        labels = _by_name(labels)
+        return _matched(labels, listed)
+    labels = by_name if labels.stated else labels
     result = _matched(labels, _inferred(labels, needs.classes))
-    for name, label in dict(zip(_by_name(labels).found, result.labels, strict=True)).items():
-        if not is_number(name) and label not in (meant := outputs.of(name) or {label}):
-            unknown = sorted(n for n in set(_by_name(labels).found) if not outputs.knows([n]))
-            raise InputError(
-                f"The model calls its class {min(meant)} '{name}', but has no one class for "
-                f"{some_of(unknown)} in {labels.where}. Name them as the model does "
-                f"({some_of(needs.class_names)}), or list its {needs.classes} classes {_LIST_THEM}"
-            )
+    label_of = dict(zip(by_name.found, result.labels, strict=True))
+    known = [name for name in label_of if outputs.of(name) and not is_number(name)]
+    wrong = [name for name in known if label_of[name] not in outputs.of(name)]
+    if 100 * len(wrong) > len(known):  # libraries disagree on a few of ImageNet's, such as crane
+        raise InputError(
+            f"The model calls its class {min(outputs.of(wrong[0]))} '{wrong[0]}', but does not "
+            f"know all the classes in {labels.where}. Name them as it does "
+            f"({some_of(given.names)}), or list its {needs.classes} classes {_LIST_THEM}"
+        )
     return result
 
 
@@ -81,8 +76,9 @@ def in_model(names: Collection[str], needs: InputSpec) -> bool:
 def all_classes(labels: Sequence[Labels], listed: ClassList | None = None) -> Sequence[str]:
     """Return all the classes of some domains, in the order that `labelled` gives them."""
     if listed:  # words rather than a code such as c0, if the list gives both
-        is_code = re.compile(r"[A-Za-z]{1,2}[0-9]{1,4}").fullmatch
-        return [n[1] if is_code(n[0]) and len(n) > 2 else n[0] for n in listed.classes]
+        return [
+            next((n for n in names if not _CODE.fullmatch(n)), names[0]) for names in listed.classes
+        ]
     found = classes_in(*labels)
     count = len(set(map(canonical, found)))
     if labels[0].stated or not found:
@@ -114,19 +110,6 @@ def _by_name(labels: Labels) -> Labels:
         return labels
     found, every = labels.label_names, labels.stated
     return replace(labels, found=found, every=every, label_names=(), are_folders=True)
-
-
-def _preferring_names(labels: Labels, listed: ClassList) -> Labels:
-    """Go by the names beside the data's numbers, if the class list numbers those otherwise."""
-    outputs = _Outputs(listed, by_position=True)
-    if not (labels.label_names and listed.path and _Outputs(listed).knows(labels.label_names)):
-        return labels
-    pairs = set(zip(labels.found, labels.label_names, strict=True))
-    if all(outputs.of(number) == outputs.of(name) for number, name in pairs):
-        return labels
-    note = f"{labels.where.name} numbers the classes otherwise than {listed.path.name}"
-    notes = [*labels.assumptions, f"{note}, so they are matched by name."]
-    return replace(_by_name(labels), assumptions=notes)
 
 
 def _inferred(labels: Labels, count: int) -> ClassList:
@@ -233,9 +216,7 @@ def _only(name: str, outputs: set[int], labels: Labels, classes: ClassList) -> i
             "choose a model that was trained for this data."
         )
     elif file:
-        remedy = f"Remove it, or write it in {file.name} in the place of its class, spelt the same."
-        if nearest := get_close_matches(name, classes.names, n=1, cutoff=0.7):
-            remedy += f" Did you mean '{nearest[0]}'?"
+        remedy = f"Remove it, or spell it as {file.name} does: {some_of(classes.names)}."
     else:
         remedy = f"Remove it, or list all {count} classes {_LIST_THEM}"
     raise InputError(f"{stray} is not one of the {count} classes. {remedy}")
@@ -247,7 +228,7 @@ def _are_mostly_numbers(names: Collection[str]) -> bool:
 
 def _require_no_splits(names: Sequence[str]) -> None:
     require(
-        not {name.lower() for name in names} <= NOT_CLASSES,
+        not {name.lower() for name in names} <= {*SPLITS, "images"},
         f"These look like splits, not classes: {some_of(names)}. Choose one as data.split=NAME, "
         "or give it as data.root.",
     )
