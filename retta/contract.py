@@ -170,6 +170,7 @@ class Contract:
         _assert_same(_lasting(method.learner), before)
         assert method(good).isfinite().all()
 
+    @pytest.mark.filterwarnings("ignore:BatchNorm takes poor statistics")
     def test_batch_size_1(self, norm: str) -> None:
         logits = torch.cat(_run(self.fresh(norm), self._batches()[0][:3].split(1)))
         assert logits.shape == (3, self._usual(norm).logits[0].shape[1])

@@ -7,9 +7,8 @@ import torch
 
 import retta
 from retta.contract import pocket_batches, pocket_network
-from tests.methods.traces import NORMS, PIXELS
+from tests.methods.traces import PIXELS
 
-every_norm = pytest.mark.parametrize("norm", NORMS)
 
 
 def learner_for(norm, **options):

@@ -33,7 +33,6 @@ on_bases = pytest.mark.parametrize(("base", "norm"), one_norm_quick(product(BASE
 
 
 @pytest.mark.filterwarnings("ignore:A single input has no deviation")
-@pytest.mark.filterwarnings("ignore:BatchNorm takes poor statistics")
 class TestEveryMethod(Contract):
     def pytest_generate_tests(self, metafunc):
         metafunc.parametrize(("name", "norm"), one_norm_quick(PAIRS, slow=VARIANTS))
@@ -186,7 +185,6 @@ def test_the_contract_catches_faults(method, check, message):
         getattr(suite, check)("gn")
 
 
-@pytest.mark.filterwarnings("ignore:BatchNorm takes poor statistics")
 class TestOnAModelOfSignals(Contract):
     method, frozen = retta.Tent, ["3"]
 

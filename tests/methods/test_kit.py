@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import retta
 from retta import kit
 from retta.contract import pocket_batches
 from retta.errors import InputError
-from tests.methods.cases import every_norm, learner_for
+from tests.methods.cases import learner_for, one_norm_quick
+from tests.methods.traces import NORMS
 
 
 class OwnFilter(kit.SelectiveMethod):
@@ -36,8 +38,7 @@ class PlainFilter(retta.Method):
         return logits
 
 
-@every_norm
-@pytest.mark.parametrize("base", [OwnFilter, PlainFilter])
+@pytest.mark.parametrize(("base", "norm"), one_norm_quick(product([OwnFilter, PlainFilter], NORMS)))
 def test_retta_on_a_users_filter_is_retta_on_the_built_in_one(base, norm):
     own = retta.ReTTA(base(learner_for(norm)), lambda1=1e-3)
     built_in = retta.ReTTA(retta.EntropyFilter(learner_for(norm), 0.1), lambda1=1e-3)

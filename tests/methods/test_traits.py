@@ -20,6 +20,7 @@ from tests.methods.cases import METHODS, ONLY_NORM, PARTICULAR, learner_for
 
 EVERY = {name: make for name, make in (METHODS | PARTICULAR).items() if "_" not in name}
 EVERY["retta"] = METHODS["retta_filter"]
+PER_INPUT = ("memo", "tea", "foa", "zero", "tda")
 FILES = sorted((Path(__file__).parents[2] / "conf/method").glob("*.yaml"))
 
 
@@ -35,7 +36,7 @@ def test_the_rate_matters_to_just_those_that_use_it(name):
         learner = retta.Learner(pocket_network(ONLY_NORM.get(name, "gn")).eval(), lr)
         method = EVERY[name](learner)
         assert is_built_in(method)
-        logits = method(pocket_batches(1, 6)[0])
+        logits = method(pocket_batches(1, 2 if name in PER_INPUT else 6)[0])
         return method.uses_lr, torch.cat([logits.flatten(), learner.drift()])
 
     (uses_lr, slow), (_, fast) = outcome(0.001), outcome(0.1)
