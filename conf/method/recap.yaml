@@ -2,7 +2,7 @@
 name: recap
 title: ReCAP
 table_rank: 211
-quick_settings: [method.source_samples=16, method.scale=0.012]
+quick_settings: [method.source_samples=16]
 _target_: retta.ReCAP
 default_lr: ${doubled_at_batch_1:${oc.select:model.tuned.recap.lr,${model.lr}},${batch_size}}
 learner:
@@ -10,7 +10,7 @@ learner:
 variance: null  # a .npy file; null measures it on clean inputs, from data.clean
 source_samples: 500
 variance_quantile: ${oc.select:model.tuned.recap.variance_quantile,0.8}  # ours: the cap of a measured one
-scale: ${oc.select:model.tuned.recap.scale,1.2}  # τ
+scale: ${oc.select:model.tuned.recap.scale,null}  # τ; null suits it to the head
 entropy_threshold: ${oc.select:model.tuned.recap.entropy_threshold,0.8}  # of ln K
 entropy_margin: ${oc.select:model.tuned.recap.entropy_margin,0.8}  # of ln K
 max_weight: ${lookup:${batch_size},{1:5},${oc.select:model.tuned.recap.max_weight,3}}

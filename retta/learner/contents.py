@@ -109,6 +109,8 @@ def write_all(pairs: list[tuple[Any, Any]]) -> None:
 
 
 def _bytes_of(storage: UntypedStorage) -> Tensor:
+    if storage.device.type == "meta":  # on which passes are counted, without values
+        return torch.empty(0, dtype=torch.uint8)
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 

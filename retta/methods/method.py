@@ -30,6 +30,7 @@ class Method(ABC):
         uses_lr: false if no learning rate changes its results, so that a sweep runs it once. A
             subclass may take steps of its own, so it does not inherit a false.
         defaults_from: the option of `method=` that gives a subclass its rate and its learner.
+        only_statistics: whether it acts on BatchNorm's statistics, and on no parameter.
         without_source: advice for a user who has none of the clean inputs that it needs.
     """
 
@@ -37,6 +38,7 @@ class Method(ABC):
     version: ClassVar[int] = 0
     uses_lr: ClassVar[bool] = True
     defaults_from: ClassVar[str] = "tent"
+    only_statistics: ClassVar[bool] = False
     without_source: ClassVar[str] = ""
 
     def __init_subclass__(cls, **options: Any) -> None:

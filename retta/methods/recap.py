@@ -11,6 +11,7 @@ from torch import Tensor
 from retta import InputError, Learner, Method, kit
 
 _MOST_CLASSES = 10_000  # G takes 8·K² bytes
+_USUAL_MEDIAN = 6.1 / math.log(1000)  # of ln G, as a fraction of ln K
 _LARGEST_EXPONENT = 600  # that a double holds, with room for sums
 
 
@@ -23,7 +24,8 @@ class ReCAP(Method):
 
     Args:
         variance: of each feature over clean inputs, or a .npy file of them.
-        scale: τ, the size of the region.
+        scale: τ, the size of the region. None, for a model with no published one, gives G the
+            median that it has on the paper's ViT-B.
         entropy_threshold, entropy_margin: the most R of a kept input, and L₀, as fractions of ln K.
         max_weight: the cap on the weights.
         destroy: maps images and a generator to images without the object's shape.
@@ -38,7 +40,7 @@ class ReCAP(Method):
 
     learner: Learner
     variance: Tensor | str | None = field(default=None, repr=False)
-    scale: float = 1.2
+    scale: float | None = 1.2
     entropy_threshold: float = 0.8
     entropy_margin: float = 0.8
     max_weight: float = 3.0
@@ -56,8 +58,9 @@ class ReCAP(Method):
     without_source = "ReCAP also takes its features' variance as method.variance=FILE.npy."
 
     def __post_init__(self, source_batches: Iterable[Tensor] | None) -> None:
-        for name in ("scale", "entropy_threshold", "entropy_margin", "max_weight"):
+        for name in ("entropy_threshold", "entropy_margin", "max_weight"):
             kit.require_range(name, getattr(self, name), 0)
+        kit.require_range("scale", self.scale or 0, 0)
         kit.require_range("plpd_threshold", self.plpd_threshold or 0, -math.inf)
         kit.require_range("instability_weight", self.instability_weight, 0)
         kit.require_range("recovery_threshold", self.recovery_threshold, 0)
@@ -66,7 +69,12 @@ class ReCAP(Method):
         rows = kit.class_weights(self.learner).double()
         kit.require(len(rows) <= _MOST_CLASSES, f"ReCAP takes up to {_MOST_CLASSES:,} classes.")
         scaled = rows * self._variance(source_batches, rows.shape[1]).to(rows).sqrt()
-        exponents = 5 * self.scale * torch.cdist(scaled, scaled).square()
+        distances = torch.cdist(scaled, scaled).square()
+        if self.scale is None:
+            median = torch.pdist(scaled).square().median().clamp(min=1e-30)  # of two classes
+            exponents = distances * _USUAL_MEDIAN * math.log(len(rows)) / median
+        else:
+            exponents = 5 * self.scale * distances
         object.__setattr__(self, "_spread", exponents.clamp(max=_LARGEST_EXPONENT).exp())
         object.__setattr__(self, "_offsets", 0.0005 * rows.square().sum(1))
 

@@ -34,6 +34,7 @@ class Norm(Method):
 
     defaults_from = "norm"
     uses_lr = False
+    only_statistics = True
 
     def __post_init__(self) -> None:
         model = self.learner.model

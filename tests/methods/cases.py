@@ -10,7 +10,6 @@ from retta.contract import pocket_batches, pocket_network
 from tests.methods.traces import PIXELS
 
 
-
 def learner_for(norm, **options):
     return retta.Learner(pocket_network(norm).eval(), lr=1e-2, **options)
 
@@ -72,7 +71,7 @@ METHODS = {
     "retta_roid": lambda learner: retta.ReTTA(retta.ROID(learner, **PIXELS, window=2)),
     "spa": retta.SPA,
     "zerosiam": retta.ZeroSiam,
-    "recap": lambda learner: retta.ReCAP(learner, scale=0.012, source_batches=clean_batches()),
+    "recap": lambda learner: retta.ReCAP(learner, scale=None, source_batches=clean_batches()),
     "ptta": lambda learner: retta.PTTA(BASES["deyo"](learner), capacity=6),
     "ptta_sar": lambda learner: retta.PTTA(retta.SAR(learner), capacity=6, partners=2),
     "asr": lambda learner: retta.ASR(BASES["eta"](learner), start_level=0.7, reset_slope=0.2),

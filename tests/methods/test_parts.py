@@ -228,6 +228,21 @@ def test_recap_reads_its_variance_from_a_file_and_caps_a_measured_one(tmp_path):
             drift(**source)
 
 
+def test_recap_without_a_scale_sizes_its_region_by_the_head():
+    model, x = network(), 3 * torch.randn(8, 4)
+    rows = model[3].weight.detach()
+    median = sorted((rows - rows.roll(1, 0)).square().sum(1).tolist())[1]  # of the three pairs
+    scale = 6.1 * np.log(3) / np.log(1000) / (5 * median)
+
+    def drift(scale):
+        learner = retta.Learner(copy.deepcopy(model), 0.1)
+        retta.ReCAP(learner, torch.ones(6), scale, entropy_threshold=9, plpd_threshold=None)(x)
+        return learner.drift()
+
+    torch.testing.assert_close(drift(None), drift(float(scale)))
+    assert not drift(None).allclose(drift(2 * float(scale)))
+
+
 def test_recap_recovers_as_long_as_its_loss_is_low():
     learner = retta.Learner(network(), 0.1)
     options = {"entropy_threshold": 9, "plpd_threshold": None, "recovery_threshold": 99}

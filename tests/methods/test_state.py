@@ -292,6 +292,11 @@ def test_unchanged_weights_are_left_out_of_the_state():
     assert sum(tensor.nbytes for tensor in state.live().values()) < 20_000
 
 
+def test_a_method_on_the_meta_device_has_a_state():
+    method = Idiom(retta.Learner(network().to("meta")), teacher)
+    assert MethodState(method).live()
+
+
 def keeps(make, use=lambda kept: None):
     def prepare(self, model):
         self.kept = make()
