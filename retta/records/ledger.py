@@ -7,10 +7,10 @@ import csv
 import io
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +31,8 @@ from retta.records.upgrade import may_mix_streams
 from retta.system.files import read_json, require_writable, write_atomically
 from retta.system.lines import read_lines
 from retta.system.locks import claim
+
+_NUMBER = re.compile(r"[\d.]+(e[+-]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -161,9 +163,8 @@ class Ledger:
 
     def _decoded(self, line: Line, number: int) -> _Entry:
         try:
-            line |= {column: self._entry_name(line, column) for column in ("settings", "setup")}
             record = from_line(line, self._shared, self.path)
-            if _as_number(line["cell"]) is not None:  # a spreadsheet may have rounded it
+            if _NUMBER.fullmatch(line["cell"]):  # a spreadsheet may have rounded an older digest
                 line["cell"] = record.key.name
                 record = from_line(line, self._shared, self.path)
         except InputError:
@@ -179,18 +180,6 @@ class Ledger:
                 "file that was written with it. Restore both, or delete that line."
             ) from error
         return _Entry(line, record)
-
-    def _entry_name(self, line: Line, column: str) -> str:
-        """Return the shared entry that a line names, though a spreadsheet made a number of it."""
-        shown = line[column]
-        if shown in self._shared:
-            return shown
-        (name,) = (
-            name
-            for name, entry in self._shared.items()
-            if ("method" in entry) == (column == "settings") and _is_shown_as(name, shown)
-        )
-        return name
 
 
 def _read_table(path: Path) -> tuple[list[str], dict[int, Line]]:
@@ -222,7 +211,7 @@ def _as_lines(
                 "Remove them, or give them a column."
             )
         line = dict.fromkeys(columns, "") | dict(zip(columns, row, strict=False))
-        for column in ("cell", *NUMBERS, "settings", "setup"):
+        for column in ("cell", *NUMBERS):
             line[column] = line[column].strip().replace(",", ".")
         if line["cell"]:
             yield number, line
@@ -240,22 +229,3 @@ def _agree(one: _Entry, other: _Entry) -> bool:
     return one.key == other.key and all(
         a == b if a is None or b is None else math.isclose(a, b, rel_tol=1e-6) for a, b in pairs
     )
-
-
-def _as_number(text: str) -> Decimal | None:
-    try:
-        number = Decimal(text)
-    except InvalidOperation:
-        return None
-    return number if number.is_finite() else None
-
-
-def _is_shown_as(name: str, shown: str) -> bool:
-    """Return whether a digest, taken for a number and rounded, would read as `shown`."""
-    exact, rounded = _as_number(name), _as_number(shown)
-    if exact is None or rounded is None:
-        return False
-    if not rounded or not exact:
-        return exact == rounded
-    decimals = len(rounded.as_tuple().digits) - 1
-    return Decimal(f"{exact:.{decimals}e}") == rounded

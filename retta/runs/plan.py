@@ -1,8 +1,9 @@
 """From an experiment to its episodes, each in the folder that holds its work or will."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,14 @@ from retta.records.key import MEASURING, Settings, measure_digest, without_measu
 from retta.records.predictions import FEATURES, LOGITS, Inputs
 from retta.records.record import Record
 from retta.runs import checkpoints
+from retta.runs.by_value import names_in
 from retta.runs.cells import Cell, Episode, LegCells, Request
 from retta.runs.code_digest import Code, CodeReader
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
 from retta.streams.scenario import Visit, Visited
+from retta.system.files import is_file
 from retta.system.hashing import digest, without_nulls
-
-_READ_THEIR_OWN_FOLDERS = ("model", "data")  # and the weights and inputs have digests
 
 
 class Planner:
@@ -196,15 +197,28 @@ def _code_of(experiment: Experiment, reader: CodeReader) -> Mapping[str, Code]:
     planned = experiment.code or {}
     if planned and all(c.imported.items() <= found[n].imported.items() for n, c in planned.items()):
         return planned
-    for name in found.keys() - _READ_THEIR_OWN_FOLDERS:
-        found[name] = reader.with_folders(found[name], experiment.output)
-    found["method"] |= reader.files_named_by(_arguments(experiment.settings["method"]))
+    scenario = experiment.settings["scenario"]
+    nodes = {"method": experiment.settings["method"]}
+    nodes |= {part: scenario.get(part) for part in ("order", "schedule")}
+    nodes |= {f"metrics.{name}": m for name, m in experiment.settings.get("metrics", {}).items()}
+    for part in nodes.keys() & found.keys():
+        paths = _inputs(nodes[part], bool(found[part].values), experiment.output)
+        found[part] |= reader.contents(paths)
     return found
 
 
-def _arguments(method: Mapping[str, Any]) -> list[Any]:
-    """Return a method's settings, which hold its arguments even if a function built it."""
-    given = (value for key, value in method.items() if key not in ("name", "title", "_target_"))
+def _inputs(node: object, is_users: bool, output: Path) -> Iterator[str]:
+    """Yield the files that a part's arguments name, and for a user's part the folders too."""
+    for name in names_in(_arguments(node)) if isinstance(node, dict) else ():
+        is_folder = is_users and os.path.isdir(name)  # noqa: PTH112 (it may be any text)
+        if is_folder and output.resolve().is_relative_to(Path(name).resolve()):
+            continue  # every run changes it
+        if is_folder or is_file(Path(name)):
+            yield name
+
+
+def _arguments(node: Mapping[str, Any]) -> list[Any]:
+    given = (value for key, value in node.items() if key not in ("name", "title", "_target_"))
     return [_arguments(value) if isinstance(value, dict) else value for value in given]
 
 

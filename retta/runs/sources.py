@@ -1,182 +1,126 @@
 """Python files as syntax trees, in which comments, docstrings and layout play no part."""
 
 import ast
-import dis
-import hashlib
 import sys
-import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
+import retta
 from retta.system.hashing import digest
 
+_NEVER_USERS = ("retta", "torch", "numpy")  # wherever they lie
+_LIBRARIES = ("torchvision", "timm", "transformers", "open_clip", "datasets")  # unless copied
 _PYTHONS_FOLDERS = [Path(root, sys.platlibdir) for root in (sys.base_prefix, sys.base_exec_prefix)]
-_CONTAINERS = ("list", "dict", "set", "Counter", "OrderedDict", "defaultdict", "deque")
+_EMPTY = ("[]", "{}", "list()", "dict()", "set()", "Counter()", "defaultdict(list)")
 
 
-@dataclass(frozen=True)
-class Source:
-    """A module's file, as it was when it was read."""
-
-    module: str
+class Source(NamedTuple):
     path: Path
-    package: str  # that its relative imports start from
-    content: bytes
-
-    @cached_property
-    def digest(self) -> str:
-        if self._tree is None:
-            return hashlib.sha256(self.content).hexdigest()[:16]
-        return digest(_described(self._tree))[:16]
-
-    @cached_property
-    def imports(self) -> set[str]:
-        """The dotted names that it imports anywhere, be they modules or names within modules."""
-        names = set[str]()
-        for node in ast.walk(self._tree) if self._tree else ():
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and (module := self._imported_by(node)):
-                names |= {module, *(f"{module}.{alias.name}" for alias in node.names)}
-            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "retta":
-                names.add(f"retta.{node.attr}")  # which imports on first use
-        return names
-
-    @cached_property
-    def starts_empty(self) -> set[str]:
-        """The names that the module and its classes bind to an empty list, dict or the like."""
-        body = self._tree.body if self._tree else []
-        inner = [each for node in body if isinstance(node, ast.ClassDef) for each in node.body]
-        names = set[str]()
-        for node in (*body, *inner):
-            if isinstance(node, ast.Assign | ast.AnnAssign) and _is_empty(node.value):
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                names |= {target.id for target in targets if isinstance(target, ast.Name)}
-        return names
-
-    def holds(self, code: CodeType) -> bool:
-        """Return whether a loaded function is as the file has it, and not as it once was."""
-        namesakes = (each for each in self._codes if each.co_qualname == code.co_qualname)
-        return any(e == code or repr(steps_of(e)) == repr(steps_of(code)) for e in namesakes)
-
-    @cached_property
-    def _tree(self) -> ast.Module | None:
-        """None for a compiled module, or a file that is being written."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.content)
-        except (SyntaxError, ValueError):
-            return None
-
-    @cached_property
-    def _codes(self) -> list[CodeType]:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return list(nested(compile(self.content, self.path, "exec", dont_inherit=True)))
-        except (SyntaxError, ValueError):
-            return []
-
-    def _imported_by(self, node: ast.ImportFrom) -> str | None:
-        try:
-            return resolve_name("." * node.level + (node.module or ""), self.package)
-        except ImportError:
-            return None
+    digest: str
+    imports: set[str]  # dotted names, of modules or of things within them
+    starts_empty: set[str]  # the names that it binds to an empty list, dict or the like
 
 
 def source_of(module: str) -> Source | None:
-    """Read a module's file without importing it. Return None if it has none.
+    """Read a module's file without importing it, or return None if it has none.
 
     The main script counts as having none, since much of it only says what to run.
     """
-    spec = None if module == "__main__" else spec_of(module)
-    if spec is None or spec.origin is None or not spec.has_location:
-        return None
-    try:
-        content = Path(spec.origin).read_bytes()
-    except OSError:
-        return None
-    return _source(module, Path(spec.origin), spec.parent or "", content)
+    package, *inner = module.split(".")
+    for place in _places_of(package) if package != "__main__" else ():
+        stem = place.joinpath(*inner)
+        for path in (stem, stem / "__init__.py", Path(f"{stem}.py")):
+            if path.is_file():
+                is_package = path.name == "__init__.py"
+                parent = module if is_package else module.rpartition(".")[0]
+                return parsed(path.read_bytes(), path, parent)
+    return None
 
 
-_source = lru_cache(1024)(Source)  # so that an unchanged file is parsed once
+def with_imports(modules: Iterable[str], follows: Callable[[str], bool]) -> dict[str, Source]:
+    """Return the sources of modules and of all that they import, as far as `follows` allows."""
+    found: dict[str, Source] = {}
+    waiting, seen = list(modules), set[str]()
+    while waiting:
+        name = _home_of(waiting.pop())
+        if name and name not in seen and follows(name):
+            seen.add(name)
+            waiting.append(name.rpartition(".")[0])  # importing a module runs its package too
+            if source := source_of(name):
+                found[name] = source
+                waiting += source.imports
+    return found
 
 
-def spec_of(module: str) -> ModuleSpec | None:
-    """Find a module without importing it or its parents."""
-    if module in sys.modules:
-        return getattr(sys.modules[module], "__spec__", None)
-    parent = module.rpartition(".")[0]
-    if not parent:
-        return find_spec(module) if module else None
-    outer = spec_of(parent)
-    if outer is None or not outer.submodule_search_locations:
-        return None
-    try:
-        return PathFinder.find_spec(module, list(outer.submodule_search_locations))
-    except KeyError:  # a folder with no __init__.py looks for its parent among the imported
-        name = module.rpartition(".")[2]
-        spec = ModuleSpec(module, None)
-        spec.submodule_search_locations = [f"{p}/{name}" for p in outer.submodule_search_locations]
-        return spec
-
-
-def is_standard(package: str) -> bool:
-    """Return whether a package is Python's own, and not a user's file of the same name."""
-    if package not in sys.stdlib_module_names:
+def is_users(module: str, named: str) -> bool:
+    """Return whether a module is the user's. A package that they `named` is, even if installed."""
+    package = str(module).partition(".")[0]
+    if package == "__main__":
+        return True
+    if package in _NEVER_USERS:
         return False
-    place = _place_of(package)
-    return place is None or any(map(place.is_relative_to, _PYTHONS_FOLDERS))
+    places = _places_of(package)
+    if package in sys.stdlib_module_names:  # unless a file of theirs has the same name
+        return any(not any(map(place.is_relative_to, _PYTHONS_FOLDERS)) for place in places)
+    is_installed = any({"site-packages", "dist-packages"} & set(place.parts) for place in places)
+    return not is_installed or (package == named and package not in _LIBRARIES)
 
 
-def is_installed(package: str) -> bool:
-    place = _place_of(package)
-    return place is not None and bool({"site-packages", "dist-packages"} & set(place.parts))
+@lru_cache(1024)
+def parsed(content: bytes, path: Path, package: str) -> Source:
+    try:
+        tree = ast.parse(content)
+    except (SyntaxError, ValueError):  # it is compiled, or half written
+        return Source(path, digest(content.hex())[:16], set(), set())
+    imports = set[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imports |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                imports |= {f"{module}.{alias.name}" for alias in node.names}
+    in_classes = [
+        each for node in tree.body if isinstance(node, ast.ClassDef) for each in node.body
+    ]
+    starts_empty = {
+        ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+        for node in (*tree.body, *in_classes)
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        if node.value and ast.unparse(node.value) in _EMPTY
+    }
+    return Source(path, digest(_described(tree))[:16], imports, starts_empty)
 
 
-def with_parents(name: str) -> list[str]:
-    """Return ["a", "a.b"] for "a.b", since importing a module runs its packages too."""
-    parts = name.split(".")
-    return [".".join(parts[: end + 1]) for end in range(len(parts))]
+def _home_of(name: str) -> str:
+    """Return the module of an export, such as `retta.Tent`. Any other name stays as it is."""
+    package, _, export = name.partition(".")
+    is_export = package == "retta" and export in retta.__all__
+    return str(getattr(retta, export).__module__) if is_export else name
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
-def steps_of(code: CodeType) -> list[tuple[str, Any]]:
-    """Return a function's instructions without their lines, for code that no file holds."""
-    steps: list[tuple[str, Any]] = []
-    for each in nested(code):
-        steps.append(("FRAME", (each.co_varnames, each.co_exceptiontable)))
-        for step in dis.get_instructions(each):
-            value = each.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
-            steps.append((step.opname, None if isinstance(value, CodeType) else value))
-    return steps
-
-
-def _place_of(package: str) -> Path | None:
-    if (spec := spec_of(package)) is None:
-        return None
-    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
-    return next((Path(place) for place in places if place), None)
+def _places_of(package: str) -> list[Path]:
+    """Return a package's folders, or a lone module's file."""
+    if package in sys.modules:
+        spec = getattr(sys.modules[package], "__spec__", None)
+    else:
+        spec = find_spec(package) if package.isidentifier() else None
+    if spec and spec.submodule_search_locations:
+        return list(map(Path, spec.submodule_search_locations))
+    return [Path(spec.origin)] if spec and spec.origin and spec.has_location else []
 
 
 def _described(node: Any) -> Any:
-    """Return a tree as JSON. It leaves out empty fields, which each Python has more of."""
+    """Return a tree as JSON, in a form that every version of Python agrees on."""
     if isinstance(node, list):
-        return [_described(item) for item in node if not _is_mere_text(item)]
+        return [_described(item) for item in node if not _is_docstring(item)]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
-    if isinstance(node, ast.JoinedStr):  # one Python ends a format with an empty text
+    if isinstance(node, ast.JoinedStr):
         return ["f", _described([part for part in node.values if getattr(part, "value", 0) != ""])]
     if isinstance(node, ast.AST):
         fields = {name: _described(value) for name, value in ast.iter_fields(node)}
@@ -184,14 +128,5 @@ def _described(node: Any) -> Any:
     return node
 
 
-def _is_mere_text(node: Any) -> bool:
-    """Return whether a node is a docstring, or another string that stands alone."""
-    is_constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_constant and isinstance(node.value.value, str)
-
-
-def _is_empty(node: ast.expr | None) -> bool:
-    if isinstance(node, ast.Call):
-        name = ast.unparse(node.func).rpartition(".")[2]
-        return name in _CONTAINERS and (name == "defaultdict" or not (node.args or node.keywords))
-    return node is not None and ast.unparse(node) in ("[]", "{}")
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

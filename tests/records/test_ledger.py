@@ -147,25 +147,10 @@ def test_it_is_read_and_added_to_as_a_spreadsheet_saves_it(path, delimiter, mark
     assert Ledger(path).records[1] == before[1]
 
 
-@pytest.mark.parametrize(
-    ("digest", "shown"),
-    [
-        ("0e866574", "0.00E+00"),
-        ("00123456", "123456"),
-        ("12345e12", "1,23E+16"),
-        ("12345678", "12345678.0"),
-    ],
-)
-def test_an_older_digest_that_a_spreadsheet_made_a_number_of_is_found_again(
-    tmp_path, digest, shown
-):
-    rows, path = rows_of(RELEASED / "cells.csv"), tmp_path / "cells.csv"
-    name = rows[0]["setup"]
-    shared = (RELEASED / "cells.settings.json").read_text()
-    path.with_suffix(".settings.json").write_text(shared.replace(name, digest))
-    for row in rows:
-        row |= {"cell": "0.00E+00", "setup": shown if row["setup"] == name else row["setup"]}
-    save(path, rows)
+def test_an_older_cell_is_found_though_a_spreadsheet_made_a_number_of_its_digest(tmp_path):
+    path = tmp_path / "cells.csv"
+    shutil.copy(RELEASED / "cells.settings.json", tmp_path)
+    save(path, [row | {"cell": "0.00E+00"} for row in rows_of(RELEASED / "cells.csv")])
     found, released = (list(find_records(each)) for each in (path, RELEASED / "cells.csv"))
     assert list(map(kept_by_a_ledger, found)) == list(map(kept_by_a_ledger, released))
     assert Ledger(path).find([released[0].key])

@@ -16,7 +16,7 @@ from torch import nn
 import retta
 from retta.runs import shipped
 from retta.runs.code_digest import CodeReader
-from retta.runs.sources import Source
+from retta.runs.sources import parsed
 from tests.conftest import ROOT
 from tests.support import user_modules
 
@@ -205,7 +205,7 @@ def test_a_network_counts_by_its_layers_and_hooks():
         "def f(prior): pass\npart = partial(f, prior='in/prior.json')",
         "def f(prior): pass\npart = partial(f, prior=Path('in/prior.json'))",
         "def f(priors): pass\npart = partial(f, priors={'a': ['in/prior.json']})",
-        "def f(priors): pass\npart = partial(f, priors='in')",
+        "class A: pass\npart = A()\npart.prior = 'in/prior.json'",
         "def part(prior='in/prior.json'): pass",
         "class part:\n    prior = 'in/prior.json'",
     ],
@@ -217,12 +217,13 @@ def test_a_file_that_a_setting_names_counts_by_its_contents(tmp_path, monkeypatc
     def code_with(text):
         Path("in/prior.json").write_text(text)
         made = from_notebook(f"from functools import partial\nfrom pathlib import Path\n{part}")
-        reader = CodeReader()
-        return reader.with_folders(reader.code_of(made), Path("out"))
+        return CodeReader().code_of(made)
 
     first = code_with("[1, 2]")
-    assert code_with("[1, 2]").digest == first.digest and not first.changed_files()
-    assert code_with("[2, 1, 0]").digest != first.digest and first.changed_files()
+    assert not first.changed_files()
+    assert code_with("[1, 2]").digest == first.digest != code_with("[2, 1]").digest
+    Path("in/prior.json").unlink()
+    assert first.changed_files()
 
 
 def test_a_wrapped_function_counts_by_its_code_and_its_arguments():
@@ -250,6 +251,7 @@ def test_the_shipped_digests_are_current():
     ("module", "reached", "spared"),
     [
         ("retta.methods.tent", "Tent", "SAR"),
+        ("retta.methods.tent", "PTTA", "Source"),
         ("retta.score.jet", "ReTTA", "Tent"),
         ("retta.learner.losses", "SAR", None),
     ],
@@ -272,7 +274,7 @@ def test_a_syntax_tree_has_the_same_digest_in_every_python():
     text = (
         b'class A:\n    def f(self, x, *, y=1.0):\n        return f"{x!r:>{y}} %" if x else [*y]\n'
     )
-    assert Source("a", Path("a.py"), "", text).digest == "cff547f8835274db"
+    assert parsed(text, Path("a.py"), "").digest == "cff547f8835274db"
 
 
 @pytest.mark.slow

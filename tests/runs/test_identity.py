@@ -30,6 +30,7 @@ import retta
 @dataclass(frozen=True)
 class Mine(retta.Tent):
     prior: str = ""
+    extras: str = ""
     scale = {scale}  # {comment}
 
     def step(self, inputs):
@@ -106,17 +107,18 @@ def assert_same(one, other):
     pd.testing.assert_frame_equal(one, other, rtol=1e-7)
 
 
-@pytest.mark.parametrize("case", slow_but([(0, 4), (1, 12), (2, 12)], (0, 4)), ids=str)
+@pytest.mark.parametrize("case", slow_but([(29, 4), (1, 12), (3, 12)], (29, 4)), ids=str)
 def test_after_any_runs_and_edits_each_number_is_that_of_a_fresh_run(edit, run, case):
     seed, length = case
     rng, state, fresh, reused = random.Random(seed), dict(FIRST), {}, 0
     edits = [*CHOICES, "lose the folders", "lose the ledger", "undo", "undo"]
-    before = state
+    before, states = state, {}
     for step, name in enumerate(["undo", *rng.sample(edits, length), "undo"]):
         if name == "lose the folders":
             shutil.rmtree("out", ignore_errors=True)
         elif name == "lose the ledger":
             Path("cells.csv").unlink()
+            states.clear()
         elif name == "undo":
             state, before = before, state
         else:
@@ -126,8 +128,12 @@ def test_after_any_runs_and_edits_each_number_is_that_of_a_fresh_run(edit, run, 
         if (known := repr(state | {"comment": None})) not in fresh:
             fresh[known] = run(edit(**state), f"output=fresh{step}")[0] if step else numbers
         assert_same(numbers, fresh[known])
+        states[known] = state
         assert not (name == "comment" and cells_run)
         reused += not cells_run
+    for state in states.values():  # and the ledger alone holds what each state gave
+        numbers, _ = run(edit(**state), "output=elsewhere ledger=cells.csv")
+        assert_same(numbers, fresh[repr(state | {"comment": None})])
     assert reused
     assert len({frame.to_json() for frame in fresh.values()}) >= length / 2
 
@@ -161,6 +167,16 @@ def test_a_file_that_changes_during_the_run_leaves_no_cell_to_reuse(edit, run):
     Path("edit").unlink()
     Path("prior.json").write_text(prior)
     assert [run(line)[1], run(line)[1]] == [1, 0]
+
+
+def test_a_folder_that_an_argument_names_counts_too(edit, run):
+    line = f"{edit(domains='[a]')} +method.extras=extras output=out"
+    Path("extras").mkdir()
+    cells_run = []
+    for text in "aab":
+        Path("extras/one.txt").write_text(text)
+        cells_run.append(run(line)[1])
+    assert cells_run == [1, 0, 1]
 
 
 def test_a_metric_that_is_added_or_edited_makes_no_second_cell(edit, run):
