@@ -66,7 +66,7 @@ class Sweep:
         foreseen = []
         for experiment, episodes in self.jobs:
             for cell in (cell for episode in episodes for cell in episode.cells):
-                if is_covered(record := cell.foreseen()):
+                if is_covered(record := cell.foreseen):
                     length = self.resources.stream_length(experiment, cell.visit.domain)
                     foreseen.append(replace(record, stream_length=length))
         return outlook(foreseen)

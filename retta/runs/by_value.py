@@ -102,12 +102,12 @@ class Walk:
             hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
             return of(type(value)), of(state), of(hooks)
         try:  # as pickle would take it apart
-            maker, *state = value.__reduce_ex__(4)
-            state = [list(each) if isinstance(each, Iterator) else each for each in state]
+            maker, *parts = value.__reduce_ex__(4)
+            parts = [list(each) if isinstance(each, Iterator) else each for each in parts]
         except Exception:  # each class has its own way to refuse
             return of(type(value)), re.sub(r" at 0x\w+", "", repr(value))
         is_setting = isinstance(value, partial) or self.is_users(type(value).__module__)
-        return of(maker), self._of_settings(state) if is_setting else of(state)
+        return of(maker), self._of_settings(parts) if is_setting else of(parts)
 
     def _class(self, cls: type) -> Any:
         self.modules.add(cls.__module__)

@@ -24,7 +24,7 @@ def write_cell(experiment: Experiment, leg: LegScorer, scorer: CellScorer) -> st
     counts = learner.counts - Counter(progress.counts_at_start)
     period = leg.lane.method.update_period(experiment.batch_size)
     record = replace(
-        cell.foreseen(),
+        cell.foreseen,
         **scores.summary(),
         **scorer.collapse,
         summary=predictions.summarise(cell.folder, seen) if scorer.keeps_answers else {},

@@ -55,21 +55,18 @@ class Cell:
     folder: Path
     visit: Visit
     key: CellKey
-    blank: Record  # with all that is known before it runs
+    foreseen: Record  # all that is known of its record before it runs
     inputs: Inputs
     request: Request
     in_ledger: Record | None = None
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return self.blank.settings
+        return self.foreseen.settings
 
     @property
     def needed(self) -> Sequence[str]:
         return self.request.files
-
-    def foreseen(self) -> Record:
-        return self.blank
 
     def record(self) -> Record | None:
         """Return its record if it is finished, with all the files and measures that are asked."""
@@ -95,13 +92,13 @@ class Cell:
 
     def updated(self, record: Record) -> Record:
         """Return a record with today's title and held-out domains, and save those for reports."""
-        blank = self.blank
+        foreseen = self.foreseen
         today = replace(
             record,
-            settings={**record.settings, "method": blank.settings["method"]},
+            settings={**record.settings, "method": foreseen.settings["method"]},
             hashes={**record.hashes, **self.key.hashes},
-            traits=blank.traits,
-            held_out=sorted({*record.held_out, *blank.held_out}),
+            traits=foreseen.traits,
+            held_out=sorted({*record.held_out, *foreseen.held_out}),
             folder=self.folder,
         )
         methods = (digest(without_nulls(each.settings["method"])) for each in (record, today))
@@ -208,5 +205,5 @@ class Episode:
         """Return whether a checkpoint's stamp is this episode's."""
         if not checkpoints.is_older(stamp):
             return stamp["identity"] == self.identity
-        blanks = [cell.blank for cell in self.cells]
-        return is_older_stamp_of(stamp, blanks, self.request.measuring, self.request.probed)
+        records = [cell.foreseen for cell in self.cells]
+        return is_older_stamp_of(stamp, records, self.request.measuring, self.request.probed)

@@ -102,14 +102,14 @@ class _EpisodeMaker:
         experiment = self.experiment
         visits = [visit for _, of_leg in legs for visit in of_leg]
         settings = experiment.cell_settings(self._loaded, visits)
-        blanks = self._blanks(legs, visits, settings)
-        keys = [blank.key for blank in blanks]
+        foreseen = self._foreseen(legs, visits, settings)
+        keys = [record.key for record in foreseen]
         entered = self.ledger.find(keys) if self.ledger else []
         is_entered = entered and all(map(self._request.allows, entered))
 
         method = _file_name(experiment.settings["method"]["name"])
         name = _file_name(visits[0].title) if len(visits) == 1 else "stream"
-        peak = max(blank.severity or 0 for blank in blanks)
+        peak = max(record.severity or 0 for record in foreseen)
         title = f"{name}-{peak}-seed{experiment.seed}" if peak else f"{name}-seed{experiment.seed}"
         short_digest = digest(list(map(without_nulls, settings)))[:10]
         folder = experiment.output / method / f"{title}-{short_digest}"
@@ -120,14 +120,14 @@ class _EpisodeMaker:
             inputs = Inputs(samples.names, samples.class_names, samples.columns)
             in_ledger = entered[i] if is_entered else None
             return Cell(
-                folder / inner, visits[i], keys[i], blanks[i], inputs, self._request, in_ledger
+                folder / inner, visits[i], keys[i], foreseen[i], inputs, self._request, in_ledger
             )
 
         cells = map(cell, range(len(visits)))
         parts = [LegCells(leg, [next(cells) for _ in of_leg]) for leg, of_leg in legs]
         return Episode(folder, " ".join([method, title, *experiment.swept]), parts)
 
-    def _blanks(
+    def _foreseen(
         self, legs: Sequence[Visited], visits: Sequence[Visit], settings: Sequence[Settings]
     ) -> list[Record]:
         """Return what is known of each cell's record before it runs."""
