@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from retta.data.domain import CLEAN, Domain
 from retta.data.samples import UNLABELLED, Samples
 from retta.errors import Complaints, InputError, some_of
 from retta.learner import norms
-from retta.learner.learner import Learner
+from retta.methods.method import Method
 from retta.methods.state import Unsaveable, is_built_in, outside_kept
 from retta.runs.chance import check_chance
 from retta.runs.class_words import require_same_order
@@ -85,7 +86,7 @@ class Checks:
             self._examine(experiment, trial_lane(experiment, self._resources))
 
     def _examine(self, experiment: Experiment, lane: Lane) -> None:
-        self.lines.append(_what_adapts(experiment.settings["method"]["name"], lane.learner))
+        self.lines.append(_what_adapts(experiment.settings["method"]["name"], lane.method))
         if (
             lane.learner.couples_inputs
             and self._has_poor_batches.get(_stream_key(experiment))
@@ -168,21 +169,28 @@ def _has_few_classes(experiment: Experiment, samples: Samples) -> bool:
     return typical(labels) <= max(1, typical(rng.choice(samples.labels, len(labels))) / 2)
 
 
-def _what_adapts(name: str, learner: Learner) -> str:
+def _what_adapts(name: str, method: Method) -> str:
     """Say which layers a method adapts, and which norm layers it leaves out if it adapts others."""
-    model, adapted = learner.model, set(learner.parameters.values())
-    keys = [key for key, parameter in model.named_parameters() if parameter in adapted]
-    # A parameter of the model itself, such as a ViT's class token, stands for its own layer.
-    layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in keys))
-    count = sum(model.get_parameter(key).numel() for key in keys)
-    added = sum(parameter.numel() for parameter in adapted) - count
-    if not layers:
-        return f"{name} adapts {added:,} parameters" + (" of its own" if added else "")
-    where = f"{len(layers)} layers, {layers[0]} to {layers[-1]}" if layers[1:] else layers[0]
-    line = f"{name} adapts {count:,} parameters in {where}"
-    if added:
-        line += f", and {added:,} of its own"
-    left_out = norms.norms_left_out(model, adapted)
+    model, adapted = method.learner.model, set(method.learner.parameters.values())
+    acted_on: list[Any] = norms.batch_norms(model) if method.only_statistics else [*adapted]
+    if method.only_statistics:
+        line = f"{name} takes the batch's statistics in {len(acted_on)} layer(s)"
+    else:
+        line = f"{name} adapts {_in_words(model, adapted)}"
+    left_out = norms.norms_left_out(model, acted_on)
     if 0 < len(left_out) < len(norms.norms_left_out(model, [])):
         line += f". It leaves out {some_of(left_out, 4)}"
     return line
+
+
+def _in_words(model: nn.Module, adapted: set[Tensor]) -> str:
+    in_model = {key: weight for key, weight in model.named_parameters() if weight in adapted}
+    # A parameter of the model itself, such as a ViT's class token, stands for its own layer.
+    layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key in in_model))
+    count = sum(weight.numel() for weight in in_model.values())
+    added = sum(weight.numel() for weight in adapted) - count
+    if not layers:
+        return f"{added:,} parameters of its own" if added else "0 parameters"
+    where = f"{len(layers)} layers, {layers[0]} to {layers[-1]}" if layers[1:] else layers[0]
+    words = f"{count:,} parameters in {where}"
+    return f"{words}, and {added:,} of its own" if added else words

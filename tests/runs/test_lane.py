@@ -229,12 +229,13 @@ def test_a_trial_reads_few_clean_inputs_and_writes_nothing(tmp_path):
 
 
 def test_the_preflight_says_which_norm_layers_a_method_leaves_out(capsys):
-    layers = {"first": nn.LayerNorm(4), "second": nn.LayerNorm(4), "head": nn.Linear(4, 2)}
+    layers = {"first": nn.BatchNorm1d(4), "second": nn.LayerNorm(4), "head": nn.Linear(4, 2)}
     data = TensorDataset(torch.randn(8, 4), torch.arange(8) % 2)
-    words = "method=tent", "method.learner.frozen=[second]", "dry_run=true", "estimate=false"
+    words = "method=tent,norm", "method.learner.frozen=[second]", "dry_run=true", "estimate=false"
     retta.evaluate(*words, "seed=0,1", model=nn.Sequential(OrderedDict(layers)), data=data)
     said = capsys.readouterr().err
     assert said.count("tent adapts 8 parameters in first. It leaves out second\n") == 1
+    assert "norm takes the batch's statistics in 1 layer(s). It leaves out second" in said
 
 
 def test_a_method_for_images_is_refused_on_signals_before_any_work(tmp_path):
