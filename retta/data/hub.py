@@ -55,9 +55,11 @@ def read(
     table = _Table(prepared["files"], under or where.parent)
     head = _input_head(table, input_column, where)
     entries = Entries(where, _names(table, head), _columns(table, head, prepared["classes"]), split)
-    notes = entries.assumptions if len(splits) == 1 and entries.split_column else None
-    if notes is None:  # its files are the split, and no column is
-        chosen, entries = choose_split(splits, split, root), replace(entries, split="all")
+    if len(splits) == 1 and entries.split_column:
+        notes = entries.assumptions
+    else:  # its files are the split, and no column is
+        chosen = choose_split(splits, split, root)
+        entries = replace(entries, split="all")
         note = f"Of the splits of {where.name} ({some_of(splits)}), '{chosen}' is read."
         notes = [f"{note} data.split chooses another."] if split is None and splits[1:] else []
     rows, names = entries.rows, entries.paths
@@ -99,11 +101,8 @@ def _prepare(root: str, subset: str | None, asked: str | int | None) -> dict[str
     require(len(part), f"{root} has no rows.")
     features = part.features.flatten().items()
     classes = {head: kind.names for head, kind in features if isinstance(kind, datasets.ClassLabel)}
-    return {
-        "files": [f["filename"] for f in part.cache_files],
-        "splits": splits,
-        "classes": classes,
-    }
+    shards = [file["filename"] for file in part.cache_files]
+    return {"files": shards, "splits": splits, "classes": classes}
 
 
 def _parts(datasets: Any, root: str, subset: str | None) -> tuple[Any, Callable[[str, Any], Any]]:
@@ -112,7 +111,7 @@ def _parts(datasets: Any, root: str, subset: str | None) -> tuple[Any, Callable[
 
     def load(source: str, kind: str, features: Any, split: str, paths: list[str]) -> Any:
         files = {"train": list(map(glob.escape, paths))}
-        options = {"features": features, "verification_mode": "no_checks"}
+        options = {"features": features, "verification_mode": "no_checks", "keep_in_memory": False}
         if kind == "parquet":  # or it would hold a whole row group in memory
             scan = ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True)
             options |= {"batch_size": 100, "fragment_scan_options": scan}
@@ -120,10 +119,9 @@ def _parts(datasets: Any, root: str, subset: str | None) -> tuple[Any, Callable[
 
     path = Path(root)
     if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
-        saved = datasets.load_from_disk(root)
-        return saved if isinstance(saved, dict) else {
-            split_in(path.name): saved
-        }, lambda _, part: part
+        saved = datasets.load_from_disk(root, keep_in_memory=False)
+        parts = saved if isinstance(saved, dict) else {split_in(path.name): saved}
+        return parts, lambda split, part: part
     if path.is_absolute() and not path.is_dir():
         paths = [root] if path.exists() else sorted(glob.glob(root))  # noqa: PTH207
         require(paths, f"There is no {root}. Check data.root.")
@@ -133,7 +131,8 @@ def _parts(datasets: Any, root: str, subset: str | None) -> tuple[Any, Callable[
     builder = datasets.load_dataset_builder(root, subset)
     if builder.name in _BUILDERS.values():
         return builder.config.data_files, partial(load, root, builder.name, builder.info.features)
-    return datasets.load_dataset(root, subset), lambda _, part: part  # whose classes span splits
+    # The classes of a folder of images are those of all its splits.
+    return datasets.load_dataset(root, subset, keep_in_memory=False), lambda split, part: part
 
 
 @dataclass
