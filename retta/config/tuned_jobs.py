@@ -32,7 +32,7 @@ class TunedFile:
         self.path = path
         self.entries = read_entries(path)
         self._resolve = cache(lambda items: resolve(dict(items)))
-        self._resolve_plain = cache(lambda items: _unless_refused(resolve_plain, dict(items)))
+        self._resolve_plain = cache(lambda items: resolve_plain(dict(items)))
 
     def jobs(self, choices: Choices) -> list[tuple[Choices, Collection[str]]]:
         """Return the jobs that these choices stand for, each with the keys that the search chose.
@@ -54,7 +54,7 @@ class TunedFile:
         return [(_completed(choices, entry), entry.chosen.keys()) for entry in entries]
 
     def _entries_of_method(self, choices: Choices) -> list[Entry]:
-        """Find them by the method's name. A class also has those of an option that builds it."""
+        """Find the entries by the method's name, or for a class by the option that builds it."""
         name = choices["method"]
         entries = [
             entry
@@ -68,8 +68,7 @@ class TunedFile:
         return [e for e in entries if not _contradicted(choices, e).keys() & NAMING_A_METHOD]
 
     def _builds(self, entry: Entry, class_name: str) -> bool:
-        config = self._resolve_plain(tuple(entry.variant.items()))
-        target = config["method"]["_target_"] if config else entry.fixed["method"]
+        target = self._resolve_plain(tuple(entry.variant.items()))["method"]["_target_"]
         module, _, name = class_name.rpartition(".")
         if module == "__main__":  # a search knows that script by another name
             return target.endswith(f".{name}") and not target.startswith("retta.")
@@ -117,9 +116,8 @@ class TunedFile:
                 "transfer=true to run them as they are.",
             )
         if CLEAN in entry.selected_on and _scores_clean_set(config) and not config["oracle"]:
-            searched = self._search_config(entry)
             require(
-                searched and not _have_inputs_in_common(searched["data"], config["data"]),
+                not _have_inputs_in_common(self._search_config(entry)["data"], config["data"]),
                 f"The settings of {_named(choices)} in {self.path} were chosen on the clean "
                 "inputs that this job would score. Tune on other data or on corruption=holdout, "
                 "or add oracle=true, which marks the results as an oracle's.",
@@ -134,13 +132,8 @@ class TunedFile:
 
     def _other_stream(self, choices: Choices, entry: Entry) -> Choices:
         """Return the search's scenario and batch size, as far as they are not the job's."""
-        job, searched = self._job_config(choices, entry), self._search_config(entry)
-        if searched is None:
-            contradicted = _contradicted(choices, entry)
-            return {
-                k: v for k, v in contradicted.items() if is_under(k, ("scenario", "batch_size"))
-            }
-        ours, theirs = _stream_of(job), _stream_of(searched)
+        ours = _stream_of(self._job_config(choices, entry))
+        theirs = _stream_of(self._search_config(entry))
         if ours.get("scenario.name") != theirs.get("scenario.name"):
             return {"scenario": theirs.get("scenario.name", "another")}
         differing = [key for key in theirs | ours if theirs.get(key) != ours.get(key)]
@@ -151,7 +144,7 @@ class TunedFile:
         parts = omit(_contradicted(choices, entry), ("scenario", "batch_size"))
         job, searched = self._job_config(choices, entry), self._search_config(entry)
         for group, option in entry.searched_with.items():  # a sweep's file may choose them too
-            if searched and group in ("model", "data"):
+            if group in ("model", "data"):
                 keys = ("_target_", "name", "checkpoint")
                 if any(job[group].get(key) != searched[group].get(key) for key in keys):
                     parts[group] = option
@@ -161,7 +154,7 @@ class TunedFile:
         keys = (*_DECIDING_THE_STREAM, *_READ_BY_THE_CHECKS)
         return self._resolve(_only(_completed(choices, entry), keys))
 
-    def _search_config(self, entry: Entry) -> Config | None:
+    def _search_config(self, entry: Entry) -> Config:
         return self._resolve_plain(_only(entry.searched_with, _DECIDING_THE_STREAM))
 
     def _warn_of_defaults(self, choices: Choices) -> None:
@@ -184,8 +177,6 @@ def _completed(choices: Choices, entry: Entry) -> Choices:
     replaced = list(_contradicted(choices, entry))
     if "scenario" in replaced:
         replaced.append("batch_size")
-    if "data" in replaced:
-        replaced.append("held_out")
     given = {**entry.fixed, **entry.chosen}
     return {key: value for key, value in given.items() if not is_under(key, replaced)} | {**choices}
 
@@ -221,14 +212,6 @@ def _have_inputs_in_common(one: Config, other: Config) -> bool:
     # A published set, which states its number of images, is the same wherever it lies.
     is_same_set = "images" in one and one.get("name") == other.get("name")
     return is_same_set or as_path(one["root"]).resolve() == as_path(other["root"]).resolve()
-
-
-def _unless_refused(resolve: Resolve, choices: Choices) -> Config | None:
-    """A search may have had options from a --config-dir that this command lacks."""
-    try:
-        return resolve(choices)
-    except InputError:
-        return None
 
 
 def _only(choices: Choices, parents: Sequence[str]) -> tuple[tuple[str, str], ...]:

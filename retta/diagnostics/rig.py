@@ -97,9 +97,8 @@ class Rig:
         folder = quoted(str(self._folder))
         data = ["data=folder", f"data.root={folder}", f"data.clean={folder}", "corruption=none"]
         learner = f"+method.learner._target_={__name__}.FixedShare"
-        (job,) = self.composer.sweep(
-            parse_axes([*self.setting.overrides, *data, learner]) | parse_axes(overrides)
-        )
+        row = parse_axes([*self.setting.overrides, *data, learner]) | parse_axes(overrides)
+        (job,) = self.composer.with_rows([row]).sweep({})  # a row may hold others' settings
         experiment = self._builder.experiment(job)
         make_learner = partial(self._keeping, experiment.method.make_learner)
         return replace(experiment, method=replace(experiment.method, make_learner=make_learner))

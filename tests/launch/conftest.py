@@ -25,7 +25,7 @@ class Troubled(retta.Tent):
     """Tent, but once, in its third step, something happens to its process."""
 
     def step(self, inputs):
-        note = Path(f"{self.learner.seed}.gpu")
+        note = Path(f"{os.getpid()}.gpu")
         note.write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         trouble = os.environ.get("TROUBLE") if self.learner.counts["steps"] == 2 else None
         if trouble == "wait":  # in every job, until its time is up
@@ -44,13 +44,13 @@ class Troubled(retta.Tent):
 THEIRS = """
 import torch
 
-def setup(model, lr=1e-3):
+def setup(model, lr=1e-3, sign=0.5):
     optimizer = torch.optim.SGD(model.train().requires_grad_().parameters(), lr)
 
     def adapt(inputs):
         logits = model(inputs)
         optimizer.zero_grad()
-        (-logits.softmax(1) * logits.log_softmax(1)).sum(1).mean().backward()
+        (-sign * logits.softmax(1) * logits.log_softmax(1)).sum(1).mean().backward()
         optimizer.step()
         return logits
 

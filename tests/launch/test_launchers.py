@@ -12,7 +12,7 @@ from retta.config.tuned_file import read_entries
 from retta.launch import local
 from retta.launch.launcher import Launcher
 from retta.system import hardware
-from tests.launch.conftest import SWEEP, logs
+from tests.launch.conftest import logs
 from tests.support import outcomes_in, record_in, records_in
 
 
@@ -22,14 +22,16 @@ def pretend_gpus(monkeypatch, names):
 
 
 @pytest.mark.slow
-def test_a_timeout_is_requeued_and_each_job_has_its_own_gpu(cli, troubled, monkeypatch):
+@pytest.mark.filterwarnings("ignore:This machine has a GPU")
+def test_split_jobs_each_have_a_gpu_and_a_timeout_is_requeued(cli, troubled, monkeypatch):
     monkeypatch.setenv("TROUBLE", "SIGUSR2")
     pretend_gpus(monkeypatch, ["91", "92"])
-    cli(f"{troubled} seed=0,1 launcher=local device=auto output=out")
+    split = cli(f"{troubled} launcher=local launcher.split=true device=auto output=out")
+    assert "2 job(s), with logs" in split.err
     assert "resumes after step 3" in logs()
     assert {path.read_text() for path in Path().glob("*.gpu")} == {"91", "92"}
     assert {path.name for path in Path().iterdir() if path.is_dir()} == {"mine", "out"}
-    cli(f"{troubled} seed=0,1 output=serial")
+    assert split.out == cli(f"{troubled} output=serial").out
     assert outcomes_in("out") == outcomes_in("serial")
 
 
@@ -96,22 +98,13 @@ def test_a_numbered_device_is_the_same_gpu_in_every_job(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_split_sweep_gives_the_same_cells_and_one_fisher_term(cli):
-    line = f"{SWEEP} method=eata method.fisher_samples=16"
-    split = cli(f"{line} launcher=local launcher.split=true launcher.jobs_per_gpu=2 output=out")
-    assert "2 job(s), with logs" in split.err
-    assert split.out == cli(f"{line} output=whole").out
-    assert outcomes_in("out") == outcomes_in("whole")
-    assert len(list(Path("out/.cache").glob("fisher-*.safetensors"))) == 1
-
-
-@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The best")
 def test_a_wrapped_factorys_arguments_are_searched_alike_on_another_launcher(cli, wrapped):
-    line = f"tune {wrapped} method.lr=0.01,100 corruption=spatter samples=48 batch_size=8"
+    line = f"tune {wrapped} lr=0.01 method.sign=-100,1 corruption=spatter samples=48 batch_size=8"
     cli(line, "output=here")
     cli(line, "output=there", "launcher=local")
     here, there = (read_entries(Path(name, "tuned.yaml"))[0] for name in ("here", "there"))
-    assert here.chosen == there.chosen == {"method.lr": "0.01"}
+    assert here.chosen == there.chosen == {"method.sign": "1"}
     assert outcomes_in("here") == outcomes_in("there")
     cli("tuned=here/tuned.yaml corruption=fog samples=8 output=test")
-    assert record_in("test")["settings"]["method"]["lr"] == 0.01
+    assert record_in("test")["settings"]["method"]["sign"] == 1

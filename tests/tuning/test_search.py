@@ -1,15 +1,19 @@
 """The search alone, on functions whose best point is known."""
 
+import json
 import math
+from itertools import product
 
 import optuna
 import pytest
 
-from retta.config.overrides import parse_axes, value_of
+from retta.config.composer import Composer
+from retta.config.overrides import parse_axes, to_overrides, value_of
 from retta.errors import InputError
 from retta.tuning.search import Search
 from retta.tuning.space import as_choices, range_of
 from retta.tuning.studies import Study, budget_of
+from tests.conftest import ROOT
 
 
 def space(*words):
@@ -123,3 +127,15 @@ def test_the_scale_of_an_interval(word, middle):
 def test_an_impossible_interval_is_refused(word):
     with pytest.raises(InputError, match="interval of k"):
         space(word)
+
+
+@pytest.mark.parametrize("name", ["cifar10_tuning", "group_norm_tuning", "pacs_tuning"])
+def test_the_candidates_of_a_committed_search_are_in_its_ledger(name):
+    settings = json.loads((ROOT / f"results/cells/{name}.settings.json").read_text())
+    ran = [set(each["overrides"]) for each in settings.values() if "overrides" in each]
+    for row in Composer(name).rows():
+        keys = [key for key in row if key == "lr" or key.startswith("method.")]
+        ranges = {key: values for key in keys if (values := range_of(key, row[key]))}
+        for candidate, method in product(Search(ranges, 5).ask(), row["method"]):
+            wanted = {f"method={method}", *to_overrides(as_choices(candidate))}
+            assert any(wanted <= overrides for overrides in ran), wanted

@@ -94,7 +94,7 @@ def test_settings_chosen_on_the_clean_set_are_not_scored_there(cli):
     assert "add oracle=true" in err
     cli(f"tune method=tent lr=0.1,0.2 corruption=none oracle=true {SMALL}")
     (entry,) = entries()
-    assert "oracle=True" in entry["chosen"] or "oracle=true" in entry["chosen"]
+    assert "oracle=true" in entry["chosen"]
 
 
 def test_an_oracle_is_marked_wherever_it_is_shown(cli):
