@@ -17,6 +17,5 @@ tuned:  # the best of sweeps/pocket_tuning.yaml
   roid: {lr: 1e-4}  # unscaled: it gathers single images into batches
   memo: {lr: 1e-4}
   lame: {affinity: rbf, neighbours: 5}
-  recap: {scale: 0.012}  # not searched; the published 1.2 keeps no input here
   plpd_threshold: 0.2
   max_similarity: null  # 0.5 for ten classes

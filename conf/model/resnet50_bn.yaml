@@ -12,3 +12,4 @@ tuned:
     plpd_threshold: 0.3
     lr: ${capped_rate:2.5e-4,${batch_size},64}
     deyo: {lr: "${doubled_at_batch_1:${..lr},${batch_size}}"}
+  recap: {scale: 1.2, variance_quantile: 0.987}  # GroupNorm's

@@ -13,7 +13,7 @@ tuned:
   zerosiam: {lr: "${linear_rate:5e-3,${batch_size},64}", projector_rate: 1}
   spa: {lr: "${linear_rate:1e-2,${batch_size},64}", projector_rate: 5, mask_share: 0.2, noise_share: 0.4}
   ptta: {plpd_threshold: 0.2}
-  recap: {entropy_threshold: 1.0, entropy_margin: 1.0, max_weight: 1.5}
+  recap: {scale: 1.2, entropy_threshold: 1.0, entropy_margin: 1.0, max_weight: 1.5}
   asr:  # its scripts' for CCC-Easy
     eta: {start_level: 0.005, level_rate: 0.99, reset_slope: 50}
     roid: {start_level: 0.0005, level_rate: 0.9, reset_slope: 20}
