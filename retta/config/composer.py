@@ -152,6 +152,8 @@ class Composer:
     def _sweep(self, rows: Sequence[Grid], typed: Grid) -> list[list[Composed]]:
         mistakes.check_domains(typed)
         require_few_jobs(rows)
+        for row in rows:
+            mistakes.check_single_options(row, _DECIDING_GROUPS)
         with self.importing():
             wanted = [list(self._jobs_in(row)) for row in rows]
             mistakes.check_keys(

@@ -27,6 +27,17 @@ def check_domains(typed: Grid) -> None:
             )
 
 
+def check_single_options(typed: Grid, groups: Sequence[str]) -> None:
+    """Refuse null, and a list, whose files Hydra would merge into one option."""
+    for group in groups:
+        for value in typed.get(group, ()):
+            require(
+                not value.startswith("[") and value != "null",
+                f"{group}={value} names no option. Give one name, or join several with commas "
+                "and no brackets.",
+            )
+
+
 def check_keys(typed: Grid, jobs: Sequence[Choices], configs: JobConfigs) -> None:
     """Refuse a typed key that none of the jobs has, and a factory that lacks model=custom."""
     for key in typed:

@@ -192,9 +192,7 @@ def test_it_works_inside_a_hydra_application_and_leaves_that_as_it_was(tmp_path,
     @hydra.main(str(tmp_path), "app", version_base="1.2")
     def application(config):
         theirs = hydra.compose("app", return_hydra_config=True)
-        (job,) = Composer(config_dir=tmp_path).sweep(
-            {"scenario": ["[mild]"], "model": ["vit_b_ln"]}
-        )
+        (job,) = Composer(config_dir=tmp_path).sweep({"scenario": ["mild"], "model": ["vit_b_ln"]})
         again = hydra.compose("app", return_hydra_config=True)
         seen.extend(
             [

@@ -165,6 +165,8 @@ def test_the_environment_names_the_data_root(tmp_path, monkeypatch):
         ("method=tent method.learner.optimizer.lr=0.1", "Write lr=0.1"),
         ("method=wrap", "method.factory=my_module.setup"),
         ("method=wrap method.factory=nowhere.setup", "Cannot import method.factory"),
+        ("method=[tent,sar]", "no brackets"),
+        ("model=null", "names no option"),
         ("method=glob(q*)", "matches none of"),
         ("seed=glob(*)", "seed is no group"),
         ("data=cifar10_c model._target_=mine.build", "Add model=custom"),

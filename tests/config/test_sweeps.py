@@ -55,7 +55,7 @@ def test_a_sweep_runs_on_the_pocket_benchmark(shared_run, name):
     if "resnet50_gn,vit_b_ln" in text and name != "table2":  # Table 2 runs on both twins
         quick.append("model=resnet50_gn")
     if "pocket_gn,pocket_ln" in text:
-        quick.append("model=pocket_gn")
+        quick.append("model=pocket_bn" if "norm" in methods else "model=pocket_gn")
     line = f"-cn {name} pocket=true seed=0 corruption=fog samples=3 output={output}"
     with planned(parse_command([*line.split(), *quick]), builder=builder) as sweep:
         assert not sweep.failure_report(sweep.run())
