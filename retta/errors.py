@@ -77,7 +77,8 @@ def unknown(what: str, given: object, known: Iterable[object]) -> InputError:
 
 
 def some_of(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def require_choice(what: str, given: object, known: Iterable[object]) -> None:

@@ -5,20 +5,26 @@ import re
 import runpy
 import shlex
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from retta.cli.tools import TOOLS
-from retta.config import command
+from retta.config.command import parse_command
+from retta.config.composer import Composer
 from retta.config.trees import omit
 from tests.conftest import ROOT
 from tests.manual import FENCED, blocks_in, write_files_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-shared_composer = cache(command.Composer)  # so Hydra meets each option once
+
+
+def commands_in(page):
+    script = "".join(blocks_in(page, "sh")).replace("\\\n", "")
+    script = re.sub(r"model=(custom )?\.\.\.", "model=custom model._target_=mine.build", script)
+    lines = re.findall(r"^retta (.*)", script, re.MULTILINE)
+    return [[word for word in shlex.split(line, comments=True) if word != "..."] for line in lines]
 
 
 def links_in(page):
@@ -44,30 +50,25 @@ def test_the_readmes_table_lists_every_page():
     assert sorted(ROOT / path for path in listed) == PAGES[1:]
 
 
-@each_page
-def test_commands_compose(page, cli, monkeypatch):
-    monkeypatch.setattr(command, "Composer", shared_composer)
+@pytest.mark.parametrize("page", [*filter(commands_in, PAGES)], ids=lambda page: page.stem)
+def test_commands_are_understood(page, cli, monkeypatch):
     Path("docs").symlink_to(ROOT / "docs")
     write_files_of(page)
     monkeypatch.syspath_prepend(Path.cwd())
-    script = "".join(blocks_in(page, "sh")).replace("\\\n", "")
-    script = re.sub(r"model=(custom )?\.\.\.", "model=custom model._target_=mine.build", script)
-    for line in re.findall(r"^retta (.*)", script, re.MULTILINE):
-        words = [word for word in shlex.split(line, comments=True) if word != "..."]
-        if words[0] in TOOLS:
-            TOOLS[words[0]](parser := argparse.ArgumentParser())
-            parser.parse_args(words[1:])
-        elif words[0] == "tune":
-            composer, axes, _ = command.parse_command(words[1:])
-            examples = {k: ["1"] if "interval(" in v[0] else v for k, v in axes.items()}
-            assert composer.name != "config" or composer.sweep(omit(examples, ["trials", "tuned"]))
-        else:
-            composer, axes, options = command.parse_command(words)
-            axes.pop("tuned", None)  # which an earlier command would have written
-            if options.config_name and not options.config_dir:  # its rows have tests of their own
-                composer = shared_composer(None, None)
-                axes = {"data": ["folder"], "data.root": ["."], "model": ["resnet50_bn"]} | axes
-            assert composer.sweep(axes)
+    for first, *rest in commands_in(page):
+        if first in TOOLS:
+            TOOLS[first](parser := argparse.ArgumentParser())
+            parser.parse_args(rest)
+            continue
+        composer, axes, options = parse_command(rest if first == "tune" else [first, *rest])
+        axes = omit(axes, ["trials", "tuned"])  # an earlier command would have written that file
+        axes = {key: ["1"] if "interval(" in values[0] else values for key, values in axes.items()}
+        if options.config_name and not options.config_dir:  # its rows have tests of their own
+            composer = Composer()
+            axes = {"data": ["folder"], "data.root": ["."], "model": ["resnet50_bn"]} | axes
+        elif options.config_name and first == "tune":
+            composer = composer.with_rows([omit(row, ["trials"]) for row in composer.rows()])
+        assert composer.sweep(axes)
     sys.modules.pop("mine", None)
 
 
