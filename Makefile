@@ -16,7 +16,7 @@ results: .venv/installed
 
 # After an edit to a built-in method, or to what it rests on. Raise its `version` if results change.
 shipped: .venv/installed
-	$(BIN)/python -m retta.runs.shipped
+	$(BIN)/python -m retta.runs.code.shipped
 
 test: .venv/installed-dev
 	$(BIN)/python -m $(PYTEST) -m 'not slow and not slurm'

@@ -26,7 +26,7 @@ from retta.learner.outputs import Logits
 from retta.methods.method import Method
 from retta.report.frame import frame_of
 from retta.runs.method_factory import Supplies
-from retta.runs.metrics import Metric
+from retta.runs.scoring.metrics import Metric
 from retta.streams.orders import Order
 from retta.streams.schedules import Schedule
 from retta.sweep import planned

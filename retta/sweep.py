@@ -20,9 +20,9 @@ from retta.launch.start import alike_together, check_launcher, launch, split
 from retta.records.record import Record
 from retta.report.published import is_covered, outlook
 from retta.runs.cells import Episode
-from retta.runs.estimate import estimates
 from retta.runs.job import Failures, Job, update_finished, without_repeats
-from retta.runs.preflight import preflight
+from retta.runs.preflight.estimate import estimates
+from retta.runs.preflight.preflight import preflight
 from retta.runs.resources import Resources
 from retta.system.hashing import digest
 

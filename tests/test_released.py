@@ -16,7 +16,7 @@ from PIL import Image
 
 import retta
 from retta.records.folders import find_records
-from retta.runs import shipped
+from retta.runs.code import shipped
 from tests.conftest import ROOT
 from tests.support import record_in, records_in, slow_but, user_modules
 

@@ -30,12 +30,12 @@ from retta.learner.wrappers import unwrapped
 from retta.methods.method import Method
 from retta.models.classifier import load_classifier
 from retta.models.inputs import SETTINGS as INPUT_SETTINGS
-from retta.runs.detection import Detection
 from retta.runs.devices import check_device_name, settle
 from retta.runs.experiment import Experiment
 from retta.runs.lane import trial_lane
 from retta.runs.model_loader import ModelLoader
 from retta.runs.resources import Resources
+from retta.runs.scoring.detection import Detection
 from retta.score.fusion import check_fuse
 from retta.streams.scenario import ORDER_OFFERS, Scenario
 from retta.system.calls import open_parameters

@@ -24,8 +24,8 @@ from retta.config.user_methods import Option, factory_option, is_plain, keys_of
 from retta.errors import require
 from retta.methods.method import Method
 from retta.methods.wrapped import Wrapped
-from retta.runs.by_value import attributes_of
-from retta.runs.code_digest import value_digest
+from retta.runs.code.by_value import attributes_of
+from retta.runs.code.digest import value_digest
 from retta.runs.experiment import Experiment
 
 _LONGEST_LIST = 8  # a longer one goes by its digest

@@ -8,7 +8,7 @@ from retta.config.targets import as_path, locate
 from retta.config.trees import Config, omit
 from retta.data.listing import FileLists
 from retta.data.spelling import SPLITS
-from retta.runs.by_value import qualified_name
+from retta.runs.code.by_value import qualified_name
 from retta.streams.scenario import Scenario
 from retta.system.hashing import digest
 

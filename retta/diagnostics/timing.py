@@ -22,7 +22,7 @@ from retta.learner.losses import entropy
 from retta.learner.norms import suited_layout
 from retta.runs import devices
 from retta.runs.lane import trial_lane
-from retta.runs.sampling import sample_steps
+from retta.runs.preflight.sampling import sample_steps
 from retta.score import reference
 from retta.score.estimators import ssm
 from retta.score.fusion import Fuse, choose_runner, is_fused, running

@@ -11,7 +11,7 @@ from retta.errors import some_of
 from retta.launch.launcher import Launcher
 from retta.launch.request import Request
 from retta.runs.devices import describe
-from retta.runs.estimate import Estimate, Unknown
+from retta.runs.preflight.estimate import Estimate, Unknown
 from retta.system import hardware
 from retta.system.units import duration, size
 

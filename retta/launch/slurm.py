@@ -17,7 +17,7 @@ from retta.launch.request import Request
 from retta.launch.squeue import arrays_of, largest_array, states_of
 from retta.launch.task import Task
 from retta.runs.job import Failures, Job
-from retta.runs.preflight import announced
+from retta.runs.preflight.preflight import announced
 from retta.runs.status import (
     GONE,
     Submission,

@@ -17,7 +17,7 @@ from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
 from retta.runs.job import Failures, Job, joined, run_job
 from retta.runs.loggers import Logger
-from retta.runs.preflight import announced
+from retta.runs.preflight.preflight import announced
 from retta.runs.resources import Resources
 from retta.score.estimators import score_matching
 from retta.system.optional import import_optional

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from retta.errors import some_of
-from retta.learner.changes import Baseline
-from retta.learner.contents import Slot
+from retta.learner.capture.changes import Baseline
+from retta.learner.capture.contents import Slot
+from retta.learner.capture.shared import SharedState
+from retta.learner.capture.shared import outside_kept as outside_kept
+from retta.learner.capture.snapshots import Snapshot
+from retta.learner.capture.snapshots import Unsaveable as Unsaveable
 from retta.learner.learner import Learner
 from retta.learner.passes import is_copy
-from retta.learner.shared import SharedState
-from retta.learner.shared import outside_kept as outside_kept
-from retta.learner.snapshots import Snapshot
-from retta.learner.snapshots import Unsaveable as Unsaveable
 
 if TYPE_CHECKING:
     from retta.methods.method import Method

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from retta.errors import require
+from retta.learner.capture.snapshots import walk
 from retta.learner.learner import Learner
 from retta.learner.losses import logits_of
 from retta.learner.norms import batch_norms, guard_group_norms
 from retta.learner.passes import differ, logits_in
-from retta.learner.snapshots import walk
 from retta.methods.method import Method
 
 # From a model, and any settings, to something that adapts to a batch and returns its logits.

@@ -7,8 +7,8 @@ from retta.records import predictions
 from retta.records.folders import LOGITS
 from retta.runs import devices
 from retta.runs.experiment import Experiment
-from retta.runs.leg_scorer import CellScorer, LegScorer
 from retta.runs.results import write_record
+from retta.runs.scoring.leg_scorer import CellScorer, LegScorer
 from retta.system.files import write_json
 
 

@@ -16,7 +16,7 @@ from retta.records.record import Record
 from retta.records.upgrade import is_older_stamp_of, may_mix_streams
 from retta.runs import checkpoints
 from retta.runs.checkpoints import Checkpoint
-from retta.runs.code_digest import Code
+from retta.runs.code.digest import Code
 from retta.runs.status import note_unless_held
 from retta.streams.scenario import Visit
 from retta.streams.schedules import Leg

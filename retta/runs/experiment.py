@@ -10,11 +10,11 @@ from retta.data.domain import CLEAN, Domain
 from retta.data.samples import DataSet
 from retta.records.key import Settings
 from retta.records.record import Traits
-from retta.runs.code_digest import Code
+from retta.runs.code.digest import Code
 from retta.runs.loggers import Logger
 from retta.runs.method_factory import MethodFactory
-from retta.runs.metrics import Metric
 from retta.runs.model_loader import ModelLoader
+from retta.runs.scoring.metrics import Metric
 from retta.streams.scenario import Scenario, Visit
 
 

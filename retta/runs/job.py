@@ -15,11 +15,11 @@ from retta.records.predictions import inputs_file, write_inputs
 from retta.runs import devices
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
-from retta.runs.late_metrics import add_late_metrics
 from retta.runs.loop import Loop
 from retta.runs.pace import Clock
 from retta.runs.repeatable import repeatable_kernels
 from retta.runs.resources import Resources
+from retta.runs.scoring.late_metrics import add_late_metrics
 from retta.runs.status import lock_of, note_running, note_status
 from retta.streams.decoding import KILLED_WORKER_ADVICE, is_killed_worker
 from retta.system import hardware

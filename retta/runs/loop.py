@@ -13,13 +13,11 @@ from torch import Tensor
 from retta.errors import first_line, some_of
 from retta.methods.state import Unsaveable, outside_kept
 from retta.runs import checkpoints, devices
-from retta.runs.async_scorer import AsyncScorer
 from retta.runs.cell_files import write_cell
 from retta.runs.cells import Episode, LegCells
 from retta.runs.checkpoints import section
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane, build_lane
-from retta.runs.leg_scorer import LegScorer, Progress, Step
 from retta.runs.loggers import Logger
 from retta.runs.meter import Meter
 from retta.runs.method_inputs import MethodInputs
@@ -32,6 +30,8 @@ from retta.runs.observers.unadapted import Unadapted
 from retta.runs.pace import Clock, Timings
 from retta.runs.resources import Resources
 from retta.runs.saving import Saver, latest_usable
+from retta.runs.scoring.async_scorer import AsyncScorer
+from retta.runs.scoring.leg_scorer import LegScorer, Progress, Step
 from retta.streams.batches import Batch, Stream
 from retta.system.hashing import derive_seed
 from retta.system.signals import Signals

@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from retta.data.samples import Samples
+from retta.learner.capture.snapshots import Constant
 from retta.learner.learner import Learner
-from retta.learner.snapshots import Constant
 from retta.methods.parts.fisher import fisher_information
 from retta.models.classifier import Classifier
 from retta.runs.experiment import Experiment

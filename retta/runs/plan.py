@@ -15,9 +15,9 @@ from retta.records.key import MEASURING, Settings, measure_digest, without_measu
 from retta.records.predictions import FEATURES, LOGITS, Inputs
 from retta.records.record import Record
 from retta.runs import checkpoints
-from retta.runs.by_value import names_in
 from retta.runs.cells import Cell, Episode, LegCells, Request
-from retta.runs.code_digest import Code, CodeReader
+from retta.runs.code.by_value import names_in
+from retta.runs.code.digest import Code, CodeReader
 from retta.runs.experiment import Experiment
 from retta.runs.resources import Resources
 from retta.streams.scenario import Visit, Visited

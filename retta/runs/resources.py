@@ -19,10 +19,10 @@ from retta.errors import Complaints, require
 from retta.models.classifier import Classifier
 from retta.models.inputs import ImageInput
 from retta.records.ledger import Ledger
-from retta.runs.class_words import in_words
-from retta.runs.code_digest import CodeReader
+from retta.runs.code.digest import CodeReader
 from retta.runs.experiment import Experiment
 from retta.runs.model_loader import ModelLoader
+from retta.runs.preflight.class_words import in_words
 from retta.streams.batches import Stream
 from retta.streams.orders import Indices
 from retta.streams.originals import uncut

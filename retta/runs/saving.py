@@ -10,8 +10,8 @@ from retta.methods.state import Unsaveable
 from retta.runs import checkpoints, devices
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
-from retta.runs.leg_scorer import LegScorer, Progress
 from retta.runs.pace import Clock
+from retta.runs.scoring.leg_scorer import LegScorer, Progress
 from retta.runs.status import note_status
 from retta.system.signals import Signals
 

@@ -9,7 +9,7 @@ import torch
 from retta.launch import forecast
 from retta.launch.launcher import Launcher
 from retta.launch.request import Request
-from retta.runs.estimate import Estimate
+from retta.runs.preflight.estimate import Estimate
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from retta.methods.parts import crops
 from retta.models.classifier import load_classifier
 from retta.models.clip import from_clip
 from retta.models.inputs import ImageInput, Normalise
-from retta.runs.class_words import in_words
+from retta.runs.preflight.class_words import in_words
 from retta.score import jet, reference
 from retta.score.jet import ANY_OTHER
 from tests.conftest import ROOT

@@ -7,8 +7,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import retta
-from retta.runs import chance, checks
-from retta.runs.chance import Guesses
+from retta.runs.preflight import chance, checks
+from retta.runs.preflight.chance import Guesses
 from tests.support import outcomes_in, record_in, records_in, write_garments
 
 FOLDER = "data=folder data.root=images model=pocket_bn method=source corruption=none"

@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 import retta
-from retta.runs import shipped
-from retta.runs.code_digest import CodeReader
-from retta.runs.sources import parsed
+from retta.runs.code import shipped
+from retta.runs.code.digest import CodeReader
+from retta.runs.code.sources import parsed
 from tests.conftest import ROOT
 from tests.support import user_modules
 
@@ -243,7 +243,7 @@ def test_the_shipped_digests_are_current():
     edited = sorted(name for name in recorded | present if recorded.get(name) != present.get(name))
     assert not edited, (
         "If these edits change a method's results, raise its `version`, or its old cells will be "
-        "reused. Then run `python -m retta.runs.shipped`."
+        "reused. Then run `make shipped`."
     )
 
 

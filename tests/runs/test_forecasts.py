@@ -12,10 +12,10 @@ import torch
 
 import retta
 from retta import sweep
-from retta.runs.estimate import estimates
 from retta.runs.job import Job
 from retta.runs.plan import Planner
-from retta.runs.sampling import sample_steps
+from retta.runs.preflight.estimate import estimates
+from retta.runs.preflight.sampling import sample_steps
 from retta.runs.status import lock_of, read_status
 from retta.system import hardware
 from retta.system.files import write_json

@@ -15,10 +15,10 @@ from retta.config.launching import launcher_of
 from retta.errors import InputError
 from retta.models.classifier import load_classifier
 from retta.models.factories import from_pocket
-from retta.runs import async_scorer as behind
 from retta.runs import devices
-from retta.runs.leg_scorer import Step
 from retta.runs.resources import Resources
+from retta.runs.scoring import async_scorer as behind
+from retta.runs.scoring.leg_scorer import Step
 from tests.runs.running import (
     Stopper,
     assert_same_results,

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from retta.runs.scores import Scores
+from retta.runs.scoring.scores import Scores
 from tests.support import slow_but
 
 

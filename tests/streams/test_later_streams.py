@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retta
-from retta.runs.detection import Detection
+from retta.runs.scoring.detection import Detection
 from retta.streams.scenario import Scenario
 from tests.streams.support import FOG, indices, samples_of
 from tests.support import outcomes_in, random_images, record_in, records_in, slow_but, write_image

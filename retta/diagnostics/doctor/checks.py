@@ -29,8 +29,8 @@ from retta.runs.experiment import Experiment
 from retta.runs.job import Job, run_job
 from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
+from retta.runs.preflight.sampling import sample_steps
 from retta.runs.resources import Resources
-from retta.runs.sampling import sample_steps
 from retta.score import reference
 from retta.score.estimators import ssm
 from retta.score.fusion import choose_runner, running

@@ -1,6 +1,6 @@
 """Whatever looks at a lane beside the scoring. A new feature of the loop is a new observer."""
 
-from retta.runs.leg_scorer import LegScorer, Step
+from retta.runs.scoring.leg_scorer import LegScorer, Step
 
 
 class Observer:

@@ -9,8 +9,8 @@ from torch import Tensor
 from retta.learner import losses
 from retta.learner.learner import Learner
 from retta.methods.parts.chunks import fixed_size
-from retta.runs.leg_scorer import LegScorer, Step
 from retta.runs.observers import Observer
+from retta.runs.scoring.leg_scorer import LegScorer, Step
 from retta.score.directions import gaussian
 from retta.score.estimators import ssm
 

@@ -8,10 +8,10 @@ from tqdm import tqdm
 
 from retta.runs.cells import Episode
 from retta.runs.experiment import Experiment
-from retta.runs.leg_scorer import LegScorer, Step
 from retta.runs.loggers import Logger
 from retta.runs.observers import Observer
 from retta.runs.pace import Clock, Timings
+from retta.runs.scoring.leg_scorer import LegScorer, Step
 from retta.runs.status import note_status
 
 _STATUS_SECONDS = 2  # between two notes of progress

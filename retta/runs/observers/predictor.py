@@ -18,9 +18,9 @@ from retta.learner import norms
 from retta.methods.state import added_tensors
 from retta.records.folders import WEIGHTS
 from retta.runs.lane import Lane
-from retta.runs.leg_scorer import LegScorer, Step
-from retta.runs.metrics import LAST_PART
 from retta.runs.observers import Observer
+from retta.runs.scoring.leg_scorer import LegScorer, Step
+from retta.runs.scoring.metrics import LAST_PART
 from retta.streams.batches import Stream
 from retta.system.files import write_atomically
 

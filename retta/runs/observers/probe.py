@@ -12,10 +12,10 @@ from retta.errors import require
 from retta.records.record import CLEAN_ACCURACY
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane
-from retta.runs.leg_scorer import LegScorer
-from retta.runs.metrics import Accuracy
 from retta.runs.observers import Observer
 from retta.runs.resources import Resources
+from retta.runs.scoring.leg_scorer import LegScorer
+from retta.runs.scoring.metrics import Accuracy
 from retta.streams.batches import Stream
 from retta.streams.orders import Indices, shuffled
 from retta.system.hashing import derive_seed

@@ -12,10 +12,10 @@ from retta.learner import norms
 from retta.learner.learner import Learner
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane
-from retta.runs.leg_scorer import LegScorer, Step
-from retta.runs.metrics import LAST_PART, LEAST_FOR_SPREAD, top1
 from retta.runs.observers import Observer
 from retta.runs.resources import Resources
+from retta.runs.scoring.leg_scorer import LegScorer, Step
+from retta.runs.scoring.metrics import LAST_PART, LEAST_FOR_SPREAD, top1
 
 _MOST_INPUTS = 256  # that are asked about in the check for a collapse
 

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 import retta
 from retta.learner.learner import Learner
 from retta.methods.method import Method
-from retta.runs.sources import is_users, source_of
+from retta.runs.code.sources import is_users, source_of
 from retta.system.hashing import digest
 
 _IN_EVERY_MODULE = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}

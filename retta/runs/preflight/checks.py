@@ -18,14 +18,14 @@ from retta.errors import Complaints, InputError, some_of
 from retta.learner import norms
 from retta.methods.method import Method
 from retta.methods.state import Unsaveable, is_built_in, outside_kept
-from retta.runs.chance import check_chance
-from retta.runs.class_words import require_same_order
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane, trial_lane
 from retta.runs.observers.predictor import features_of
 from retta.runs.observers.probe import probed_indices
+from retta.runs.preflight.chance import check_chance
+from retta.runs.preflight.class_words import require_same_order
 from retta.runs.resources import Resources
-from retta.runs.scores import Scores
+from retta.runs.scoring.scores import Scores
 from retta.system.calls import call_offering
 
 

@@ -19,8 +19,8 @@ from retta.runs.devices import resolve_device
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.pace import Clock
+from retta.runs.preflight.sampling import Sample, sample_steps
 from retta.runs.resources import Resources
-from retta.runs.sampling import Sample, sample_steps
 from retta.system import hardware
 
 _MOST_KINDS = 40  # past so many variants, those that differ only in fractions are sampled once

@@ -12,11 +12,11 @@ from pathlib import Path
 from retta.data.samples import DataSet
 from retta.errors import Complaints, InputError, require
 from retta.runs.cells import Episode
-from retta.runs.checks import Checks, domains_met
 from retta.runs.experiment import Experiment
 from retta.runs.job import Job
 from retta.runs.loggers import Logger
 from retta.runs.plan import Planner
+from retta.runs.preflight.checks import Checks, domains_met
 from retta.runs.resources import Resources
 from retta.runs.status import launcher_lock
 

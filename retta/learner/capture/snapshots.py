@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from retta.errors import InputError
-from retta.learner.contents import PLAIN, Raw, kind_of, objects_in, write_all
+from retta.learner.capture.contents import PLAIN, Raw, kind_of, objects_in, write_all
 
 Named = tuple[str, Any]  # an object, and a name for it in messages
 

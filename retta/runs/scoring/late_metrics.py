@@ -14,7 +14,7 @@ from retta.records.record import Record
 from retta.runs.cells import Cell, Episode
 from retta.runs.experiment import Experiment
 from retta.runs.results import add_measures
-from retta.runs.scores import measure
+from retta.runs.scoring.scores import measure
 
 
 def add_late_metrics(experiment: Experiment, episode: Episode) -> bool:

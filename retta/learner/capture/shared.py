@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from retta.learner.changes import Baseline
-from retta.learner.contents import Slot
-from retta.learner.snapshots import Named, Snapshot, walk
+from retta.learner.capture.changes import Baseline
+from retta.learner.capture.contents import Slot
+from retta.learner.capture.snapshots import Named, Snapshot, walk
 
 _LEARNING = (nn.Module, Optimizer, LRScheduler, Tensor, np.ndarray, torch.Generator)
 _INSTALLED = tuple(sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib"))

@@ -19,9 +19,9 @@ from retta.runs.checkpoints import section
 from retta.runs.experiment import Experiment
 from retta.runs.lane import Lane
 from retta.runs.meter import Meter
-from retta.runs.metrics import top1
-from retta.runs.resumable_csv import ResumableCsv, Trace
-from retta.runs.scores import Scores, as_number
+from retta.runs.scoring.metrics import top1
+from retta.runs.scoring.resumable_csv import ResumableCsv, Trace
+from retta.runs.scoring.scores import Scores, as_number
 from retta.streams.batches import Batch, Stream
 from retta.streams.scenario import Visit
 from retta.system.files import size_of, spreadsheet_text

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from retta.errors import first_line
-from retta.learner.contents import Raw, kind_of_class, objects_in, write_all
-from retta.learner.snapshots import (
+from retta.learner.capture.contents import Raw, kind_of_class, objects_in, write_all
+from retta.learner.capture.snapshots import (
     Hidden,
     Named,
     Unsaveable,

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from retta.runs.leg_scorer import Step
+from retta.runs.scoring.leg_scorer import Step
 
 
 class AsyncScorer:

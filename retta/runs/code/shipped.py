@@ -1,7 +1,7 @@
 """Whether the built-in methods, and the code that they rest on, are as they were shipped.
 
 While they are, a method counts by its `version`, so an upgrade reruns only what it corrected.
-`python -m retta.runs.shipped` declares the present source to be the shipped one.
+`python -m retta.runs.code.shipped` declares the present source to be the shipped one.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import retta
-from retta.runs.sources import Source, with_imports
+from retta.runs.code.sources import Source, with_imports
 from retta.system import IMPORTED_AT
 from retta.system.files import write_json
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from retta.data.samples import OUTLIER
 from retta.learner.losses import energy, entropy
-from retta.runs.metrics import top1
+from retta.runs.scoring.metrics import top1
 
 _FIGURES = ("auroc", "fpr95", "oscr")
 _ROUNDING = 1e-4

@@ -19,9 +19,9 @@ from torch.utils.data import Dataset
 
 from retta.data.samples import evenly_spaced
 from retta.methods.method import Method
-from retta.runs import shipped
-from retta.runs.by_value import Walk, attributes_of, closure_of, qualified_name
-from retta.runs.sources import is_users, with_imports
+from retta.runs.code import shipped
+from retta.runs.code.by_value import Walk, attributes_of, closure_of, qualified_name
+from retta.runs.code.sources import is_users, with_imports
 from retta.system.hashing import digest
 
 

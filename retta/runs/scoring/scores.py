@@ -10,7 +10,7 @@ from torch import Tensor
 
 from retta.errors import InputError, require
 from retta.runs.checkpoints import section
-from retta.runs.metrics import (
+from retta.runs.scoring.metrics import (
     Accuracy,
     Calibration,
     Collapse,

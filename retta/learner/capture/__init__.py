@@ -1,0 +1,1 @@
+"""Saving and restoring whatever a method in ordinary PyTorch keeps, without pickles."""
