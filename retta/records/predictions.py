@@ -44,13 +44,6 @@ class Inputs:
         return self.class_names[number] if 0 <= number < len(self.class_names) else ""
 
 
-def answer_type(classes: int, unadapted: bool = False) -> np.dtype[np.void]:
-    """Return the type of a row of `ANSWERS`. A label or a prediction below 0 is none."""
-    number = "<i2" if classes <= 2**15 else "<i4"
-    fields = [("index", "<u4"), ("label", number), ("prediction", number), ("confidence", "<u2")]
-    return np.dtype([*fields, ("unadapted", number)] if unadapted else fields)
-
-
 class GrowingArray:
     """A NumPy file that gains rows, and can be cut back to the size that a checkpoint noted."""
 
@@ -122,7 +115,12 @@ class PredictionWriter:
         features: bool = False,
         sizes: Mapping[str, int] | None = None,
     ) -> None:
-        self._answer = answer_type(classes, unadapted)
+        number = "<i2" if classes <= 2**15 else "<i4"
+        fields = [("index", "<u4"), ("label", number), ("prediction", number)]
+        fields.append(("confidence", "<u2"))
+        if unadapted:
+            fields.append(("unadapted", number))
+        self._answer = np.dtype(fields)
         types: dict[str, DTypeLike] = {ANSWERS: self._answer}
         if logits:
             types[LOGITS] = "<f4"
@@ -144,7 +142,7 @@ class PredictionWriter:
         logits: ArrayLike | None = None,
         features: ArrayLike | None = None,
     ) -> None:
-        """Take one batch."""
+        """Take one batch. A label below 0 is none, and so is a prediction below 0."""
         answers = np.zeros(np.size(indices), self._answer)
         answers["index"] = indices
         answers["label"] = labels
@@ -206,13 +204,13 @@ def has_unadapted(answers: NDArray[np.void]) -> bool:
 
 
 def summarise(folder: Path, samples: int) -> dict[str, float]:
-    """Return what a record holds of a cell's answers, so that tables need not open them."""
+    """Return what a record holds of a cell's answers, so that tables need not open them.
+
+    `classes_used` is a count, and the others are percentages.
+    """
     answers = read_array(folder, ANSWERS, samples)
-    return {} if answers is None or not samples else summary_of(answers)
-
-
-def summary_of(answers: NDArray[np.void]) -> dict[str, float]:
-    """Return `classes_used`, which is a count, and the percentages that the answers allow."""
+    if answers is None or not samples:
+        return {}
     classes = 1 + max(0, int(answers["label"].max()), int(answers["prediction"].max()))
     labelled, correct, predicted = np.zeros((3, classes))
     agreed = 0
@@ -231,7 +229,7 @@ def summary_of(answers: NDArray[np.void]) -> dict[str, float]:
         by_class = 100 * correct[labelled > 0] / labelled[labelled > 0]
         summary |= {"balanced_accuracy": by_class.mean(), "worst_class_accuracy": by_class.min()}
     if has_unadapted(answers):
-        summary["agreement"] = 100 * agreed / len(answers)
+        summary["agreement"] = 100 * agreed / samples
     return {name: round(float(value), 6) for name, value in summary.items()}
 
 

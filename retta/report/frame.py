@@ -7,47 +7,43 @@ protocol (`protocol.NAME`), each metric (`metrics.NAME`) and each digest (`diges
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from retta.data.domain import ALL_CORRUPTIONS, FAMILIES
 from retta.records.folders import RESULT, find_records
 from retta.records.key import OF_ONE_CELL
 from retta.records.record import Record
-from retta.report.caveats import LIBRARIES, caveats_by, changed_rate, failed_check
+from retta.report.caveats import CHANGED_RATE, OLDER_CODE, caveats_of, versions_of, with_caveat
 from retta.report.labels import CONFLICTS, ORACLE, USERS_PARTS, identified
 from retta.report.layout import in_words
 from retta.report.measures import METRIC, OF_ANSWERS
-from retta.report.naming import SETTING, flat, settings_of, sorting_numbers, varying
+from retta.report.naming import SETTING, columns_under, flat, sorting_numbers, varying
 from retta.report.places import HELD_OUT, PLACE, Place, position
 from retta.report.protocols import facts_of
 
-_Time = tuple[float, ...]
-
-_OF_CELL = ["method", "label", "domain", "corruption", "severity", "seed", "visit", "after"]
-_MEASURED = {
-    **dict.fromkeys(("accuracy", "top5_accuracy", "calibration_error"), float),
-    **dict.fromkeys(("collapsed", "constant"), bool),
-    **dict.fromkeys(("samples", "damaged", "updates"), "int64"),
-    **dict.fromkeys(("updated_share", "seconds"), float),
-}
-# A user's metric may have one of these names, and then takes the column.
-_DERIVED = dict.fromkeys((*OF_ANSWERS, "per_second", "peak_memory_bytes", "peak_gib"), float)
-_ASKED_FOR = ("probe", "cosines")
+WHICH_CELL = ["method", "label", "domain", "corruption", "severity", "seed", "visit", "after"]
+_MEASURED = [
+    *("held_out", "accuracy", "top5_accuracy", "calibration_error", "collapsed", "constant"),
+    *("samples", "damaged", "updates", "updated_share", "seconds"),
+]
+_DERIVED = [*OF_ANSWERS, "per_second", "peak_memory_bytes", "peak_gib"]  # a metric may displace one
 _NAMES = ["model", "data", "scenario", "lr"]
 _LAST = ["version", "notes", "lacks", "assumptions", "folder"]
-_TYPES = {"severity": "Int64", "seed": "int64", "visit": "int64", **_MEASURED, **_DERIVED}
-_STORED_TYPES = {
-    **_TYPES,
-    **dict.fromkeys(("share", "forward", "backward", "finished_at"), float),
-    **dict.fromkeys(("setup", "steps", "updates_due", "non_finite", "digest.generator"), "int64"),
-    **dict.fromkeys(("has_answers", "is_stalled", "generated", "on_the_fly", "partial"), bool),
+_FIXED = [*WHICH_CELL, *_MEASURED, *_NAMES, *_LAST]
+_FLOATS = ("accuracy", "top5_accuracy", "calibration_error", "seconds", "share", "finished_at")
+_COUNTS = ("seed", "visit", "samples", "damaged", "updates_due")
+_FLAGS = ("collapsed", "constant", "is_stalled", "generated", "on_the_fly", "partial", "online")
+_COPIED = (*_FLOATS, *_COUNTS, *_FLAGS, "method", "domain", "corruption", "after", "severity")
+_copied = attrgetter(*_COPIED)
+_TYPES = {
+    **dict.fromkeys((*_FLOATS, *_DERIVED, "updated_share"), float),
+    **dict.fromkeys((*_COUNTS, "updates", "digest.generator"), "int64"),
+    **dict.fromkeys((*_FLAGS, "is_natural", "has_answers"), bool),
 }
-_FIXED = [*_OF_CELL, "held_out", *_MEASURED, *_NAMES, *_LAST]
 
 
 def load_results(*folders: str | Path) -> pd.DataFrame:
@@ -65,166 +61,125 @@ def frame_of(records: Iterable[Record]) -> pd.DataFrame:
     """Return the frame of `load_results`. The order of the records makes no difference."""
     cells = cells_of(records)
     if cells.empty:
-        columns = [*_OF_CELL, "held_out", *_MEASURED, *_DERIVED, *_NAMES, *_LAST]
-        return pd.DataFrame(columns=columns).astype(_TYPES)
-    return for_users(identified(cells.sort_values("folder"))).reset_index(drop=True)
-
-
-def for_users(frame: pd.DataFrame, with_results: bool = True) -> pd.DataFrame:
-    """Return the documented columns of an identified frame, in the natural order of the rows."""
-    settings = settings_of(frame)
-    keys = sorted(set(varying(settings)) - set(_FIXED), key=lambda key: ("." in key, key))
-    shown = {key: settings[key].tolist() for key in (*_NAMES, *keys)}
-    shown |= {name: frame[name].tolist() for name in _ASKED_FOR if frame[name].notna().any()}
-    for name in CONFLICTS:
-        if (frame[name] != "").any():
-            shown[name] = [digest or None for digest in frame[name]]
-    public = frame[_OF_CELL].assign(
-        after=frame["after"].where(frame["is_clean_pass"]),
-        held_out=frame["is_held_out"] & ~frame["is_clean_pass"],
+        names = [*WHICH_CELL, *_MEASURED, *_DERIVED, *_NAMES, *_LAST]
+        return pd.DataFrame(columns=names).astype({"severity": "Int64"})
+    frame = identified(cells.sort_values("folder"))
+    settings = settings_for_users(frame)
+    metrics = columns_under(METRIC, frame).sort_index(axis=1)
+    metrics.columns = [METRIC + n if n in (*_FIXED, *settings) else n for n in metrics]
+    lacking = ", ".join(["predictions", *OF_ANSWERS])
+    public = frame.assign(held_out=frame["is_held_out"] & ~frame["is_clean_pass"])
+    public = public[[*WHICH_CELL, *_MEASURED, *_DERIVED]].assign(
+        **metrics,
+        **settings,
+        version=[versions[0][1] for versions in frame["versions"]],
+        notes=frame["caveats"].map(in_words),
+        lacks=frame["has_answers"].map({True: "", False: lacking}),
+        assumptions=frame["assumptions"].map(" ".join),
+        folder=frame["folder"],
     )
-    if with_results:
-        metrics = {}
-        for column in sorted(name for name in frame if name.startswith(METRIC)):
-            name = column.removeprefix(METRIC)
-            metrics[column if name in (*_FIXED, *shown) else name] = frame[column]
-        caveats = caveats_by(frame.assign(row=frame.index))
-        public = public.join(frame[[*_MEASURED, *_DERIVED]]).assign(**metrics, **shown)
-        public = public.assign(
-            version=frame["version.retta"],
-            notes=[in_words(caveats.get(row, ())) for row in frame.index],
-            lacks=np.where(frame["has_answers"], "", ", ".join(["predictions", *OF_ANSWERS])),
-            assumptions=frame["assumptions"].map(" ".join),
-        )
-    public = public.assign(**shown, folder=frame["folder"])
-    return public.iloc[_natural_order(frame, public[list(shown)])].infer_objects()
+    public = public.astype({"severity": "Int64"}).infer_objects()
+    return public.iloc[_natural_order(frame, settings)].reset_index(drop=True)
+
+
+def settings_for_users(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the names of the model, data and scenario, the rate, and whatever else varies."""
+    keys = sorted(set(varying(SETTING, frame)) - set(_FIXED), key=lambda key: ("." in key, key))
+    columns = {key: frame[SETTING + key].tolist() for key in (*_NAMES, *keys)}
+    for name in ("probe", "cosines", *CONFLICTS):
+        if any(values := frame[name].tolist()):
+            columns[name] = [value or None for value in values]
+    return pd.DataFrame(columns, frame.index)
 
 
 def cells_of(records: Iterable[Record]) -> pd.DataFrame:
     """Return a row for each record. `identified` then says which of them belong together."""
-    cells, metrics = [], []
-    setups: list[dict[str, Any]] = []
-    numbers: dict[str, int] = {}
-    codes: list[tuple[_Time, Mapping[str, str]]] = []
-    held_out: set[tuple[str, str]] = set()
+    cells, metrics, numbers = [], [], []
+    setups: dict[str, tuple[int, dict[str, Any]]] = {}  # most cells share their settings
     for record in records:
         settings = {key: value for key, value in record.settings.items() if key not in OF_ONE_CELL}
-        key = repr((settings, record.traits))
-        if key not in numbers:  # most of a sweep's cells have their settings in common
-            numbers[key] = len(setups)
-            setups.append(_setup(record, settings))
-        cell = _cell(record, numbers[key])
-        cells.append(tuple(cell.values()))
+        if (key := repr((settings, record.traits))) not in setups:
+            setups[key] = len(setups), _setup(record, settings)
+        numbers.append(setups[key][0])
+        cell = _cell(record)
+        cells.append((*_copied(record), *cell.values()))
         metrics.append(record.metrics)
-        codes.append((_time_of(record, len(codes)), record.method_code))
-        held_out.update((settings["data"]["name"], name) for name in record.held_out)
     if not cells:
         return pd.DataFrame()
-    frame = pd.DataFrame(cells, columns=list(cell), dtype=object)
-    frame = frame.astype({name: kind for name, kind in _STORED_TYPES.items() if name in cell})
-    columns = dict.fromkeys(name for setup in setups for name in setup)
-    shared = pd.DataFrame([list(map(s.get, columns)) for s in setups], None, list(columns), object)
+    frame = pd.DataFrame(cells, columns=[*_COPIED, *cell], dtype=object).astype(_TYPES)
+    names = list(dict.fromkeys(name for _, setup in setups.values() for name in setup))
+    shared = [list(map(setup.get, names)) for _, setup in setups.values()]
     parts = [
-        shared.iloc[frame.pop("setup")].reset_index(drop=True),
         frame,
+        pd.DataFrame(shared, columns=names, dtype=object).iloc[numbers].set_axis(frame.index),
         pd.DataFrame(metrics, frame.index, dtype=float).add_prefix(METRIC),
     ]
-    frame = _completed(pd.concat(parts, axis=1), held_out)
-    return frame.assign(is_older=_are_older(codes)).copy()  # a copy joins columns of one type
+    return _with_older_code(_with_domains(pd.concat(parts, axis=1)))
 
 
 def _setup(record: Record, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the columns that follow from a cell's settings."""
-    of_method = _method_settings(settings["method"])
-    of_method["lr"] = settings.get("lr") if record.traits.uses_lr else None
+    of_method = {"lr": settings.get("lr") if record.traits.uses_lr else None}
+    for key, value in flat(method := settings["method"]).items():
+        is_lent = key.startswith("base.learner") and "learner" in method  # said once is enough
+        if not is_lent and key.replace("base.", "") != "title":
+            of_method[key if key.partition(".")[0] == "base" else f"method.{key}"] = value
     others = {key: value for key, value in settings.items() if key not in ("method", "lr")}
     by_key = of_method | flat(others)
     for group in ("method", "base", "model", "data", "scenario"):
         by_key.setdefault(group, by_key.pop(f"{group}.name", by_key.get(f"{group}._target_")))
-    title, is_oracle = record.traits.title or record.method, bool(by_key.get("method.oracle"))
+    title, is_oracle = record.traits.title or record.method, bool(method.get("oracle"))
     return {
-        "variant": repr(sorted((k, v) for k, v in of_method.items() if v is not None)),
+        "variant": repr(sorted(of_method.items())),
         "title": title + ORACLE if is_oracle else title,
         "oracle": is_oracle,
         "method_rank": tuple(record.traits.rank) or (math.inf,),
         "method_notes": tuple(record.traits.notes),
-        "uses_source": record.traits.uses_source,
+        "source_data": record.traits.uses_source,
         **{f"named.{part}": repr(settings.get(key)) for part, key in USERS_PARTS.items()},
         **{SETTING + key: value for key, value in by_key.items()},
         **facts_of(others),
     }
 
 
-@lru_cache(4096)
-def _typed(overrides: tuple[str, ...], left_out: tuple[str, ...]) -> frozenset[str]:
-    """Return the keys that a user chose to change."""
-    return frozenset(word.lstrip("+").partition("=")[0] for word in overrides).difference(left_out)
-
-
-def _method_settings(method: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a method's settings by their command-line keys, without titles."""
-    settings = {}
-    for key, value in flat(method).items():
-        is_lent = key.startswith("base.learner") and "learner" in method  # said once is enough
-        if not is_lent and key.replace("base.", "") != "title":
-            settings[key if key.partition(".")[0] == "base" else f"method.{key}"] = value
-    return settings
-
-
-def _cell(record: Record, setup: int) -> dict[str, Any]:
-    hashes, versions, counts = record.hashes, record.versions, record.counts
-    code = hashes.get("source") or {}
-    revision = versions.get("revision")
-    measured, origin, rate = record.measures, record.origin, changed_rate(record)
-    not_chosen = (*origin.get("tuned", ()), *(() if rate else ("lr",)))
+def _cell(record: Record) -> dict[str, Any]:
+    """Return the columns that are not simply a record's fields."""
+    hashes, origin, counts, share = record.hashes, record.origin, record.counts, record.share
+    code, caveats = hashes.get("source") or {}, tuple(caveats_of(record))
+    typed = {word.lstrip("+").partition("=")[0] for word in record.overrides}
+    if all(caveat.what != CHANGED_RATE for caveat in caveats):
+        typed.discard("lr")
+    peak = None if record.peak_is_shared else record.peak_memory_bytes
+    due = record.updates_due
+    is_corruption = record.severity and record.after in ALL_CORRUPTIONS
     return {
-        "setup": setup,
-        "changed_rate": rate,
-        "typed": _typed(tuple(record.overrides), not_chosen),
-        "words": (*origin.get("words", ()), *record.overrides),
-        **{name: origin.get(name) for name in ("config_dir", "sweep", "has_objects")},
-        "search": tuple(origin.get("search", ())),  # the keys that `retta tune` varied
-        "method": record.method,
-        "domain": record.domain,
-        "corruption": record.corruption,
-        "severity": record.severity,
-        "seed": record.seed,
-        "visit": record.visit,
-        "after": record.after or "",
-        "accuracy": record.accuracy,
-        "top5_accuracy": record.top5_accuracy,
-        "calibration_error": record.calibration_error,
+        "place": record.after or record.domain,
+        "is_natural": not is_corruption if record.after else record.corruption is None,
+        "stream_length": record.stream_length,
+        "tuned_on": tuple(record.held_out),
         **{name: record.summary.get(name) for name in OF_ANSWERS},
         "has_answers": bool(record.summary),
-        "collapsed": record.collapsed,
-        "constant": record.constant,
-        "is_stalled": record.is_stalled,
-        "failed_check": failed_check(record),
-        "samples": record.samples,
-        "stream_length": record.stream_length,
-        "generated": record.generated,
-        "on_the_fly": record.on_the_fly,
-        "partial": record.partial,
-        "non_finite": record.non_finite,
-        "damaged": record.damaged,
-        "damaged_named": tuple(record.damaged_named),
-        "assumptions": tuple(record.assumptions),
         "steps": counts["steps"],
         "updates": counts["updates"],
-        "updates_due": record.updates_due,
-        "skipped_non_finite": counts["skipped_non_finite"],
-        "online": record.online,
-        "share": record.share,
-        "forward": record.share * counts["forward"],
-        "backward": record.share * counts["backward"],
-        "seconds": record.seconds,
-        "peak_memory_bytes": None if record.peak_is_shared else record.peak_memory_bytes,
+        "updated_share": min(counts["updates"] / due, 1) if due else None,
+        "forward": share * counts["forward"],
+        "backward": share * counts["backward"],
+        "cell_seconds": share * record.seconds,
+        "per_second": record.samples / share / record.seconds if record.seconds else None,
+        "peak_memory_bytes": peak,
+        "peak_gib": peak and peak / 2**30,
         "hardware": record.hardware,
-        "measures": frozenset((name, each.digest) for name, each in measured.items()),
-        **{name: measured[name].setting if name in measured else None for name in _ASKED_FOR},
-        "finished_at": record.finished_at,
-        "version.retta": versions.get("retta", "") + (f"+{revision}" if revision else ""),
-        **{f"version.{name}": versions.get(name) for name in LIBRARIES},
+        "caveats": caveats,
+        "assumptions": tuple(record.assumptions),
+        "versions": versions_of(record),
+        "probe": getattr(record.measures.get("probe"), "setting", None),
+        "cosines": getattr(record.measures.get("cosines"), "setting", None),
+        "typed": tuple(sorted(typed.difference(origin.get("tuned", ())))),  # what a user changed
+        "search": tuple(origin.get("search", ())),  # the keys that `retta tune` varied
+        "words": (*origin.get("words", ()), *record.overrides),
+        **{name: origin.get(name) for name in ("config_dir", "sweep", "has_objects")},
+        "method_code": tuple(record.method_code.items()),
+        "has_own_code": bool(code),
         "digest.code.method": code.get("method", ""),
         **{f"digest.code.{part}": code.get(part) for part in USERS_PARTS},
         "digest.history": hashes.get("history"),
@@ -232,77 +187,58 @@ def _cell(record: Record, setup: int) -> dict[str, Any]:
         "digest.contents": hashes.get("contents"),
         "digest.clean": hashes.get("clean_contents"),
         "digest.generator": hashes.get("generator", 1),
-        "has_own_code": bool(code),
         "folder": record.folder and str(record.folder.absolute()),
     }
 
 
-def _completed(frame: pd.DataFrame, held_out: set[tuple[str, str]]) -> pd.DataFrame:
-    """Add the columns that follow from the others.
+def _with_domains(frame: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns that depend on what the other cells of a data set ran on.
 
-    `held_out` are the data sets' natural domains on which any row's settings were chosen.
+    A natural domain on which any row's settings were chosen is held out for every row. A clean set
+    goes with the natural domains of its data. These differ in size, so their protocol has the
+    length that was asked for.
     """
-    data, has_severity = frame["settings.data"], frame["severity"].notna()
-    is_clean_pass = frame["after"] != ""
-    place = frame["after"].where(is_clean_pass, frame["domain"])
-    follows_corruption = has_severity & place.isin(ALL_CORRUPTIONS)
-    is_natural = frame["corruption"].isna().where(~is_clean_pass, ~follows_corruption)
-    was_tuned_on = pd.MultiIndex.from_arrays([data, place]).isin(list(held_out) or [("", "")])
-    # A clean set goes with the natural domains of its data. These differ in size, so their
-    # protocol has the length that was asked for.
-    is_of_domains = data.isin(data[is_natural]) & (is_natural | ~has_severity)
-    cell_seconds = frame["share"] * frame["seconds"]
-    lengths, severities = frame["stream_length"].astype(object), frame["severity"].astype(object)
+    data, place, is_natural = frame["settings.data"], frame["place"], frame["is_natural"]
+    pairs = frame[["settings.data", "tuned_on"]].drop_duplicates().to_numpy()
+    tuned_on = {(name, domain) for name, domains in pairs for domain in domains}
+    was_tuned_on = [pair in tuned_on for pair in zip(data, place, strict=True)]
+    is_of_domains = data.isin(data[is_natural]) & (is_natural | frame["severity"].isna())
+    facts = {
+        "protocol.generated": frame["generated"],
+        "protocol.partial": frame["partial"],
+        "protocol.severity": frame["severity"].where(~is_of_domains, None),
+        "protocol.samples": frame["protocol.samples"].where(is_of_domains, frame["stream_length"]),
+    }
     return frame.assign(
-        place=place,
-        is_natural=is_natural,
-        is_clean_pass=is_clean_pass,
-        is_held_out=place.isin(FAMILIES[HELD_OUT]).where(~is_natural, was_tuned_on),
+        **facts,
+        is_clean_pass=frame["after"].notna(),
+        is_held_out=place.isin(FAMILIES[HELD_OUT]).where(~is_natural, was_tuned_on).astype(bool),
         dataset=data.where(is_of_domains, ""),
-        updated_share=(frame["updates"] / frame["updates_due"].replace(0, np.nan)).clip(upper=1),
-        cell_seconds=cell_seconds,
-        per_second=frame["samples"] / cell_seconds.replace(0, np.nan),
-        peak_gib=frame["peak_memory_bytes"] / 2**30,
-        is_damaged=frame["damaged"] > 0,
-        is_at_chance=frame["failed_check"] != "",
         is_base=False,  # for `selection.with_rows` to fill
-        is_chosen=False,  # these two for `searches.with_choices`
-        edges="",
-        **{
-            "protocol.generated": frame["generated"],
-            "protocol.partial": frame["partial"],
-            "protocol.severity": severities.where(has_severity & ~is_of_domains, None),
-            "protocol.samples": frame["protocol.samples"].where(is_of_domains, lengths),
-        },
-    )
+        is_chosen=False,  # for `searches.with_choices`
+    ).copy()  # which joins the columns of one type, so that choosing rows is quick
 
 
-def _time_of(record: Record, number: int) -> _Time:
-    """Return what orders the cells in time. Without a time, a user's code goes by its file's."""
-    if record.finished_at or not record.hashes.get("source"):
-        return (record.finished_at,)
-    file = record.folder and record.folder / RESULT
-    return 0, file.stat().st_mtime if file and file.is_file() else number
-
-
-def _are_older(codes: list[tuple[_Time, Mapping[str, str]]]) -> list[bool]:
-    """Return for each cell whether a later one ran other code of one of its classes."""
-    latest: dict[str, tuple[_Time, str]] = {}
-    for time, by_class in codes:
-        for name, digest in by_class.items():
+def _with_older_code(frame: pd.DataFrame) -> pd.DataFrame:
+    """Mark each cell after which another ran other code of one of its classes."""
+    latest: dict[str, tuple[float, str]] = {}
+    columns = ["finished_at", "has_own_code", "folder", "method_code"]
+    for time, is_users, folder, code in frame[columns].to_numpy().tolist():
+        if not time and is_users and folder and (file := Path(folder, RESULT)).is_file():
+            time = file.stat().st_mtime
+        for name, digest in code:
             latest[name] = max(latest.get(name, (time, digest)), (time, digest))
-    return [any(latest[name][1] != code[name] for name in code) for _, code in codes]
+    are_older = [any(latest[name][1] != d for name, d in code) for code in frame["method_code"]]
+    return with_caveat(frame, (OLDER_CODE if is_older else None for is_older in are_older))
 
 
 def _natural_order(frame: pd.DataFrame, settings: pd.DataFrame) -> list[int]:
     """Order by method, settings and seed, and then as the cells were run."""
     within = []
-    columns = frame[["protocol.stream", "seed", "is_clean_pass", *PLACE]].itertuples(index=False)
-    for (stream, seed, is_clean_pass, *place), severity in zip(
-        columns, frame["severity"].fillna(0).tolist(), strict=True
-    ):
-        in_stream = position(Place(*place), stream or ())
-        within.append((0 if stream else severity, seed, in_stream, is_clean_pass, severity))
+    columns = ["protocol.stream", "severity", "seed", "is_clean_pass", *PLACE]
+    for stream, severity, seed, is_clean_pass, *place in frame[columns].to_numpy().tolist():
+        in_stream, level = position(Place(*place), stream or ()), severity or 0
+        within.append((0 if stream else level, seed, in_stream, is_clean_pass, level))
     numbers = [sorting_numbers(settings[key]).tolist() for key in settings]
     keys = list(zip(frame["rank"], *numbers, within, frame["protocol"], strict=True))
     return sorted(range(len(keys)), key=keys.__getitem__)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from retta.report.measures import METRIC
-from retta.report.naming import differing, is_number, is_of_method, rows_of, settings_of
+from retta.report.naming import SETTING, columns_under, differing, is_number, is_of_method, rows_of
 from retta.report.places import PLACE
 from retta.report.protocols import regrouped
 
@@ -39,7 +39,7 @@ def labelled(frame: pd.DataFrame) -> pd.DataFrame:
     """
     firsts = frame.drop_duplicates(["variant", "title"]).sort_values("title")
     firsts = firsts.drop_duplicates("variant").set_index("variant")
-    of_any = settings_of(firsts)
+    of_any = columns_under(SETTING, firsts)
     settings: dict[Any, Any] = rows_of(of_any[list(filter(is_of_method, of_any))])
     titles, ranks = firsts["title"].to_dict(), firsts["method_rank"].to_dict()
     order = sorted(titles, key=lambda key: (ranks[key], _order(titles[key], settings[key]), key))
@@ -52,16 +52,14 @@ def labelled(frame: pd.DataFrame) -> pd.DataFrame:
         namesakes.setdefault((protocol, titles[variant]), []).append(variant)
     labels = {}
     for (protocol, title), variants in namesakes.items():
-        keys = sorted(differing([settings[each] for each in variants]), key="lr".__ne__)
+        keys = differing([settings[each] for each in variants])
         for variant in variants:
             words = (setting_word(key, settings[variant][key]) for key in keys)
             labels[protocol, variant] = " ".join([title, *words])
-    label = pd.Series(
-        map(labels.get, zip(frame["protocol"].tolist(), frame["variant"].tolist(), strict=True))
-    )
-    label.index = frame.index
-    for word, digests in (("code", frame["code.method"]), ("clean", frame["clean"])):
-        label = label.where(digests == "", label + f" {word}=" + digests)
+    keys = frame[["protocol", "variant"]].to_numpy().tolist()
+    label = pd.Series([labels[protocol, variant] for protocol, variant in keys], frame.index)
+    for word, name in (("code", "code.method"), ("clean", "clean")):
+        label = label.where(frame[name] == "", label + f" {word}=" + frame[name])
     return frame.assign(label=label)
 
 
@@ -72,8 +70,8 @@ def setting_word(key: str, value: Any) -> str:
 def _order(title: str, settings: Mapping[str, Any]) -> tuple[Any, ...]:
     """Return what sorts one method's rows, in which its ablations come before the whole."""
     switched_on = sum(value is True for value in settings.values())
-    numbers = [(key != "lr", key, value) for key, value in settings.items() if is_number(value)]
-    return switched_on, len(title), title, sorted(numbers, key=lambda number: number[0])
+    numbers = [(key, value) for key, value in settings.items() if is_number(value)]
+    return switched_on, len(title), title, numbers
 
 
 def _with_conflicts(frame: pd.DataFrame) -> pd.DataFrame:
@@ -121,14 +119,14 @@ def _without_repeats(frame: pd.DataFrame) -> pd.DataFrame:
     """Keep one copy of each cell, with the metrics that any of its copies has."""
     keys = [*ROW, "seed", *PLACE, "is_clean_pass"]
     metrics = [name for name in frame if name.startswith(METRIC)]
-    kept = [*keys, *metrics, "has_answers", "folder", "measures"]
+    kept = [*keys, *metrics, "has_answers", "folder", "versions"]
     copies = frame.loc[frame.duplicated(keys, keep=False), kept]
     if copies.empty:
         return frame
     copies = copies.sort_values("has_answers", ascending=False, kind="stable")
     is_spare = copies.duplicated(keys)
     originals = copies.groupby(keys)["folder"].transform("first")
-    needless = copies[copies.duplicated([*keys, "measures"])]  # the others add a metric
+    needless = copies[copies.duplicated([*keys, "versions"])]  # the others add a metric
     if len(needless):
         more = f" So are {len(needless) - 1} more copies." if len(needless) > 1 else ""
         first = needless.index[0]

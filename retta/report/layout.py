@@ -1,6 +1,6 @@
 """A table apart from any format."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -37,6 +37,11 @@ class Caveat(NamedTuple):
     what: str
     where: str = ""  # it follows the row's label
     is_serious: bool = False
+    sign: str = ""  # it marks the numbers that it concerns
+
+    @property
+    def text(self) -> str:
+        return f"{self.sign} {self.what}".lstrip()
 
 
 @dataclass
@@ -57,10 +62,6 @@ class Section:
     rows: Sequence[Row]
     assumptions: Sequence[str] = ()  # about the model and the data
 
-    @property
-    def cells(self) -> list[Cell]:
-        return [cell for row in self.rows for cell in row.cells]
-
 
 class Column(NamedTuple):
     key: str  # for CSV
@@ -71,6 +72,8 @@ class Column(NamedTuple):
     has_deviations: bool = True
     is_averaged: bool = False  # whether the average covers it
     math: str = ""
+    parts: Sequence[str] = ()  # of its head, by which a table file may name it
+    in_words: Callable[[float, int], str] | None = None  # from a mean and the number of its values
 
 
 @dataclass
@@ -82,7 +85,6 @@ class Table:
     conditions: str = ""  # what its protocols share
     caption: str = ""  # the user's own, which puts the title among the notes
     label: str = ""  # for LaTeX
-    corner: str = "Method"
     shows_notes: bool = True
 
     @property
@@ -114,17 +116,16 @@ def notes_on(sections: Sequence[Section], serious: bool) -> list[str]:
     for section in sections:
         caption = f" [{section.caption}]" if section.caption and len(sections) > 1 else ""
         for row in section.rows:
-            for what, where, is_serious in row.caveats:
-                if is_serious == serious:
-                    found.setdefault(what, {})[row.label + where + caption] = None
+            for caveat in (caveat for caveat in row.caveats if caveat.is_serious == serious):
+                found.setdefault(caveat.text, {})[row.label + caveat.where + caption] = None
     return [f"{what}: {first_few(list(rows))}." for what, rows in found.items()]
 
 
 def in_words(caveats: Iterable[Caveat]) -> str:
     """Return one row's caveats as text, for where no note can stand under a table."""
     places: dict[str, list[str]] = {}
-    for what, where, _ in dict.fromkeys(caveats):
-        places.setdefault(what, []).append(where)
+    for caveat in dict.fromkeys(caveats):
+        places.setdefault(caveat.text, []).append(caveat.where)
     return " ".join(f"{what}{';'.join(where)}." for what, where in places.items())
 
 

@@ -4,19 +4,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from retta.errors import InputError, require, some_of
+from retta.errors import require, some_of
 from retta.report.layout import HIGHER, LOWER, Column
 
 METRIC = "metrics."  # before a metric's name, it names its column in the frame
 # What a cell has only if it kept each input's answer.
-OF_ANSWERS = (
-    "balanced_accuracy",
-    "worst_class_accuracy",
-    "confidence",
-    "classes_used",
-    "agreement",
-)
-WORST_GROUP = "worst_group_accuracy"
+OF_ANSWERS = ["balanced_accuracy", "worst_class_accuracy"]
+OF_ANSWERS += ["confidence", "classes_used", "agreement"]
 
 
 class Measure(NamedTuple):
@@ -26,11 +20,15 @@ class Measure(NamedTuple):
     source: str = ""  # its column of the frame, if that has another name
     is_complement: bool = False  # whether it is 100 less that
     is_percent: bool = True
-    style: str = ".1f"
+    style: str = ".1f"  # without one it is shown as yes or no
 
     @property
     def title(self) -> str:
         return f"{self.head} (%)" if self.is_percent else self.head
+
+    @property
+    def is_top1(self) -> bool:
+        return (self.source or self.name) == "accuracy"
 
     def of(self, frame: pd.DataFrame) -> pd.Series:
         column = self.source or self.name
@@ -42,7 +40,10 @@ class Measure(NamedTuple):
 
     def column(self, key: str = "", head: str = "", family: str = "") -> Column:
         """Return a column of its values, by default under its own name."""
-        return Column(key or self.name, head or self.title, family, self.better, self.style)
+        column = Column(key or self.name, head or self.title, family, self.better, self.style)
+        if self.style:
+            return column
+        return column._replace(has_deviations=False, in_words=lambda on, _: "yes" if on else "no")
 
 
 def _amount(name: str, head: str, better: str | None, style: str, source: str = "") -> Measure:
@@ -61,9 +62,8 @@ MEASURES = {
         Measure("calibration_error", "Calibration error", LOWER),
         Measure("balanced_accuracy", "Balanced accuracy", HIGHER),
         Measure("worst_class_accuracy", "Worst class", HIGHER),
-        Measure(WORST_GROUP, "Worst group", HIGHER),
-        Measure("agreement", "Agreement with the unadapted model"),
-        Measure("confidence", "Mean confidence"),
+        Measure("agreement", "Agreement"),
+        Measure("confidence", "Confidence"),
         _amount("classes_used", "Classes in use", None, ".1f"),
         Measure("clean_accuracy", "Clean accuracy", HIGHER, f"{METRIC}clean_accuracy"),
         *(
@@ -71,11 +71,14 @@ MEASURES = {
             for end, score in (("", "energy"), ("_entropy", "entropy"))
             for name, (head, better) in OPEN_SET.items()
         ),
+        _amount("collapsed", "Collapsed", None, ""),
+        _amount("source_data", "Source data", None, ""),
+        _amount("online", "Online", None, ""),
         _amount("forward", "Forward", LOWER, ",.0f"),
         _amount("backward", "Backward", LOWER, ",.0f"),
         _amount("seconds", "Seconds", LOWER, ".2f", "cell_seconds"),
         _amount("per_second", "Inputs/s", HIGHER, ",.1f"),
-        _amount("peak_gib", "Peak GiB", LOWER, ".2f"),
+        _amount("peak_gib", "Peak GiB", LOWER, ".3f"),
         _amount("peak_memory_bytes", "Peak bytes", LOWER, ",.0f"),
         _amount("lr", "Learning rate", None, ".3g", "settings.lr"),
     )
@@ -90,12 +93,8 @@ def measure_named(name: str, frame: pd.DataFrame) -> Measure:
         if column.startswith(METRIC) and column not in built_in:
             key = column.removeprefix(METRIC)
             known[key] = _amount(key, key, None, "#.3g", column)
-    if name == ACCURACY.name or (name in known and known[name].of(frame).notna().any()):
-        return known[name]
-    require(
-        name not in (*OF_ANSWERS, WORST_GROUP) or frame["has_answers"].any(),
-        f"These cells lack {name}, since they kept no answer for each input. "
-        "Repeat their command with rerun=true.",
-    )
     there = [key for key, measure in known.items() if measure.of(frame).notna().any()]
-    raise InputError(f"These runs have no metric '{name}'. They have: {some_of(there, 40)}.")
+    # For one that needs each input's answer, the table says which cells lack it.
+    is_known = name in (ACCURACY.name, *OF_ANSWERS, *there)
+    require(is_known, f"These runs have no metric '{name}'. They have: {some_of(there, 40)}.")
+    return known[name]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 SETTING = "settings."  # before a command-line key, it names that key's column in the frame
 
@@ -26,11 +25,6 @@ def differing(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(m.get(key) != mappings[0].get(key) for m in mappings)]
 
 
-def settings_of(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return the frame's settings, under their command-line keys."""
-    return columns_under(SETTING, frame)
-
-
 def columns_under(prefix: str, frame: pd.DataFrame) -> pd.DataFrame:
     """Return the columns whose names have this prefix, without it."""
     names = [name for name in frame.columns.tolist() if name.startswith(prefix)]
@@ -47,17 +41,17 @@ def is_of_method(key: str) -> bool:
     return key.partition(".")[0] in ("method", "base", "lr")
 
 
-def varying(frame: pd.DataFrame) -> list[str]:
-    """Return the columns that have several values. None counts as one."""
-    values = frame.to_numpy(object)
-    return list(frame.columns[(values != values[:1]).any(axis=0)])
+def varying(prefix: str, frame: pd.DataFrame) -> list[str]:
+    """Return the names under a prefix whose columns have several values. None counts as one."""
+    values = (columns := columns_under(prefix, frame)).to_numpy(object)
+    return list(columns.columns[(values != values[:1]).any(axis=0)])
 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def sorting_numbers(values: pd.Series) -> NDArray[np.int64]:
+def sorting_numbers(values: pd.Series) -> np.ndarray:
     """Return each value's place in a sort that takes any mixture: unset, numbers, then text."""
     codes, distinct = pd.factorize(values)
     keys = [(0, v, "") if isinstance(v, int | float) else (1, 0, str(v)) for v in distinct.tolist()]
@@ -78,7 +72,7 @@ def plain(value: Any) -> str:
     text = str(value)
     if text.lower() in ("true", "false"):
         return text.lower()
-    if text == "None" or value is pd.NA:
+    if text == "None":
         return "null"
     try:
         return f"{float(text):.12g}"

@@ -35,11 +35,12 @@ def places_in(frame: pd.DataFrame) -> list[Place]:
 
 
 def position(place: Place, stream: Sequence[str]) -> tuple[int, int, int, str, str]:
-    """Order places visit by visit: as in the stream, else as in the papers, else by name."""
-    name = place.place
-    in_stream = stream.index(name) if name in stream else len(stream)
+    """Order places as in the stream, else visit by visit as in the papers, else by name."""
+    name, _, visit, _ = place
+    turns = [turn for turn, each in enumerate(stream) if each == name] or [len(stream)]
+    turn = turns[visit - 1] if visit <= len(turns) else turns[0] + (visit - 1) * len(stream)
     in_papers = _LISTED.index(name) if name in HEADS and not place.is_natural else len(_LISTED)
-    return place.visit, in_stream, in_papers, name.casefold(), name
+    return turn, visit, in_papers, name.casefold(), name
 
 
 def stream_order(frame: pd.DataFrame) -> list[str]:
@@ -84,8 +85,3 @@ def columns_of(places: Collection[Place]) -> dict[Place, Column]:
         return Column(name + visit, HEADS.get(name, name) + visit, _FAMILY.get(name, ""))
 
     return {place: column(place) for place in places}
-
-
-def noun(frame: pd.DataFrame) -> str:
-    """Return what the notes call a domain."""
-    return "domain" if (frame["dataset"] != "").any() else "corruption"

@@ -13,7 +13,7 @@ from retta.report.naming import columns_under, differing, flat, rows_of, sorting
 
 FACT = "protocol."  # before a fact's name, it names its column
 
-Phrases = tuple[str, ...]
+Phrases = Sequence[str]
 
 _FLAGS = {
     "generated": "generated corruptions",
@@ -23,14 +23,8 @@ _FLAGS = {
 }
 _ALWAYS_SAID = ("model", "data", *_FLAGS, "scenario", "severity", "samples", "batch")
 # Details that go without saying once the names before them differ.
-_FOLLOWS = {
-    "weights": "model",
-    "model.": "model",
-    "data.": "data",
-    "scenario.": "scenario",
-    "stream": "scenario",
-    "peak severity": "scenario",
-}
+_FOLLOWS = {"model": ("weights", "model."), "data": ("data.",)}
+_FOLLOWS["scenario"] = ("scenario.", "stream", "peak severity")
 
 
 def facts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,19 +51,16 @@ def facts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 def regrouped(frame: pd.DataFrame, **facts: Any) -> pd.DataFrame:
     """Number the protocols anew, after setting these facts. None makes a fact count for nothing."""
     frame = frame.assign(**{FACT + name: values for name, values in facts.items()})
-    keys = [sorting_numbers(frame[FACT + name]) for name in varying(columns_under(FACT, frame))]
+    keys = [sorting_numbers(frame[FACT + name]) for name in varying(FACT, frame)]
     return frame.assign(protocol=frame.groupby(keys).ngroup() if keys else 0)
 
 
-def held_out_apart(frame: pd.DataFrame) -> pd.DataFrame:
-    """Give held-out domains protocols of their own, for whatever pools the domains."""
-    if not frame["is_held_out"].any():
-        return frame
-    return regrouped(
-        frame,
-        held_out=frame["is_held_out"] & (frame["dataset"] == ""),
-        held_out_domains=frame["is_held_out"] & (frame["dataset"] != ""),
-    )
+def pooled(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells for whatever pools the domains: held-out ones get protocols of their own."""
+    frame = frame[~frame["is_clean_pass"]]
+    is_held_out, is_natural = frame["is_held_out"], frame["dataset"] != ""
+    facts = {"held_out": is_held_out & ~is_natural, "held_out_domains": is_held_out & is_natural}
+    return regrouped(frame, **facts) if is_held_out.any() else frame
 
 
 def describe(frame: pd.DataFrame) -> tuple[str, dict[int, Phrases]]:
@@ -79,7 +70,7 @@ def describe(frame: pd.DataFrame) -> tuple[str, dict[int, Phrases]]:
     protocols = list(by_number.values())
 
     def matters(key: str) -> bool:
-        owner = next((name for prefix, name in _FOLLOWS.items() if key.startswith(prefix)), "")
+        owner = next((name for name, starts in _FOLLOWS.items() if key.startswith(starts)), "")
         pairs = {(protocol.get(owner), protocol[key]) for protocol in protocols}
         return len(pairs) > len({name for name, _ in pairs})
 

@@ -36,8 +36,7 @@ class Quote(NamedTuple):
         text = self.cells[head]
         where = f"{self.place} gives {self.method} '{text}' under {head}."
         numbers = _numbers(text)
-        if not numbers:
-            raise InputError(f"{where} Write a number, such as 61.2 or 61.2±0.3.")
+        require(numbers, f"{where} Write a number, such as 61.2 or 61.2±0.3.")
         theirs = self.measure_for(measure)
         is_possible = all(0 <= number <= 100 for number in numbers)
         require(is_possible or not theirs.is_percent, f"{where} A percentage is from 0 to 100.")
@@ -93,9 +92,9 @@ def read_quotes(path: Path) -> list[Quote]:
     return quotes
 
 
-def by_method(quotes: Sequence[Quote]) -> dict[str, Quote]:
+def quotes_by_method(path: Path) -> dict[str, Quote]:
     found: dict[str, Quote] = {}
-    for quote in quotes:
+    for quote in read_quotes(path):
         require(quote.method not in found, f"{quote.place} repeats {quote.method}. Rename one.")
         found[quote.method] = quote
     return found
@@ -122,16 +121,17 @@ def quoted_figures(
     _refuse_fractions(quote, wanted)
 
     averaged = {column.key for column in columns if column.is_averaged}
+    theirs = f"The quoted average of {quote.method}"
     if averaged and averaged <= found.keys():
         mean = fmean(found[key][0] for key in averaged)
         if abs(found.setdefault(AVERAGE, (mean, None))[0] - mean) > _ROUNDING:
             found[AVERAGE] = mean, None
-            _warn(quote, "is not that of the table's columns, so theirs is shown")
+            warnings.warn(f"{theirs} is not that of the table's columns.", stacklevel=2)
     elif averaged and elsewhere & quote.cells.keys():  # their average is over other domains
         found.pop(AVERAGE, None)
     elif AVERAGE in found:
-        _warn(quote, "is taken to be over the same domains as ours")
-    return found
+        warnings.warn(f"{theirs} is taken to be over the same domains as ours.", stacklevel=2)
+    return {key: found.get(key, (math.nan, None)) for key in keys.values()}
 
 
 def _pass_over(quote: Quote, head: str, keys: Collection[str]) -> None:
@@ -146,7 +146,7 @@ def _pass_over(quote: Quote, head: str, keys: Collection[str]) -> None:
 
 
 def _refuse_fractions(quote: Quote, wanted: Mapping[str, Measure]) -> None:
-    """A row of accuracies up to 1, or any error below 1, is hardly in percent unless it says so."""
+    """Refuse a row of accuracies up to 1, or any error so small, unless it says % there."""
     percents = {head: quote.measure_for(m) for head, m in wanted.items() if m.is_percent}
     small = [h for h in percents if "%" not in quote.cells[h] and _numbers(quote.cells[h])[0] <= 1]
     for head in small:
@@ -155,10 +155,6 @@ def _refuse_fractions(quote: Quote, wanted: Mapping[str, Measure]) -> None:
             f"{quote.place} gives {quote.method} '{quote.cells[head]}' under {head}, which looks "
             "like a fraction. Write percentages, such as 15.1, and 0.2% for one that is so small.",
         )
-
-
-def _warn(quote: Quote, what: str) -> None:
-    warnings.warn(f"The quoted average of {quote.method} {what}.", stacklevel=2)
 
 
 def _key(head: str) -> str:

@@ -30,28 +30,23 @@ def terminal(table: Table, bold: bool = False) -> str:
     """Return aligned text, which no terminal's width cuts. Deviations get a line of their own."""
     heads = ["", *(named(column.head, column) for column in table.columns)]
     bodies = [[line for row in section.rows for line in _lines(row)] for section in table.sections]
-    texts = zip(
-        heads, *([text for text, _ in line] for body in bodies for line in body), strict=True
-    )
-    margin, *widths = (max(map(cell_len, set(column))) for column in texts)
+    texts = [heads, *([text for text, _ in line] for body in bodies for line in body)]
+    margin, *widths = (max(map(cell_len, set(column))) for column in zip(*texts, strict=True))
     widths = [1 + max(6, width) for width in widths]
 
     def aligned(line: Sequence[tuple[str, str]]) -> str:
         (label, _), *cells = line
         parts = [label, " " * (margin - cell_len(label))]
         for (text, style), width in zip(cells, widths, strict=True):
-            parts += [
-                " " * (width - cell_len(text)),
-                style + text + _PLAIN if style and bold else text,
-            ]
+            styled = style + text + _PLAIN if style and bold else text
+            parts += [" " * (width - cell_len(text)), styled]
         return "".join(parts).rstrip()
 
     rule, families = "─" * (margin + sum(widths)), " " * margin
     for family, start, count in table.families():
         span = sum(widths[start : start + count]) - 1
-        families += " " + (
-            _one_line(family).center(span, "─") if 0 < len(family) <= span else " " * span
-        )
+        fits = 0 < len(family) <= span
+        families += " " + (_one_line(family).center(span, "─") if fits else " " * span)
     lines = [_one_line(table.heading), families.rstrip(), aligned([(head, "") for head in heads])]
     for section, body in zip(table.sections, bodies, strict=True):
         lines += [rule, _one_line(section.caption), *map(aligned, body)]
@@ -81,7 +76,7 @@ def markdown(table: Table) -> str:
             cells = _styled(row, escaped, ("**{}**", "<ins>{}</ins>"), " ± ")
             lines.append([name(row.label, row) + escaped(row.remark), *cells])
     sides = ["left", *["right"] * len(heads)]
-    body = tabulate(lines, [table.corner, *heads], "pipe", disable_numparse=True, colalign=sides)
+    body = tabulate(lines, ["Method", *heads], "pipe", disable_numparse=True, colalign=sides)
     notes = table.footnotes if table.shows_notes else []
     return "\n\n".join([f"**{escaped(table.heading)}**", body, *map(escaped, notes)]) + "\n"
 
@@ -90,14 +85,11 @@ def csv(table: Table) -> str:
     """Return unrounded numbers, with deviations in `_sd` columns and marks in `flags`."""
     keys = [spreadsheet_text(column.key) for column in table.columns]
     rows = [row for section in table.sections for row in section.rows]
-    protocols = [
-        ", ".join(filter(None, [table.conditions, section.caption]))
-        for section in table.sections
-        for _ in section.rows
-    ]
+    captions = [section.caption for section in table.sections for _ in section.rows]
+    protocols = [", ".join(filter(None, [table.conditions, caption])) for caption in captions]
     columns: list[list[object]] = [
         ["protocol", *map(spreadsheet_text, protocols)],
-        [table.corner.lower(), *(spreadsheet_text(row.label) for row in rows)],
+        ["method", *(spreadsheet_text(row.label) for row in rows)],
     ]
     for key, *cells in zip(keys, *(row.cells for row in rows), strict=True):
         columns.append([key, *(cell.value for cell in cells)])
@@ -125,20 +117,19 @@ def latex(table: Table) -> str:
     def line(*cells: str) -> str:
         return " & ".join(cells) + r" \\"
 
+    def spanning(count: int, side: str, text: str) -> str:
+        return rf"\multicolumn{{{count}}}{{{side}}}{{{text}}}"
+
     count, families = len(table.columns), table.families()
     lines = [rf"\begin{{tabular}}{{l{'r' * count}}}", r"\toprule"]
     if any(family for family, _, _ in families):
-        lines.append(
-            line("", *(rf"\multicolumn{{{n}}}{{c}}{{{escaped(f)}}}" for f, _, n in families))
-        )
+        lines.append(line("", *(spanning(n, "c", escaped(family)) for family, _, n in families)))
         lines += [rf"\cmidrule(lr){{{i + 2}-{i + n + 1}}}" for family, i, n in families if family]
-    lines.append(line(table.corner, *(name(column.head, column) for column in table.columns)))
+    lines.append(line("Method", *(name(column.head, column) for column in table.columns)))
     for section in table.sections:
         lines.append(r"\midrule")
         if section.caption:
-            lines.append(
-                line(rf"\multicolumn{{{count + 1}}}{{l}}{{\emph{{{escaped(section.caption)}}}}}")
-            )
+            lines.append(line(spanning(count + 1, "l", rf"\emph{{{escaped(section.caption)}}}")))
         for row in section.rows:
             cite = rf"~\cite{{{row.cite}}}" if row.cite else ""
             cells = _styled(row, escaped, (r"\textbf{{{}}}", r"\underline{{{}}}"), r"$\pm$")

@@ -1,6 +1,6 @@
 """From records to the tables that a run or `retta report` shows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,58 +8,49 @@ from typing import NamedTuple
 import pandas as pd
 
 from retta.data.domain import Domain
-from retta.errors import InputError, require
+from retta.errors import InputError, require, require_choice
 from retta.records.record import Record
-from retta.report import searches, tables
 from retta.report.frame import cells_of
-from retta.report.inputs import NO_ANSWERS, with_summaries
-from retta.report.labels import ROW, identified
-from retta.report.layout import Column, Table, first_few
-from retta.report.measures import ACCURACY, OF_ANSWERS, WORST_GROUP, Measure, measure_named
+from retta.report.inputs import NO_ANSWERS
+from retta.report.labels import identified
+from retta.report.layout import Caveat, Column, Table, first_few
+from retta.report.measures import ACCURACY, MEASURES, OF_ANSWERS, Measure, measure_named
 from retta.report.naming import plain
-from retta.report.pivot import QUOTED_ROW, Layout, joined, pivot, reference_entries
+from retta.report.pivot import QUOTED, Layout, one_each, pivot
 from retta.report.places import Place
-from retta.report.protocols import caption
-from retta.report.quoted import Quote, by_method, quoted_figures, read_quotes
-from retta.report.selection import QUOTED, matching, values_of, with_rows, without_tuning
+from retta.report.protocols import caption, describe
+from retta.report.quoted import Quote, quoted_figures, quotes_by_method
+from retta.report.searches import with_choices
+from retta.report.selection import QUOTATION, matching, values_of, with_rows, without_tuning
 from retta.report.spec import Item, TableSpec, Where
-from retta.report.tables import KINDS
+from retta.report.tables import KINDS, on_variants, recurring, unlabelled
 
-_UNUSUAL = ("rounds", "variants", "signs", "open_set", "probe")
+_OFF = ["null", "false", "0", "[]", "none"]  # the values of a component that get no tick
 
 
 class Shown(NamedTuple):
     table: Table
     spec: TableSpec
     frame: pd.DataFrame  # its cells, under their labels there
-    measure: Measure  # the first, if it has several
+    measure: Measure  # for its figures and its ranking
 
 
 def results(records: Iterable[Record], asked: Iterable[Domain] = ()) -> list[Table]:
     """Return what a run prints. Each of `asked` gets a column, even if no run of it finished."""
     places = [Place(domain.name, domain.is_natural) for domain in set(asked)]
-    return [shown.table for shown in usual(identified(cells_of(records)), TableSpec(asked=places))]
+    return [shown.table for shown in usual(identified(cells_of(records)), places)]
 
 
-def usual(frame: pd.DataFrame, spec: TableSpec, more: Sequence[str] = ()) -> list[Shown]:
+def usual(
+    frame: pd.DataFrame, asked: Sequence[Place] = (), more: Sequence[str] = ()
+) -> list[Shown]:
     """Return the accuracy table, and whichever others the cells call for."""
-    apart = pd.concat(
-        [tables.recurring(frame), tables.on_variants(frame), tables.unlabelled(frame)]
-    )
-    spec = replace(spec, asked=[p for p in spec.asked if not (apart["place"] == p.place).any()])
-    found = _tables(frame[~frame.index.isin(apart.index)], spec)
-    for kind in (*_UNUSUAL, *more):
-        found += _tables(frame, replace(spec, table=kind))
+    apart = [cell for cells in (recurring, on_variants, unlabelled) for cell in cells(frame).index]
+    asked = [place for place in asked if place.place not in set(frame["place"][apart])]
+    found = tables_of(frame.drop(apart), TableSpec(asked=asked))
+    for kind in ("rounds", "variants", "signs", "open_set", "probe", *more):
+        found += tables_of(frame, TableSpec(kind))
     return found
-
-
-def ranking(shown: Shown) -> list[Table]:
-    """Return the averages of a table's rows. Of a search's candidates, only the chosen ones."""
-    frame = shown.frame[shown.measure.of(shown.frame).notna()]
-    was_searched = frame.groupby(["protocol", "title"])["is_chosen"].transform("any")
-    spec = TableSpec("metrics", [shown.measure.name], shown.measure.better)
-    spec = replace(spec, decimals=shown.spec.decimals)
-    return [each.table for each in _tables(frame[frame["is_chosen"] | ~was_searched], spec)]
 
 
 class Report:
@@ -69,133 +60,106 @@ class Report:
         self._cells = matching(cells_of(records), where)
 
     @cached_property
-    def _identified(self) -> pd.DataFrame:
-        return identified(self._cells)
-
-    @cached_property
-    def winners(self) -> pd.DataFrame:
-        return searches.winners_of(self._identified)
-
-    @cached_property
     def frame(self) -> pd.DataFrame:
-        return searches.with_choices(self._identified, self.winners)
+        return with_choices(identified(self._cells))
 
     def usual(self) -> list[Shown]:
-        return usual(self.frame, TableSpec(), ["mce", "cost"])
+        return usual(self.frame, more=["mce", "cost"])
 
     def tables(self, spec: TableSpec) -> list[Shown]:
         """Return one table, or one for each data set if they share no columns."""
         try:
-            spec = _settled(spec)
             if spec.path:
                 cells = matching(self._cells, spec.where)
                 frame = identified(cells if "held_out" in spec.where else without_tuning(cells))
             else:
                 frame = self.frame
-            is_plain = spec.table == "accuracy" and list(spec.metric) == [ACCURACY.name]
-            if is_plain and len(tables.unlabelled(frame)) == len(frame):
-                spec = replace(spec, table="signs")
-            found = _tables(frame, spec, set(self._cells["domain"]))
-            require(found, KINDS[spec.table].needs)
+            spec = _settled(spec, has_labels=len(unlabelled(frame)) < len(frame))
+            found = tables_of(frame, spec, set(self._cells["domain"]))
+            require(found, f"The table {spec.table} needs {KINDS[spec.table].needs}.")
         except InputError as error:
-            if spec.path:
-                raise InputError(f"In {spec.path}: {error}") from None
-            raise
+            raise InputError(f"In {spec.path}: {error}" if spec.path else str(error)) from None
         return found
 
 
-def _settled(spec: TableSpec) -> TableSpec:
+def _settled(spec: TableSpec, has_labels: bool) -> TableSpec:
     """Return the spec with the kind of table that its other fields imply, if they agree."""
+    require_choice("table", kind := spec.table, KINDS)
+    has_metric = list(spec.metric) != [ACCURACY.name]
     if len(spec.metric) > 1:
-        require(
-            spec.table in ("accuracy", "metrics"),
-            "Several metrics make a table of their own. Give one, or name no other table.",
-        )
-        spec = replace(spec, table="metrics")
-    elif spec.by and spec.table == "accuracy" and WORST_GROUP not in spec.metric:
-        spec = replace(spec, table="classes")
-    takers = ", ".join(name for name, kind in KINDS.items() if kind.takes_metric)
-    require(
-        KINDS[spec.table].takes_metric or list(spec.metric) == [ACCURACY.name],
-        f"A metric goes with the tables {takers}.",
-    )
-    require(spec.by or WORST_GROUP not in spec.metric, f"{WORST_GROUP} needs a column, as `by`.")
-    is_paired = spec.table == "paired"
-    require(spec.against or not is_paired, "A paired table needs `against: ROW`.")
-    require(not (spec.quoted and is_paired), "Quoted rows cannot be paired. Drop them.")
-    require(is_paired or not spec.over, "`over` chooses the interval of a paired table.")
-    return spec
+        require(kind in ("accuracy", "metrics"), "Several metrics make a table of their own.")
+        kind = "metrics"
+    elif kind == "accuracy" and spec.by:
+        kind = "classes"
+    elif kind == "accuracy" and not (has_labels or has_metric):
+        kind = "signs"
+    require(not (has_metric and KINDS[kind].metrics), f"The table {kind} takes no metric.")
+    require(kind == "classes" or not spec.by, "`by` makes a table of its own. Name no other.")
+    require(kind != "paired" or spec.against, "A paired table needs `against: ROW`.")
+    require(kind != "paired" or not spec.quoted, "Quoted rows cannot be paired. Drop them.")
+    require(kind == "paired" or not spec.over, "`over` chooses the interval of a paired table.")
+    return replace(spec, table=kind)
 
 
-def _tables(frame: pd.DataFrame, spec: TableSpec, domains: Iterable[str] = ()) -> list[Shown]:
-    kind = KINDS[spec.table]
-    frame = kind.cells(frame) if len(frame) else frame
-    if frame.empty:
+def tables_of(frame: pd.DataFrame, spec: TableSpec, domains: Collection[str] = ()) -> list[Shown]:
+    """Return the tables of a settled spec. Quotations may have columns for other `domains`."""
+    kind, notes = KINDS[spec.table], []
+    if frame.empty or (frame := kind.cells(frame)).empty:
         return []
-    of_answers = [name for name in spec.metric if name in (*OF_ANSWERS, WORST_GROUP)]
-    if of_answers or spec.table == "signs":
-        frame = with_summaries(frame, spec.by if WORST_GROUP in spec.metric else None)
-    measures = [measure_named(name, frame) for name in dict.fromkeys(spec.metric)]
+    names = list(dict.fromkeys(kind.metrics or spec.metric))
+    of_answers = ", ".join(name for name in names if name in OF_ANSWERS)
+    if of_answers and (rows := list(frame["label"][~frame["has_answers"]].unique())):
+        notes.append(f"Cells of {first_few(rows)} lack {of_answers}, as they {NO_ANSWERS}")
+    if any(name.startswith("peak_") for name in names) and frame["peak_gib"].isna().any():
+        notes.append("Peak memory is left out where it may be that of other work in the process.")
+    measures = [MEASURES[name] if kind.metrics else measure_named(name, frame) for name in names]
     measures = [measure._replace(better=measure.better or spec.better) for measure in measures]
-    quotes = by_method(read_quotes(spec.quoted)) if spec.quoted else {}
+    quotes = quotes_by_method(spec.quoted) if spec.quoted else {}
     frame, items = with_rows(frame, spec.rows, spec.against, quotes)
+    base = next(iter(frame["label"][frame["is_base"]]), "")
+    subject = kind.subject.format(measure=measures[0].title, base=base, by=spec.by or "class")
+    main = ACCURACY if kind.metrics else measures[0]
     is_split = kind.apart and spec.is_for_reading and not spec.path
     found = []
     for part in [part for _, part in frame.groupby(kind.apart)] if is_split else [frame]:
         layout = kind.layout(part, spec, measures)
-        if layout.entries.empty:
-            continue
-        lacking = list(part.loc[~part["has_answers"], "label"].unique())
-        if lacking and (of_answers or spec.table == "signs"):
-            what = ", ".join(of_answers) or "these signs"
-            layout.notes.append(f"Cells of {first_few(lacking)} lack {what}, as they {NO_ANSWERS}")
-        _add_components(layout, part, spec.components)
+        layout.notes += filter(None, [kind.note, *notes])
         if quotes:
-            _add_quotes(layout, spec, quotes, items, measures, list(domains))
-        found.append(Shown(pivot(layout, part, spec, items), spec, part, measures[0]))
+            _add_quotes(layout, part, quotes, items, measures, domains)
+        _add_components(layout, part, spec.components)
+        if len(layout.entries):
+            found.append(Shown(pivot(subject, layout, part, spec, items), spec, part, main))
     return found
 
 
 def _add_components(layout: Layout, frame: pd.DataFrame, components: Mapping[str, str]) -> None:
     """Add a column for each, with a tick where its setting is on, or has the value after `=`."""
-    rows = layout.entries.drop_duplicates(["section", "label", "is_clean_pass"])
-    firsts = frame.drop_duplicates(ROW)
     for place, (head, word) in enumerate(components.items()):
         require(head not in (each.key for each in layout.columns), f"Two columns are named {head}.")
         key, sign, value = word.partition("=")
-        values = values_of(firsts, key)
-        is_on = (
-            values == plain(value) if sign else ~values.isin(["null", "false", "0", "[]", "none"])
-        )
-        ticks = firsts[ROW].assign(text=is_on.map({True: "✓", False: ""}))
-        entries = rows.drop(columns="text", errors="ignore").merge(ticks).assign(column=head)
-        layout.entries = pd.concat([layout.entries, entries], ignore_index=True)
-        layout.columns.insert(place, Column(head, head))
+        values = values_of(frame, key)
+        is_on = values == plain(value) if sign else ~values.isin(_OFF)
+        layout.entries = pd.concat([layout.entries, one_each(layout.entries, head, is_on)])
+        layout.columns.insert(place, Column(head, head, in_words=lambda on, _: "✓" if on else ""))
 
 
 def _add_quotes(
     layout: Layout,
-    spec: TableSpec,
+    frame: pd.DataFrame,
     quotes: Mapping[str, Quote],
     items: Mapping[str, Item],
     measures: Sequence[Measure],
-    domains: Sequence[str],
+    domains: Collection[str],
 ) -> None:
-    sections = layout.entries["section"].unique()
-    captions = "; ".join(caption(layout.sections[section]) for section in sections)
-    require(
-        len(sections) == 1,
-        f"Quoted rows go with one protocol, and these runs have several: {captions}. "
-        "Choose one with `where`.",
-    )
-    columns = [column for column in layout.columns if column.key not in spec.components]
-    first_rank = 0 if spec.rows else layout.entries["rank"].max() + 1
-    entries = []
-    for rank, (label, item) in enumerate(items.items(), first_rank):
-        if label.endswith(QUOTED):
-            quote = quotes[item.name]
-            row = {"protocol": sections[0], "label": label, "rank": rank}
-            row |= {"is_clean_pass": False, "is_base": False}
-            figures = quoted_figures(quote, columns, measures, domains)
-            entries += reference_entries(row, figures, kind=QUOTED_ROW, source=quote.source)
-    layout.entries = joined(layout.entries, entries)
+    section, *others = layout.entries["section"].unique()
+    captions = "; ".join(map(caption, describe(frame)[1].values()))
+    require(not others, f"Quoted rows need one protocol. Choose with `where` among: {captions}.")
+    ranks = frame.groupby("label")["rank"].first().to_dict()
+    rank = -1 if items.keys() & ranks else max(ranks.values())
+    for label, item in items.items():
+        rank += 1
+        if label.endswith(QUOTATION) and (quote := quotes.get(item.name)):
+            doubt = "Quoted, not run here, and perhaps under another protocol"
+            row = {"protocol": section, "label": label, "rank": rank, "is_base": False}
+            row |= {"is_clean_pass": False, "doubts": [Caveat(doubt, f" from {quote.source}")]}
+            layout.add(row, quoted_figures(quote, layout.columns, measures, domains), QUOTED)

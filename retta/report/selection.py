@@ -11,38 +11,26 @@ import pandas as pd
 from retta.data.domain import CLEAN
 from retta.errors import InputError, require, some_of
 from retta.records.key import OF_ONE_CELL
+from retta.report.caveats import OLDER_CODE
 from retta.report.labels import ORACLE, ROW
-from retta.report.layout import first_few
+from retta.report.layout import Column, first_few
 from retta.report.naming import SETTING, plain, rows_of
-from retta.report.spec import Item, Where
+from retta.report.protocols import Phrases, caption
+from retta.report.spec import Item, TableSpec, Where
 
-QUOTED = " (quoted)"
+QUOTATION = " (quoted)"
 _WORD = re.compile(r" ([\w.]+)=(\[.*?\]|\S+)")  # a setting within a row's name
 
 
-def parse_where(words: Sequence[str]) -> Where:
-    where: dict[str, list[str]] = {}
-    for word in words:
-        key, sign, values = word.partition("=")
-        require(sign, f"--where takes key=value, such as scenario=continual, not '{word}'.")
-        where.setdefault(key, []).extend(values.strip("[]").split(","))
-    return where
-
-
 def values_of(frame: pd.DataFrame, key: str) -> pd.Series:
-    """Return each cell's plain value for a key of the command line.
-
-    `method.` may be left off, as it is in a row's label.
-    """
+    """Return each cell's plain value for a key of the command line, with or without `method.`."""
     columns = {name.removeprefix(SETTING): name for name in frame if name.startswith(SETTING)}
     columns |= {name: name for name in (*OF_ONE_CELL, "probe", "cosines", "oracle")}
-    columns |= {"held_out": "is_held_out", "code": "code.method", "clean": "clean"}
-    name = columns.get(key, columns.get(f"method.{key}"))
-    if name not in frame:
-        there = some_of(sorted(key for key in columns if columns[key] in frame), 60)
+    columns["held_out"] = "is_held_out"
+    if (name := columns.get(key, columns.get(f"method.{key}"))) is None:
+        there = some_of(sorted(columns), 60)
         raise InputError(f"These runs have no setting '{key}'. They have: {there}.")
-    values = frame[name].mask(frame[name].isin([""]))
-    codes, distinct = pd.factorize(values)
+    codes, distinct = pd.factorize(frame[name])
     return pd.Series([*map(plain, distinct), "null"]).iloc[codes].set_axis(frame.index)
 
 
@@ -52,12 +40,9 @@ def matching(frame: pd.DataFrame, where: Where) -> pd.DataFrame:
         if key == "method":  # which may be named by its class
             names = dict(zip(values_of(frame, "method._target_"), values, strict=True))
             wanted = [names.get(value, value) for value in wanted]
-        there = list(values.unique())
-        for value in map(plain, wanted):
-            require(
-                value in there,
-                f"None of these runs has {key}={value}. They have: {some_of(there, 30)}.",
-            )
+        there = some_of(list(values.unique()), 30)
+        for value in set(map(plain, wanted)) - set(values):
+            raise InputError(f"None of these runs has {key}={value}. They have: {there}.")
         frame = frame[values.isin(map(plain, wanted))]
     return frame
 
@@ -65,8 +50,7 @@ def matching(frame: pd.DataFrame, where: Where) -> pd.DataFrame:
 def without_tuning(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop the runs on held-out domains, and the settings that ran only on clean data."""
     kept = frame[~frame["is_held_out"]]
-    tested = kept.loc[kept["domain"] != CLEAN, "variant"]
-    if len(tested):
+    if len(tested := kept["variant"][kept["domain"] != CLEAN]):
         kept = kept[kept["variant"].isin(tested)]
     return kept if len(kept) else frame
 
@@ -76,36 +60,33 @@ def with_rows(
 ) -> tuple[pd.DataFrame, dict[str, Item]]:
     """Keep the listed rows, in their order and under their new labels, and mark `is_base`.
 
-    Return the frame, and by its label the item of each row. That of a quoted row has the quoted
-    method as its name.
+    Return the frame, and by its label the item of each listed or quoted row.
     """
     if not (listed or against or quoted):
         return frame, {}
     rows = frame.drop_duplicates([*ROW, "typed"])
     claims: dict[tuple[int, str], str] = {}  # each row's new label
     items: dict[str, Item] = {}
-    # An item that gives a row's whole label takes it before one that has to choose.
-    exact = {item.name for item in listed} & set(rows["label"])
     for item in listed:
-        method = item.name.removesuffix(QUOTED)
-        if method in quoted and (method != item.name or not len(_candidates(rows, item)[0])):
-            items[(item.shown or method).removesuffix(QUOTED) + QUOTED] = item._replace(name=method)
+        method = item.name.removesuffix(QUOTATION)
+        if method in quoted and (method != item.name or _candidates(rows, method).empty):
+            label = (item.shown or method).removesuffix(QUOTATION) + QUOTATION
+            items[label] = item._replace(name=method)
             continue
-        for key, label in _found(rows, item, exact, quoted).items():
-            is_taken = (key[0], label) in {(row[0], new) for row, new in claims.items()}
+        for key, label in _found(rows, item, [each.name for each in listed]).items():
+            is_taken = any((row[0], new) == (key[0], label) for row, new in claims.items())
             require(key not in claims, f"The row '{key[1]}' is listed twice.")
             require(not is_taken, f"Two rows are named '{label}'. Give each its own name.")
             claims[key] = label
             items.setdefault(label, item)
     require(claims or not listed, "List at least one row that was run here.")
-    if not any(label.endswith(QUOTED) for label in items):
-        items |= {method + QUOTED: Item(method) for method in quoted}
+    if items.keys() <= set(claims.values()):
+        items |= {method + QUOTATION: Item(method) for method in quoted}
     keys = pd.Series(zip(frame["protocol"], frame["label"], strict=True), frame.index)
     bases = [key for key, label in claims.items() if label == against]
     if against and not bases:
-        bases = list(_found(rows, Item(against), (), ()))
-        is_listed = not listed or any(key in claims for key in bases)
-        require(is_listed, f"List '{bases[0][1]}' among the rows too.")
+        bases = list(_found(rows, Item(against), ()))
+        require(not listed or claims.keys() & bases, f"List '{against}' among the rows too.")
     frame = frame.assign(is_base=keys.isin(bases))
     if listed:
         labels = keys.map(claims.get)
@@ -114,7 +95,36 @@ def with_rows(
     return frame.sort_values(["protocol", "rank"], kind="stable"), items
 
 
-def choose(kind: str, name: str, known: Mapping[str, Collection[str]]) -> str:
+def chosen_sections(phrases: Mapping[Any, Phrases], listed: Sequence[Item]) -> dict[Any, str]:
+    """Return the caption of each section that is shown."""
+    if not listed:
+        return {key: caption(some) for key, some in phrases.items()}
+    require(len(phrases) > 1, "This table has a single section. Leave out `sections`.")
+    require(not any(item.group for item in listed), "Sections cannot be grouped. List them alone.")
+    keys = {caption(some): key for key, some in phrases.items()}
+    known = {text: phrases[key] for text, key in keys.items()}
+    found = ((_choose("section", item.name, known), item) for item in listed)
+    return {keys[text]: item.shown or text for text, item in found}
+
+
+def chosen_columns(there: Sequence[Column], spec: TableSpec) -> tuple[list[Column], list[str]]:
+    """Return the columns that are shown, and a note on those that only the average shows."""
+    columns = {column.key: column for column in there}
+    for key, column in columns.items() if spec.decimals is not None else ():
+        sign = "+z" if column.style.startswith("+") else ""
+        columns[key] = column._replace(style=f"{sign}.{spec.decimals}f")
+    chosen = {key: columns[key] for key in (spec.components if spec.columns else columns)}
+    known = {key: (column.head, *column.parts) for key, column in columns.items()}
+    is_grouped = any(item.group for item in spec.columns)
+    for item in spec.columns:
+        column = columns[_choose("column", item.name, known)]
+        head, family = item.shown or column.head, item.group if is_grouped else column.family
+        chosen[column.key] = column._replace(head=head, family=family, math=item.math)
+    hidden = [column.key for column in there if column.is_averaged and column.key not in chosen]
+    return list(chosen.values()), [f"The average also covers {some_of(hidden)}."] if hidden else []
+
+
+def _choose(kind: str, name: str, known: Mapping[str, Collection[str]]) -> str:
     """Return the section or column with this name. Parts of a caption do if only one has them."""
     parts = set(name.split(", "))
     found = [key for key in known if key == name]
@@ -124,56 +134,52 @@ def choose(kind: str, name: str, known: Mapping[str, Collection[str]]) -> str:
     return found[0]
 
 
-def _found(
-    rows: pd.DataFrame, item: Item, exact: Collection[str], quoted: Collection[str]
-) -> dict[tuple[int, str], str]:
-    """Return the row that an item means in each protocol, with the label that it gets."""
-    candidates, words = _candidates(rows, item)
-    if candidates.empty:
-        labels = [*rows["label"].unique(), *(method + QUOTED for method in quoted)]
-        raise InputError(f"Unknown row '{item.name}'. The rows are: {first_few(labels, 60)}.")
-    found, undecided = {}, []
-    rivals_by = defaultdict(list)
-    for row in rows_of(candidates).values():
-        rivals_by[row["protocol"]].append(row)
-    for protocol, rivals in rivals_by.items():
-        named = next((row for row in rivals if row["label"] == item.name), None)
-        main = named or _main_row(rivals)
-        if main is None:
-            undecided += [row["label"] for row in rivals if row["label"] not in exact]
-        elif named or main["label"] not in exact:
-            label = item.shown or (main["label"] if named else main["title"] + words)
+def _found(rows: pd.DataFrame, item: Item, listed: Collection[str]) -> dict[tuple[int, str], str]:
+    """Return the row that an item means in each protocol, with the label that it gets.
+
+    A row whose whole label is `listed` belongs to that item.
+    """
+    rivals = defaultdict(list)
+    for row in rows_of(_candidates(rows, item.name)).values():
+        rivals[row["protocol"]].append(row)
+    labels = first_few(list(rows["label"].unique()), 60)
+    require(rivals, f"Unknown row '{item.name}'. The rows are: {labels}.")
+    found, undecided = {}, dict[str, None]()
+    for protocol, some in rivals.items():
+        named = next((row for row in some if row["label"] == item.name), None)
+        if (main := named or _main_row(some)) is None:
+            undecided |= {row["label"]: None for row in some if row["label"] not in listed}
+        elif named or main["label"] not in listed:
+            words = "".join(match[0] for match in _WORD.finditer(item.name))
+            label = item.shown or main["title"] + words
             lacks_mark = main["oracle"] and ORACLE not in label
             found[protocol, main["label"]] = label + ORACLE if lacks_mark else label
     if undecided:
-        labels = list(dict.fromkeys(undecided))
-        message = f"Several rows fit '{item.name}': {first_few(labels, 12)}. Name one of them."
+        message = f"Several rows fit '{item.name}': {first_few([*undecided], 12)}. Name one."
         require(found, message)
         warnings.warn(f"{message} Until then their section has none.", stacklevel=2)
     return found
 
 
-def _candidates(rows: pd.DataFrame, item: Item) -> tuple[pd.DataFrame, str]:
-    """Return the rows of an item's method that have its settings, and those settings as words."""
-    name = _WORD.sub("", item.name)
-    where = {key: [value] for key, value in _WORD.findall(item.name)} | dict(item.where)
-    fits = rows["title"].str.casefold() == name.casefold()
+def _candidates(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Return the rows with this label, or else those of its method that have its settings."""
+    is_labelled = rows["label"].str.casefold() == name.casefold()
+    method = _WORD.sub("", name)
+    fits = rows["title"].str.casefold() == method.casefold()
     if not fits.any():
-        fits = (rows["method"] == name) | (rows["settings.method._target_"] == name)
-    for key, wanted in where.items() if fits.any() else ():
-        fits &= values_of(rows, key).isin(map(plain, wanted))
-    if not item.where:
-        fits |= rows["label"].str.casefold() == item.name.casefold()
-    return rows[fits], "".join(f" {key}={','.join(values)}" for key, values in where.items())
+        fits = (rows["method"] == method) | (rows["settings.method._target_"] == method)
+    for key, value in _WORD.findall(name) if fits.any() else ():
+        fits &= key not in ("code", "clean") and values_of(rows, key) == plain(value)
+    return rows[fits | is_labelled]
 
 
 def _main_row(rivals: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
     """Return the row from which the others depart by a further typed setting, or by older code."""
-    rivals = [row for row in rivals if not row["is_older"]] or rivals
+    rivals = [row for row in rivals if OLDER_CODE not in row["caveats"]] or rivals
     keys = {key for row in rivals for key in row["typed"]}
     swept = {key for key in keys if len({row.get(SETTING + key) for row in rivals}) > 1}
     for row in rivals:
-        others = (other for other in rivals if other["label"] != row["label"])
-        if all(row["typed"] & swept < other["typed"] & swept for other in others):
+        others = (other["typed"] for other in rivals if other["label"] != row["label"])
+        if all(swept.intersection(row["typed"]) < swept.intersection(each) for each in others):
             return row
     return None

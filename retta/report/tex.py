@@ -5,29 +5,13 @@ import unicodedata
 import warnings
 from functools import cache
 
-_SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "†": r"$^\dagger$",
-    "‡": r"$^\ddagger$",
-    "§": r"$^\S$",
-    "¶": r"$^\P$",
-    "°": r"$^\circ$",
-    "◊": r"$^\diamond$",
-    "′": r"$'$",
-    "√": r"$\surd$",
-    "✓": r"$\surd$",
-    "−": "$-$",
-}
+_SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"}
+_SPECIAL |= {"[": "{[}", "*": "{*}", "′": "$'$", "−": "$-$"}
 _SPECIAL |= {"–": "--", "—": "---", "‘": "`", "’": "'", "“": "``", "”": "''", "⁄": "/", "‐": "-"}
 _SPECIAL |= {"\xa0": "~", "¡": "!`", "¿": "?`"}
 _LETTERS = "ßss æae ÆAE œoe ŒOE øo ØO łl ŁL ıi £pounds ©copyright ®textregistered"
+_LETTERS += r" \textbackslash ~textasciitilde ^textasciicircum <textless >textgreater |textbar"
+_MARKS = "†dagger ‡ddagger §S ¶P °circ ◊diamond"
 _MATH = (
     "±pm ∓mp ×times ÷div ·cdot •bullet ∘circ ★star ∗ast ≤leq ≥geq ≠neq ≈approx ∼sim ≡equiv ≪ll ≫gg "
     "∝propto ∞infty ∇nabla ∂partial ∑Sigma ∏Pi ∆Delta ∈in ∉notin ⊂subset ⊆subseteq ∪cup ∩cap "
@@ -35,18 +19,14 @@ _MATH = (
     "⟩rangle →rightarrow ←leftarrow ↔leftrightarrow ↑uparrow ↓downarrow ⇒Rightarrow ℓell ✗times "
     "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu "
     "νnu ξxi πpi ρrho ςvarsigma σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta "
-    "∥parallel ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
+    "√surd ✓surd ∥parallel ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
 )
 _SPECIAL |= {word[0]: f"\\{word[1:]}{{}}" for word in _LETTERS.split()}
 _SPECIAL |= {word[0]: f"\\ensuremath{{\\{word[1:]}}}" for word in _MATH.split()}
+_SPECIAL |= {word[0]: f"$^\\{word[1:]}$" for word in _MARKS.split()}
 _SPECIAL |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))  # which LaTeX lacks
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
-        "`'^~=u.\"rHvdc",
-        strict=True,
-    )
-)
+_COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327"
+_ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvdc", strict=True))
 _MATH_ACCENTS = {"\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0304": "bar"}
 _MATH_ACCENTS |= {"\u0305": "bar", "\u0307": "dot", "\u0308": "ddot", "\u20d7": "vec"}
 _LETTER = re.compile(".[\u0300-\u036f\u20d7]?", re.DOTALL)  # with its accent

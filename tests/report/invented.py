@@ -113,4 +113,4 @@ def table_of(records, table="accuracy", **spec):
 
 
 def as_frame(table):
-    return pd.read_csv(io.StringIO(render.csv(table))).set_index(table.corner.lower())
+    return pd.read_csv(io.StringIO(render.csv(table))).set_index("method")

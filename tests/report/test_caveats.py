@@ -11,7 +11,7 @@ from retta.report.frame import frame_of, load_results
 from retta.report.layout import in_words
 from retta.report.report import Report
 from retta.report.spec import TableSpec
-from tests.report.invented import as_frame, natural, record, table_of, visit, whole, written
+from tests.report.invented import as_frame, natural, record, swept, table_of, visit, whole, written
 
 FAILED = {"domain": "none", "samples": 300, "accuracy": 11.3, "chance": 10.0, "passed": False}
 REVISED = {"versions.revision": "abc123"}
@@ -145,7 +145,7 @@ def test_one_bad_step_in_many_is_not_rounded_away():
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({"overrides": ["lr=2.5e-4"]}, "lr=0.00025"),
+        ({"overrides": ["lr=2.5e-4"]}, "lr=2.5e-4"),
         ({"overrides": ["model.lr=2.5e-4"], "default_lr": 2.5e-4}, "model.lr=2.5e-4"),
     ],
 )
@@ -266,6 +266,18 @@ def test_one_damaged_file_is_counted_once_and_marks_its_cells():
     assert as_frame(table).loc["deyo", "flags"] == "art# average#"
 
 
+def test_a_search_goes_by_what_it_varied_and_says_if_its_winner_is_tied():
+    def tried(accuracy, entropy, threshold):
+        made = swept(accuracy, method__entropy=entropy, method__plpd_threshold=threshold)
+        return replace(made, origin={"search": ["method.entropy"]})
+
+    scores = [(1, "shannon", 1), (2, "come", 1), (5, "shannon", 2), (5, "come", 2)]
+    table = table_of([tried(*each) for each in scores])
+    chosen = {row.label for row in table.sections[0].rows if row.remark == " (chosen)"}
+    assert chosen == {"deyo + COME plpd_threshold=1", "deyo plpd_threshold=2"}
+    assert "scored the same" in table.footnotes[-1] and "COME" not in table.footnotes[-1]
+
+
 def test_rows_from_older_code_are_named():
     def ran(time, code, threshold):
         changes = {"settings.method.plpd_threshold": threshold, "generated": True}
@@ -307,4 +319,4 @@ def test_a_metric_that_was_added_later_splits_no_row(recwarn):
     row = as_frame(table_of(records, metric=["accuracy", "margin"])).loc["deyo"]
     assert row[["accuracy", "margin", "flags"]].tolist() == [10, 0.5, "margin‡"] and not recwarn
     table = table_of([measured(0, "m.A"), measured(1, "m.B")], metric=["margin"])
-    assert "A row mixes definitions of metrics.margin: deyo." in table.footnotes
+    assert "A row mixes versions of metrics.margin: deyo" in " ".join(table.footnotes)

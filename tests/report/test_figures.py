@@ -1,22 +1,24 @@
 """The figures draw the numbers that the tables hold, and only what can be read."""
 
 import json
+from collections import namedtuple
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from retta.records.predictions import Inputs
 from retta.report.figures import figures_of
 from retta.report.report import Report
 from retta.report.spec import TableSpec
-from tests.report.invented import answered, natural, record, swept, visit, written
+from tests.report.invented import natural, record, swept, visit, written
+
+Drawn = namedtuple("Drawn", ["figure", "caption"])
 
 
 def figures(records, kinds=(), keys=(), **spec):
     report = Report(records, {})
     found = figures_of(report.frame, report.tables(TableSpec(**spec)), kinds, keys)
-    return {" ".join(each.name.split()): each for each in found}
+    return {" ".join(name.split()): Drawn(*each) for name, each in found}
 
 
 def panels(*arguments, **spec):
@@ -133,9 +135,3 @@ def test_the_figure_of_lambda1_has_a_point_for_each_visit(tmp_path):
     ticks = drawn["lambda1"].get_xticklabels()
     assert [tick.get_text() for tick in ticks] == [*stream, "sketch (2)", "$art (2)"]
     assert list(drawn["lambda1"].lines[0].get_ydata()) == [0, 0.25, 0.5, 0.75]
-
-
-def test_the_confusion_figure_has_the_shares_of_each_true_class(tmp_path):
-    cell = answered(tmp_path, [0, 0, 0, 0, 1], [0, 1, 1, 1, 1], Inputs(list("abcde"), ["x", "y"]))
-    (panel,) = panels([cell], ["confusion"]).values()
-    assert panel.images[0].get_array().tolist() == [[25, 75], [0, 100]]

@@ -69,6 +69,13 @@ def test_rows_come_in_a_natural_order_whatever_the_order_of_the_records(tmp_path
     pd.testing.assert_frame_equal(frame.drop(columns="folder"), bare.drop(columns="folder"))
 
 
+def test_a_stream_with_repeats_is_listed_as_it_ran():
+    stream = ["snow", "fog", "snow", "frost"]
+    cells = [("snow", 1), ("fog", 1), ("snow", 2), ("frost", 1)]
+    frame = frame_of([record(1, name, changes=visit(n, stream)) for name, n in sorted(cells)])
+    assert frame["domain"].tolist() == stream
+
+
 def test_settings_that_vary_have_their_command_line_keys():
     def composed(base, estimator, frozen):
         method = {"name": "retta", "title": "ReTTA", "estimator": estimator}

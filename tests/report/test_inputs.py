@@ -14,7 +14,7 @@ from retta.report import render
 from retta.report.inputs import load_predictions
 from retta.report.report import Report, results
 from retta.report.spec import TableSpec
-from tests.report.invented import FORMAT_1, answered, as_frame, record, table_of, written
+from tests.report.invented import FORMAT_1, answered, as_frame, record, table_of
 
 LABELS = [0, 0, 0, 0, 1, 1, 2, 2]
 GUESSES = [0, 0, 0, 1, 1, 2, 0, 0]
@@ -53,15 +53,6 @@ def test_cells_without_answers_are_named(tmp_path):
     assert "Left out are cells of tent" in " ".join(table_of(records, "classes").notes)
 
 
-def test_an_older_cell_answers_from_the_predictions_that_it_saved(tmp_path):
-    (cell,) = written(tmp_path, [record(50, samples=3)])
-    lines = ["path,label,prediction,class,confidence", "b,0,0,x,0.5", "'=a,1,0,x,0.25", "c,,1,y,1"]
-    (cell.folder / "predictions.csv").write_text("\n".join(lines))
-    assert load_predictions(tmp_path)["path"].tolist() == ["b", "=a", "c"]
-    table = table_of([cell], metric=["balanced_accuracy", "worst_class_accuracy"])
-    assert [cell.value for cell in table.sections[0].cells] == [50, 0]
-
-
 def test_accuracy_by_class_and_by_group(tmp_path):
     records = [answered(tmp_path, LABELS, GUESSES, PETS)]
     records += [answered(tmp_path, LABELS, LABELS, PETS, corruption="snow")]
@@ -70,10 +61,10 @@ def test_accuracy_by_class_and_by_group(tmp_path):
     assert row.to_dict() == pytest.approx(expected)
     row = as_frame(table_of(records, by="site")).iloc[0]
     assert row[["north", "south", "worst"]].tolist() == [90, 50, 50]
-    names = ["balanced_accuracy", "worst_class_accuracy", "worst_group_accuracy"]
-    row = as_frame(table_of(records[:1], metric=names, by="site")).iloc[0]
-    assert row[names].tolist() == pytest.approx([125 / 3, 0, 0])
-    with pytest.raises(InputError, match="no column 'sight', only: class, site"):
+    names = ["balanced_accuracy", "worst_class_accuracy"]
+    row = as_frame(table_of(records[:1], metric=names)).iloc[0]
+    assert row[names].tolist() == pytest.approx([125 / 3, 0])
+    with pytest.raises(InputError, match=r"no column 'sight', only: .*class, .*site"):
         table_of(records, by="sight")
 
 
@@ -86,7 +77,7 @@ def test_the_confusion_matrix_agrees_with_a_cross_tabulation(tmp_path):
     assert (counts.to_numpy() == pd.crosstab(np.tile(labels, 2), guesses.ravel()).to_numpy()).all()
     report = Report(records, {})
     (matrix,), (classes,) = (report.tables(TableSpec(name)) for name in ("confusion", "classes"))
-    assert (len(matrix.table.columns), len(classes.table.columns)) == (21, 22)
+    assert (len(matrix.table.columns), len(classes.table.columns)) == (20, 22)
     assert "20 hardest of 30" in render.terminal(classes.table)
 
 
@@ -109,6 +100,10 @@ def test_one_seed_gives_an_interval_over_inputs_in_which_an_image_counts_once(tm
     assert as_frame(table_of(in_ledger, "paired", against="tent"))["low"].isna().all()
     with pytest.raises(InputError, match="kept no answer"):
         table_of(in_ledger, "paired", against="tent", over="inputs")
+
+
+def test_a_clean_run_has_no_severity_in_its_caption():
+    assert "severity" not in table_of([record(1, "none", severity=None)]).title
 
 
 def test_without_labels_the_table_shows_signs(tmp_path):

@@ -88,7 +88,7 @@ def test_visits_are_paired_with_each_other():
 def test_no_mce_for_natural_domains_or_a_recurring_stream():
     again = [r for n in (1, 2) for s in range(1, 6) for r in whole(5, severity=s, changes=visit(n))]
     for records in (again, [natural(1, "fog")]):
-        with pytest.raises(InputError, match="mCE needs"):
+        with pytest.raises(InputError, match="mce needs"):
             table_of(records, "mce")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from retta.cli import run
-from retta.report.commands import provenances
+from retta.report.page import provenances
 from tests.report.invented import frame_for, natural, record, swept, written
 
 CELLS = Path(__file__).parents[2] / "results/cells"
@@ -53,10 +53,18 @@ def test_a_search_opens_with_its_choice_and_marks_it(cli):
     ]
     written(Path("a"), records)
     text = " ".join(Page(cli("report a --format html").out).text.split())
-    first = text[: text.index("Top-1")]
-    assert "tent lr=2 70.00" in first and "deyo lr=3At the edge: the largest lr" in first
+    first = text[text.index("Each method with") : text.index("A number is a mean")]
+    assert "tent lr=270.0 deyo lr=330.0" in first and "deyo lr=3 has the largest lr" in first
     assert set(re.findall(r"(\w+ lr=\d) \(chosen\)", text)) == {"tent lr=2", "deyo lr=3"}
     assert "A ring marks the chosen settings" in text and "deviation over the seeds" not in text
+
+
+def test_a_page_without_an_accuracy_table_ranks_by_accuracy_or_not_at_all(cli):
+    written(Path("a"), [record(11, generated=True), record(12, method="tent", generated=True)])
+    assert "tent12.0" in Page(cli("report a --table cost --format html --draw cost").out).text
+    written(Path("b"), [record(None, summary={"agreement": 50.0, "confidence": 9.0})])
+    text = Page(cli("report b --format html").out).text
+    assert "Signs without labels" in text and "Ranking" not in text
 
 
 def test_each_warning_stands_by_its_numbers_and_the_serious_ones_first(cli):
@@ -82,8 +90,8 @@ def test_each_warning_stands_by_its_numbers_and_the_serious_ones_first(cli):
     ],
 )
 def test_a_command_reads_as_a_person_would_type_it(word, typed):
-    (row,) = provenances(frame_for([record(1, overrides=[word, "output=x"])]))
-    assert row.commands == [f"retta {typed} seed=0"]
+    ((_, _, commands, _),) = provenances(frame_for([record(1, overrides=[word, "seed=0"])]))
+    assert commands == [f"retta {typed} seed=0"]
 
 
 @pytest.fixture(scope="module")

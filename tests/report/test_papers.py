@@ -151,7 +151,6 @@ def test_a_quoted_row_is_marked_converted_and_ranked(table, text, encoding):
         ("rows: [tent: {math: 'a$ \\input x $'}]", "needs matching braces"),
         ("rows: [tent: {name: A, cit: b}]", "Did you mean 'cite'"),
         ("components: {A: method.colour}", "no setting 'method.colour'"),
-        ("metric: balanced_accuracy", "lack balanced_accuracy"),
     ],
 )
 def test_a_mistake_gets_one_message_with_what_is_there(table, text, message):
@@ -234,8 +233,7 @@ def test_titles_remarks_and_small_percentages_are_read(table):
         ("Ours: New", "New", 50),
         ("Ours plpd_threshold=0.1", "Ours plpd_threshold=0.1", 10),
         ("Ours method.plpd_threshold=1e-1 lr=2.5e-4: New", "New", 10),
-        ("Ours: {where: {lr: 0.5}, name: New}", "New", 20),
-        ("{method: Ours, lr: 0.5, name: New}", "New", 20),
+        ("ours lr=0.5: {name: New}", "New", 20),
     ],
 )
 def test_a_row_is_chosen_by_its_method_and_settings(table, row, label, fog):

@@ -51,10 +51,13 @@ def test_the_committed_tables_have_the_numbers_that_were_released():
 
 @pytest.mark.parametrize("name", ["cifar10", "group_norm", "pacs"])
 def test_a_searchs_ledger_gives_the_choices_of_its_tuned_file(name):
-    winners = Report(records_of(f"{name}_tuning"), {}).winners
-    found = [(row.words, round(row.mean, 2)) for row in winners.itertuples()]
+    frame = Report(records_of(f"{name}_tuning"), {}).frame
+    scores = frame[frame["is_chosen"]].groupby(["protocol", "label"])["accuracy"].mean()
+    found = [(label.split()[-1], round(score, 2)) for (_, label), score in scores.items()]
     tuned = yaml.safe_load((ROOT / f"results/tuned/{name}.yaml").read_text())["methods"]
-    chosen = [(" ".join(each["chosen"]), each["accuracy"]) for each in tuned if each["chosen"]]
+    chosen = [
+        (w.removeprefix("method."), each["accuracy"]) for each in tuned for w in each["chosen"]
+    ]
     assert sorted(found) == sorted(chosen)
 
 

@@ -81,10 +81,18 @@ def _check(arguments: Arguments) -> None:
         warnings.warn(f"{arguments.output} gets plain text. Add --format {meant}.", stacklevel=1)
 
 
+def _where(words: list[str]) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for word in words:
+        key, sign, values = word.partition("=")
+        require(sign, f"--where takes key=value, such as scenario=continual, not '{word}'.")
+        where.setdefault(key, []).extend(values.strip("[]").split(","))
+    return where
+
+
 def _specs(arguments: Arguments) -> list["TableSpec"]:
     """Return the tables that are asked for, or none for the usual ones."""
-    from retta.report.spec import TableSpec
-    from retta.report.table_file import read_table_file
+    from retta.report.spec import TableSpec, read_table_file
 
     spec = TableSpec(
         metric=(arguments.metric or "accuracy").split(","),
@@ -109,13 +117,12 @@ def _report(arguments: Arguments, caught: list[warnings.WarningMessage]) -> None
     from retta.records.folders import find_records
     from retta.report import render
     from retta.report.report import Report
-    from retta.report.selection import parse_where
 
     form, specs, places = arguments.format, _specs(arguments), arguments.folders or [RUNS]
     if arguments.output:
         files = [file for spec in specs for file in (spec.path, spec.quoted) if file]
         _refuse_as_output(arguments.output, places, files)
-    whole = Report(find_records(*places), parse_where(arguments.where or []))
+    whole = Report(find_records(*places), _where(arguments.where or []))
     shown = [each for spec in specs for each in whole.tables(spec)] if specs else whole.usual()
     tables = [each.table for each in shown]
     if arguments.no_notes:
@@ -131,11 +138,11 @@ def _report(arguments: Arguments, caught: list[warnings.WarningMessage]) -> None
         )
         settings = arguments.setting.split(",") if arguments.setting else []
         formats = ["png", "pdf"] if arguments.figures else ["png"]
-        drawn = figures.drawn(whole.frame, shown, kinds, settings, formats)
+        drawn = figures.rendered(figures.figures_of(whole.frame, shown, kinds, settings), formats)
     if form == "html":
         from retta.report.page import page
 
-        text = page(whole, shown, drawn, (str(each.message) for each in caught))
+        text = page(whole.frame, shown, drawn, (str(each.message) for each in caught))
     elif arguments.standalone:
         text = render.standalone(tables)
     else:

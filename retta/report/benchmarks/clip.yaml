@@ -1,7 +1,7 @@
 # OpenAI's CLIP ViT-B/16, as in ZERO's repository. TDA's figures are second-hand, from DPE-CLIP's.
 # These methods take one image at a time, so any batch size will do. ../published.py has the keys.
 covers:
-  - has_class_names: true
+  - class_names: true
     data: [imagenet, imagenet_a, imagenet_v2, imagenet_r, imagenet_sketch]
 chosen_by: [data, method]
 

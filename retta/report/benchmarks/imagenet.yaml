@@ -109,7 +109,6 @@ requires:
     values: {method.lambda2: 1, method.balance: paper, method.directions: gaussian}
 
 notes:
-  - when: {data: amazon_electronics}
-    text: >-
-      With its own unreleased model and sample of reviews, the paper reports: Books source 97.21,
-      source 92.99, tent 87.73, filter 87.75, filter+ssm 92.31, filter+tcc 87.76, retta 92.28.
+  amazon_electronics: >-
+    With its own unreleased model and sample of reviews, the paper reports: Books source 97.21,
+    source 92.99, tent 87.73, filter 87.75, filter+ssm 92.31, filter+tcc 87.76, retta 92.28.

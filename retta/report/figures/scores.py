@@ -1,104 +1,34 @@
-"""A measure along a stream, against what it costs, and as a difference from one row."""
+"""The figures of one protocol: along its stream, against cost, and from the cells' own files."""
 
 import textwrap
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from retta.report.figures.canvas import (
-    MOST_IN_PANEL,
-    Curve,
-    number_axis,
-    plot_curves,
-    with_deviation,
-)
+from retta.records.folders import LOGITS, TRACE
+from retta.report.figures.canvas import MOST_IN_PANEL, Captioned, Curve, common, grid, plot, scale_x
 from retta.report.layout import Table
 from retta.report.measures import Measure
 from retta.report.pivot import averages
 from retta.report.places import PLACE, columns_of, places_in, position, stream_order
+from retta.system.files import read_json
+from retta.theory import entropy_at_energy
 
-Captioned = tuple[Figure, str] | None
-
-_MOST_NAMED = 20  # domains along the axis; a longer stream has its rounds there
-
-
-def along_stream(cells: pd.DataFrame, measure: Measure) -> Captioned:
-    stream = stream_order(cells)
-    places = sorted(places_in(cells), key=partial(position, stream=stream))
-    if (
-        not stream
-        or (cells["share"] < 1).any()
-        or len(places) < 2
-        or measure.of(cells).isna().all()
-    ):
-        return None
-    values = cells.assign(value=measure.of(cells))
-    curves = []
-    for label, row in values.groupby("label", sort=False):
-        means = row.groupby(PLACE)["value"].agg(["mean", "std"]).reindex(places)
-        curves.append(Curve(label, range(1, len(places) + 1), means["mean"], means["std"]))
-    is_crowded = len(curves) > MOST_IN_PANEL
-    references, curves = (curves[:1], curves[1:]) if is_crowded else ([], curves)
-    figure, panels = plot_curves(curves, "Domain in the stream", measure.title, references)
-    caption = f"{measure.head} in each domain of a stream without resets."
-    heads = [column.head for column in columns_of(places).values()]
-    rounds = {place.visit: number for number, place in reversed(list(enumerate(places, 1)))}
-    if len(places) > _MOST_NAMED and len(rounds) > 1:
-        shown = sorted(rounds)[:: -(-len(rounds) // 5)]
-        panels[0].set_xticks([rounds[visit] for visit in shown], shown)
-        for panel in panels[-2:]:
-            panel.set_xlabel("Round")
-    elif len(panels) == 1 and len(places) <= _MOST_NAMED:
-        panels[0].set_xticks(range(1, len(places) + 1), heads, rotation=90)
-    else:
-        panels[0].xaxis.get_major_locator().set_params(integer=True)
-        caption += f" From 1 on, they are {', '.join(heads).removesuffix('.')}."
-    return figure, with_deviation(caption, curves)
+_MOST_NAMED = 20  # domains along an axis
+_LEAST_IN_BIN = 10
+_STREAM_POINTS = 40
 
 
-def cost(cells: pd.DataFrame, measure: Measure) -> Captioned:
-    rows = averages(cells, measure)
-    totals = cells.groupby("label")[["cell_seconds", "samples"]].sum()
-    times = rows["label"].map(1000 * totals["cell_seconds"] / totals["samples"])
-    if len(rows) < 2 or not (times > 0).all():
-        return None
-    caption = f"{measure.head} and the time that an input takes."
-    if (machines := cells["hardware"].nunique()) > 1:
-        caption += f" The times are from {machines} different machines."
-    curves = [
-        Curve(label, [time], [mean], [deviation])
-        for (label, mean, deviation), time in zip(
-            rows[["label", "mean", "std"]].to_numpy(), times, strict=True
-        )
-    ]
-    if len(curves) <= MOST_IN_PANEL:
-        figure, (panel,) = plot_curves(curves, "Milliseconds per input", measure.title)
-    else:  # so many points would hide one another, and each gets a line instead
-        order = rows["mean"].to_numpy().argsort()[::-1]
-        figure, (left, panel) = _named_lines(list(rows["label"].iloc[order]), 2, 3.25)
-        left.errorbar(
-            rows["mean"].iloc[order],
-            range(len(rows)),
-            None,
-            rows["std"].iloc[order],
-            "o",
-            ms=3,
-            lw=0.8,
-        )
-        panel.plot(times.iloc[order], range(len(rows)), "s", color="#D55E00", ms=3)
-        left.set_xlabel(textwrap.fill(measure.title, 16))
-        panel.set_xlabel("Milliseconds\nper input")
-    number_axis(panel.xaxis, list(times), 4)
-    return figure, with_deviation(caption, curves)
-
-
-def differences(table: Table, measure: Measure) -> tuple[Figure, str]:
+def differences(table: Table, measure: Measure) -> Captioned:
     """Draw a paired table: a panel for each protocol, with each row's difference and interval."""
     labels = list(dict.fromkeys(row.label for section in table.sections for row in section.rows))
     keys, count = [column.key for column in table.columns], len(table.sections)
-    figure, panels = _named_lines(labels, count, 1.5 + 2.3 * min(count, 3), shares_x=True)
-    has_intervals = False
+    figure, panels = grid(count, 0.5 + 0.2 * len(labels), 0.3, 1.5 + 2.3 * min(count, 3), most=3)
+    interval = ""
     for panel, section in zip(panels, table.sections, strict=True):
         panel.axvline(0, color="0.6", lw=0.8)
         for row in section.rows:
@@ -106,30 +36,159 @@ def differences(table: Table, measure: Measure) -> tuple[Figure, str]:
             place = labels.index(row.label)
             if isinstance(values.get("low"), float) and "high" in values:
                 panel.plot([values["low"], values["high"]], [place, place], "C0", lw=1.2)
-                has_intervals = True
+                interval = ", with its 95% interval"
             if isinstance(values.get("difference"), float):
                 panel.plot(values["difference"], place, "C0o", ms=4)
         panel.set_title(textwrap.fill(section.caption, 36))
-    interval = ", with its 95% interval" if has_intervals else ""
+        panel.grid(axis="y", alpha=0.3)
+    panels[0].set_yticks(range(len(labels)), labels)
+    panels[0].set_ylim(len(labels) - 0.5, -0.5)
     figure.supxlabel(f"Difference in {measure.title}{interval}")
     return figure, f"{table.heading.removesuffix('.')}. A dot is a row's mean difference{interval}."
 
 
-def _named_lines(
-    labels: list[str], count: int, width: float, shares_x: bool = False
-) -> tuple[Figure, list]:
-    """Return panels in which each label has a line, from the top down."""
-    rows = -(-count // 3)
-    columns = -(-count // rows)
-    names = [textwrap.fill(label, 28 if count != 2 or shares_x else 18) for label in labels]
-    line = 0.06 + 0.11 * max(name.count("\n") + 1 for name in names)
-    figure = Figure((width, 0.3 + rows * (0.5 + line * len(labels))), layout="constrained")
-    panels = figure.subplots(rows, columns, squeeze=False, sharex=shares_x, sharey=True).ravel()
-    for spare in panels[count:]:
-        spare.remove()
-    for panel in panels[:count]:
-        panel.grid(axis="y", alpha=0.3)
-        panel.tick_params(labelbottom=True)
-    panels[0].set_yticks(range(len(labels)), names)
-    panels[0].set_ylim(len(labels) - 0.5, -0.5)
-    return figure, list(panels[:count])
+def along_stream(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    if stream_order(cells) and (cells["share"] == 1).all() and len(places_in(cells)) > 1:
+        caption = f"{measure.head} in each domain of a stream without resets."
+        yield from _by_domain(cells, measure.of(cells), measure.title, caption)
+
+
+def cost(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    totals = cells.groupby("label")[["cell_seconds", "samples"]].sum()
+    times = 1000 * totals["cell_seconds"] / totals["samples"]
+    rows = averages(cells, measure)[["label", "mean", "std"]].to_numpy()
+    if len(rows) > 1:
+        caption = f"{measure.head} against the time that an input takes."
+        if (machines := cells["hardware"].nunique()) > 1:
+            caption += f" The times are from {machines} different machines."
+        curves = [Curve(label, [times[label]], [mean], [std]) for label, mean, std in rows]
+        figure, caption = plot(curves, ("Milliseconds per input", measure.title), caption)
+        scale_x(figure, list(times))
+        yield figure, caption
+
+
+def reliability(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    """Draw accuracy against confidence, in the bins of the calibration error."""
+    curves = []
+    for label, summaries in _summaries(cells).items():
+        if all("bins" in each for each in summaries):
+            sums = pd.concat(pd.DataFrame(s["bins"]) for s in summaries).groupby(level=0).sum()
+            shares = 100 * sums.div(sums["inputs"], axis=0)[sums["inputs"] >= _LEAST_IN_BIN]
+            curves.append(Curve(label, shares["confidence"], shares["correct"]))
+    if any(len(curve.x) > 1 for curve in curves):
+        caption = "Accuracy against confidence. A curve below the diagonal is overconfident."
+        diagonal = Curve("Well calibrated", [0, 100], [0, 100])
+        yield plot(curves, ("Confidence (%)", "Top-1 accuracy (%)"), caption, [diagonal])
+
+
+def stream(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    traces = _traces(common(cells))
+    traces["part"] = (traces["step"] - 1) // -(-traces["step"].max() // _STREAM_POINTS)
+    for name, title in (("accuracy", "Accuracy (%)"), ("entropy", "Entropy")):
+        curves = []
+        for label, row in traces.dropna(subset=name).groupby("label", sort=False):
+            totals = row[["step", name]].mul(row["samples"], axis=0).groupby(row["part"]).sum()
+            means = totals.div(row["samples"].groupby(row["part"]).sum(), axis=0)
+            curves.append(Curve(label, means["step"], means[name]))
+        if any(len(curve.x) > 1 for curve in curves):
+            caption = f"{title} from step to step, as a mean over the domains and seeds."
+            yield plot(curves, ("Step within a domain", title), caption)
+
+
+def lambda1(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    means = _traces(cells).groupby("cell")["lambda1"].mean()
+    caption = "The mean weight λ₁ that score matching got in each domain."
+    for figure, text in _by_domain(cells, means, "Mean weight λ₁", caption):
+        figure.axes[0].set_yscale("symlog", linthresh=1e-6)
+        figure.axes[0].yaxis.set_major_formatter("{x:g}")
+        figure.axes[0].set_ylim(-3e-7, 2)
+        yield figure, text
+
+
+def top_logits(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    """Draw what Theorem 1 assumes: that the mean of the remaining logits hardly moves with k."""
+    curves = []
+    for label, summaries in _summaries(cells).items():
+        by_rank = np.mean([each["mean_by_rank"] for each in summaries], 0)
+        ks = range(1, min(len(by_rank), 21))
+        top, rest = [by_rank[:k].mean() for k in ks], [by_rank[k:].mean() for k in ks]
+        curves.append(Curve(label, [*ks, np.nan, *ks], [*top, np.nan, *rest]))
+    if curves:
+        caption = "The mean of the k largest logits (upper curves), and of the others (lower)."
+        yield plot(curves, ("Number k of top classes", "Mean logit"), caption)
+
+
+def energy_entropy(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    if not (rows := _summaries(cells)):
+        return
+    figure, panels = grid(len(rows), 2.6, width=3.25 * min(len(rows), 2))
+    lowest = min(np.quantile(each["energy"], 0.002) for some in rows.values() for each in some)
+    for panel, (label, summaries) in zip(panels, rows.items(), strict=True):
+        entropies = np.concatenate([each["entropy"] for each in summaries])
+        energies = np.concatenate([each["energy"] for each in summaries])
+        step = max(1, len(energies) // 4000)
+        panel.plot(entropies[::step], energies[::step], "k.", ms=1, alpha=0.2, rasterized=True)
+        _draw_bands(panel, np.mean([each["mean_by_rank"] for each in summaries], 0), lowest)
+        means = f"mean H {entropies.mean():.2f}, mean E {energies.mean():.2f}"
+        panel.set(title=f"{label}\n{means}", xlabel="Entropy H")
+    panels[0].set(ylabel="Energy E", ylim=(lowest, None))
+    panels[0].legend(title="Theorem 1", loc="lower right")
+    yield figure, "The energy and entropy of each stream's last inputs, with Theorem 1's curves."
+
+
+def _by_domain(
+    cells: pd.DataFrame, values: pd.Series, title: str, caption: str
+) -> Iterator[Captioned]:
+    """Draw each row's values in the stream's order. Many rows are each set against the first."""
+    places = sorted(places_in(cells), key=partial(position, stream=stream_order(cells)))
+    numbers, curves = range(1, len(places) + 1), []
+    for label, row in (
+        cells.assign(value=values).dropna(subset="value").groupby("label", sort=False)
+    ):
+        means = row.groupby(PLACE)["value"].agg(["mean", "std"]).reindex(places)
+        curves.append(Curve(label, numbers, means["mean"], means["std"], bool(stream_order(cells))))
+    if not curves:
+        return
+    first = 1 if len(curves) > MOST_IN_PANEL else 0
+    figure, caption = plot(curves[first:], ("Domain", title), caption, curves[:first])
+    heads = [column.head for column in columns_of(places).values()]
+    if len(figure.axes) == 1 and len(places) <= _MOST_NAMED:
+        figure.axes[0].set_xticks(numbers, heads, rotation=90)
+    else:
+        figure.axes[0].locator_params("x", integer=True)
+        caption += f" From 1 on, the domains are {textwrap.shorten(', '.join(heads), 160)}."
+    yield figure, caption
+
+
+def _draw_bands(panel: Any, by_rank: np.ndarray, lowest: float) -> None:
+    """Draw for each k the curves for Z within one unit of the observed mean of the other logits."""
+    classes = len(by_rank)
+    for k in (k for k in (1, 2, 3, 5) if k < classes):
+        observed = by_rank[k:].mean()
+        energies = np.linspace(lowest, -observed + 1 - np.log(classes), 300)
+        low, middle, high = (
+            # Past this energy z* would fall below Z; the entropy is ln K there.
+            entropy_at_energy(np.minimum(energies, -z - np.log(classes)), k, classes, z)
+            for z in (observed - 1, observed, observed + 1)
+        )
+        (line,) = panel.plot(middle, energies, lw=1, label=f"k = {k}")
+        panel.fill_betweenx(energies, low, high, color=line.get_color(), alpha=0.15, lw=0)
+
+
+def _summaries(cells: pd.DataFrame) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for label, folder in common(cells)[["label", "folder"]].dropna().to_numpy():
+        if (summary := read_json(Path(folder, LOGITS))) and summary["energy"]:
+            found.setdefault(label, []).append(summary)
+    return found
+
+
+def _traces(cells: pd.DataFrame) -> pd.DataFrame:
+    columns = ["step", "samples", "accuracy", "entropy", "lambda1"]
+    traces = [
+        pd.read_csv(path, usecols=columns.__contains__, dtype=float).assign(cell=cell, label=label)
+        for cell, label, folder in cells[["label", "folder"]].dropna().itertuples()
+        if (path := Path(folder, TRACE)).is_file()
+    ]
+    found = pd.concat(traces or [pd.DataFrame()], ignore_index=True)
+    return found.reindex(columns=[*columns, "cell", "label"])
