@@ -97,3 +97,9 @@ def test_the_notebook_plots_methods_that_beat_the_source(cli):
     heights = [bar.get_height() for bars in names["axes"].containers for bar in bars]
     assert sorted(heights) == sorted(frame["accuracy"])
     assert Path("results/runs/notebook/accuracy.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|\.yaml|/))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 40
+    assert [n for n in named if not ((ROOT / n).exists() or (ROOT / "retta" / n).exists())] == []
