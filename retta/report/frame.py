@@ -7,6 +7,7 @@ protocol (`protocol.NAME`), each metric (`metrics.NAME`) and each digest (`diges
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ _FLOATS = ("accuracy", "top5_accuracy", "calibration_error", "seconds", "share",
 _COUNTS = ("seed", "visit", "samples", "damaged", "updates_due")
 _FLAGS = ("collapsed", "constant", "is_stalled", "generated", "on_the_fly", "partial", "online")
 _COPIED = (*_FLOATS, *_COUNTS, *_FLAGS, "method", "domain", "corruption", "after", "severity")
+_CODE_COLUMNS = {part: f"digest.code.{part}" for part in USERS_PARTS}
 _copied = attrgetter(*_COPIED)
 _TYPES = {
     **dict.fromkeys((*_FLOATS, *_DERIVED, "updated_share"), float),
@@ -146,9 +148,8 @@ def _cell(record: Record) -> dict[str, Any]:
     """Return the columns that are not simply a record's fields."""
     hashes, origin, counts, share = record.hashes, record.origin, record.counts, record.share
     code, caveats = hashes.get("source") or {}, tuple(caveats_of(record))
-    typed = {word.lstrip("+").partition("=")[0] for word in record.overrides}
-    if all(caveat.what != CHANGED_RATE for caveat in caveats):
-        typed.discard("lr")
+    has_own_rate = any(caveat.what == CHANGED_RATE for caveat in caveats)
+    unchanged = (*origin.get("tuned", ()), *(() if has_own_rate else ["lr"]))
     peak = None if record.peak_is_shared else record.peak_memory_bytes
     due = record.updates_due
     is_corruption = record.severity and record.after in ALL_CORRUPTIONS
@@ -174,14 +175,14 @@ def _cell(record: Record) -> dict[str, Any]:
         "versions": versions_of(record),
         "probe": getattr(record.measures.get("probe"), "setting", None),
         "cosines": getattr(record.measures.get("cosines"), "setting", None),
-        "typed": tuple(sorted(typed.difference(origin.get("tuned", ())))),  # what a user changed
+        "typed": _typed(tuple(record.overrides), unchanged),
         "search": tuple(origin.get("search", ())),  # the keys that `retta tune` varied
         "words": (*origin.get("words", ()), *record.overrides),
-        **{name: origin.get(name) for name in ("config_dir", "sweep", "has_objects")},
+        "origin": (origin.get("config_dir"), origin.get("sweep"), origin.get("has_objects")),
         "method_code": tuple(record.method_code.items()),
         "has_own_code": bool(code),
         "digest.code.method": code.get("method", ""),
-        **{f"digest.code.{part}": code.get(part) for part in USERS_PARTS},
+        **{column: code.get(part) for part, column in _CODE_COLUMNS.items()},
         "digest.history": hashes.get("history"),
         "digest.files": hashes.get("inputs"),
         "digest.contents": hashes.get("contents"),
@@ -189,6 +190,12 @@ def _cell(record: Record) -> dict[str, Any]:
         "digest.generator": hashes.get("generator", 1),
         "folder": record.folder and str(record.folder.absolute()),
     }
+
+
+@lru_cache(4096)
+def _typed(overrides: tuple[str, ...], unchanged: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the keys that a user chose to change."""
+    return tuple(sorted({word.lstrip("+").partition("=")[0] for word in overrides} - {*unchanged}))
 
 
 def _with_domains(frame: pd.DataFrame) -> pd.DataFrame:

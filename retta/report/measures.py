@@ -21,10 +21,12 @@ class Measure(NamedTuple):
     is_complement: bool = False  # whether it is 100 less that
     is_percent: bool = True
     style: str = ".1f"  # without one it is shown as yes or no
+    family: str = ""  # it stands above the head in a table of several measures
 
     @property
     def title(self) -> str:
-        return f"{self.head} (%)" if self.is_percent else self.head
+        head = f"{self.head} {self.family.lower()}".rstrip()
+        return f"{head} (%)" if self.is_percent else head
 
     @property
     def is_top1(self) -> bool:
@@ -40,6 +42,8 @@ class Measure(NamedTuple):
 
     def column(self, key: str = "", head: str = "", family: str = "") -> Column:
         """Return a column of its values, by default under its own name."""
+        if self.family and not head:
+            head, family = f"{self.head} (%)", self.family
         column = Column(key or self.name, head or self.title, family, self.better, self.style)
         if self.style:
             return column
@@ -67,7 +71,7 @@ MEASURES = {
         _amount("classes_used", "Classes in use", None, ".1f"),
         Measure("clean_accuracy", "Clean accuracy", HIGHER, f"{METRIC}clean_accuracy"),
         *(
-            Measure(name + end, f"{head} by {score}", better, METRIC + name + end)
+            Measure(name + end, head, better, METRIC + name + end, family=f"By {score}")
             for end, score in (("", "energy"), ("_entropy", "entropy"))
             for name, (head, better) in OPEN_SET.items()
         ),

@@ -58,14 +58,14 @@ def page(
 def provenances(frame: pd.DataFrame) -> Iterator[tuple[str, str, list[str], dict[str, str]]]:
     """Yield how each row was run: its label, its protocol, its commands and its settings."""
     conditions, phrases = describe(frame)
-    origin = ["words", "config_dir", "has_objects", "sweep"]
     seeds: dict[tuple[int, str], dict[tuple[str, str], set[int]]] = {}
-    for cell in frame[[*ROW, "seed", *origin]].drop_duplicates().itertuples():
+    for cell in frame[[*ROW, "seed", "words", "origin"]].drop_duplicates().itertuples():
         words = {word.partition("=")[0].lstrip("+"): word for word in cell.words}
         words.pop("seed", None)
-        folder = ["--config-dir", cell.config_dir] if cell.config_dir else []
-        remark = "  # and objects given from Python" if cell.has_objects else ""
-        remark += f"  # a row of the sweep {cell.sweep!r}" if cell.sweep else ""
+        config_dir, sweep, has_objects = cell.origin
+        folder = ["--config-dir", config_dir] if config_dir else []
+        remark = "  # and objects given from Python" if has_objects else ""
+        remark += f"  # a row of the sweep {sweep!r}" if sweep else ""
         command = " ".join(map(_as_typed, ["retta", *folder, *words.values()]))
         of_row = seeds.setdefault((cell.protocol, cell.label), {})
         of_row.setdefault((command, remark), set()).add(cell.seed)

@@ -49,10 +49,13 @@ def stream_order(frame: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(name for stream in streams for name in stream))
 
 
-def places_by_protocol(frame: pd.DataFrame, asked: Iterable[Place] = ()) -> dict[int, list[Place]]:
+def places_by_protocol(
+    frame: pd.DataFrame, asked: Iterable[Place] = (), as_run: bool = False
+) -> dict[int, list[Place]]:
     """Return what each protocol should have: its data set's domains, and its own later visits.
 
-    `asked` are places that belong there even if no run of them has finished.
+    `asked` are places that belong there even if no run of them has finished. Corruptions keep
+    the papers' order in any stream, unless they are wanted `as_run`.
     """
     by_protocol = {}
     met = frame[["dataset", "protocol", "protocol.stream", *PLACE]].drop_duplicates()
@@ -60,7 +63,7 @@ def places_by_protocol(frame: pd.DataFrame, asked: Iterable[Place] = ()) -> dict
     for dataset, cells in met.groupby("dataset"):
         firsts = {place._replace(visit=1) for place in places_in(cells)}
         firsts |= {place for place in unmet if place.is_natural == bool(dataset)}
-        stream = stream_order(cells) if dataset else []  # corruptions keep the papers' order
+        stream = stream_order(cells) if dataset or as_run else []
         for protocol, of_protocol in cells.groupby("protocol"):
             places = {*firsts, *places_in(of_protocol)}
             by_protocol[protocol] = sorted(places, key=partial(position, stream=stream))

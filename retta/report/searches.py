@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from retta.report.caveats import with_caveat
-from retta.report.labels import ROW, labelled
+from retta.report.labels import labelled
 from retta.report.layout import Caveat
 from retta.report.measures import ACCURACY
 from retta.report.naming import SETTING, is_number, is_of_method, rows_of

@@ -39,7 +39,7 @@ class Kind(NamedTuple):
 def by_domain(frame: pd.DataFrame, spec: TableSpec, measures: Sequence[Measure]) -> Layout:
     """Lay out the papers' table: a column for each domain, and their average."""
     (measure,), notes = measures, _on_streams(frame)
-    places = places_by_protocol(frame, spec.asked)
+    places = places_by_protocol(frame, spec.asked, as_run=spec.table == "probe")
     averaged = {protocol: averaged_among(some) for protocol, some in places.items()}
     held_out = {
         protocol: [place for place in some if place.is_held_out and place not in averaged[protocol]]

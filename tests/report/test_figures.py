@@ -135,3 +135,9 @@ def test_the_figure_of_lambda1_has_a_point_for_each_visit(tmp_path):
     ticks = drawn["lambda1"].get_xticklabels()
     assert [tick.get_text() for tick in ticks] == [*stream, "sketch (2)", "$art (2)"]
     assert list(drawn["lambda1"].lines[0].get_ydata()) == [0, 0.25, 0.5, 0.75]
+
+
+def test_the_severity_can_be_plotted_against():
+    records = [record(90 - 10 * level, severity=level) for level in (1, 3, 5)]
+    (panel,) = panels(records, keys=["severity"]).values()
+    assert panel.lines[0].get_xydata().tolist() == [[1, 80], [3, 60], [5, 40]]

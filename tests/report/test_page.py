@@ -65,6 +65,8 @@ def test_a_page_without_an_accuracy_table_ranks_by_accuracy_or_not_at_all(cli):
     written(Path("b"), [record(None, summary={"agreement": 50.0, "confidence": 9.0})])
     text = Page(cli("report b --format html").out).text
     assert "Signs without labels" in text and "Ranking" not in text
+    written(Path("c"), [record(1, "fog"), record(2, "snow", method="tent")])
+    assert "deyo–" in Page(cli("report c --format html").out).text  # no row has every domain
 
 
 def test_each_warning_stands_by_its_numbers_and_the_serious_ones_first(cli):

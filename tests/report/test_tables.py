@@ -240,3 +240,13 @@ def test_a_method_states_its_place_and_its_note():
     table = table_of([declared("a"), declared("b", 20, 5), declared("c", 20, 1), declared("d", 3)])
     assert list(as_frame(table).index) == ["d", "c", "b", "a"]
     assert table.notes.count("Its settings are ours.") == 1
+
+
+def test_open_set_results_and_the_probe_get_their_tables():
+    metrics = {"auroc": None, "auroc_entropy": 80.0, "fpr95_entropy": 30.0, "clean_accuracy": 9.0}
+    _, open_set, probe, _ = (
+        each.table for each in Report([record(5, metrics=metrics)], {}).usual()
+    )
+    assert [family for family, _, _ in open_set.families()] == ["", "By energy", "By entropy"]
+    assert as_frame(open_set).iloc[0][["accuracy", "auroc_entropy"]].tolist() == [5, 80]
+    assert as_frame(probe).loc["deyo", "fog"] == 9

@@ -1,6 +1,7 @@
 """`retta report`."""
 
 import argparse
+import gc
 import sys
 import warnings
 from dataclasses import replace
@@ -43,10 +44,13 @@ def report(parser: argparse.ArgumentParser) -> Run:
     def run(arguments: Arguments) -> None:
         _check(arguments)
         caught: list[warnings.WarningMessage] = []
+        usual = gc.get_threshold()
         try:
+            gc.set_threshold(200_000)  # rows hold no cycles, so the collector would search in vain
             with warnings.catch_warnings(record=True) as caught:  # for the page
                 _report(arguments, caught)
         finally:
+            gc.set_threshold(*usual)
             for each in caught:
                 warnings.warn(each.message, stacklevel=1)
 
