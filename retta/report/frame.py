@@ -228,6 +228,9 @@ def _with_domains(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _with_older_code(frame: pd.DataFrame) -> pd.DataFrame:
     """Mark each cell after which another ran other code of one of its classes."""
+    digests = {pair for code in set(frame["method_code"]) for pair in code}
+    if len(digests) == len(dict(digests)):
+        return frame
     latest: dict[str, tuple[float, str]] = {}
     columns = ["finished_at", "has_own_code", "folder", "method_code"]
     for time, is_users, folder, code in frame[columns].to_numpy().tolist():
