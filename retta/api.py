@@ -96,8 +96,9 @@ def evaluate(
                 print(sweep.listing(), file=sys.stderr)
             else:
                 sys.stderr.writelines(f"{line}\n" for line in sweep.outlook())
-                if failures := sweep.run(keep_going=False):
-                    raise RuntimeError(sweep.failure_report(failures))
+                failures = sweep.run(keep_going=False)
+                if failures is not None and (report := sweep.failure_report(failures)):
+                    raise RuntimeError(report)
             frame = frame_of(sweep.records())
     except Interrupted as stop:  # the work is saved, so the signal may take its usual course
         signal.raise_signal(stop.number)

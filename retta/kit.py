@@ -7,6 +7,7 @@ A method is a `retta.Method` with a `learner` and a `step`. The kit adds:
 - inner layers: `layer_outputs`, `layer_inputs`, `replacing` for their weights, and `ViT`;
 - an averaged `Teacher`, and a `Queue` of the latest inputs or features;
 - statistics of clean inputs: `source_features`, `class_means` and `feature_variance`;
+- `load_weights`, for the file of `save_weights` with all that a method added;
 - `OnBase`, for a method that builds on another, and `require` to refuse a setting;
 - random views of images: `Augmenting`, `jitter`, `augmix` and `shuffle_patches`;
 - losses of logits, from `entropy` to `marginal_entropy`, and EATA's `fisher_information`;
@@ -65,6 +66,7 @@ from retta.methods.parts.head import (
 )
 from retta.methods.parts.layers import layer_inputs, layer_outputs, replacing
 from retta.methods.parts.queue import Queue
+from retta.methods.parts.saved import load_weights
 from retta.methods.parts.source import class_means, feature_variance, read_vector, source_features
 from retta.methods.parts.teacher import Teacher
 from retta.methods.parts.views import Augmenting, jitter, plpd, shuffle_patches
@@ -99,6 +101,7 @@ __all__ = [
     "jitter",
     "layer_inputs",
     "layer_outputs",
+    "load_weights",
     "marginal_entropy",
     "max_entropy",
     "plpd",

@@ -128,7 +128,7 @@ def planned(
     """
     builder = builder or Builder(Resources())
     resources = builder.resources
-    with command.composer.importing():
+    with command.composer.importing(), resources.code.noting_logs():
         wanted = Experiments(command, objects, builder)
         launcher, config = wanted.launcher, wanted.jobs[0].config
         with Complaints() as complaints:

@@ -28,6 +28,7 @@ from retta.errors import require, require_choice
 from retta.learner.precision import PRECISIONS
 from retta.learner.wrappers import unwrapped
 from retta.methods.method import Method
+from retta.methods.state import outside_kept
 from retta.models.classifier import load_classifier
 from retta.models.inputs import SETTINGS as INPUT_SETTINGS
 from retta.runs.devices import check_device_name, settle
@@ -89,7 +90,8 @@ class Builder:
         """Return its method, to ask it about itself. The seed is the same for all."""
         key = experiment.model, experiment.data, id(experiment.method)
         if key != self._latest[0]:  # each holds a copy of the model
-            self._latest = key, trial_lane(replace(experiment, seed=0), self.resources).method
+            with outside_kept(experiment.method.makers):
+                self._latest = key, trial_lane(replace(experiment, seed=0), self.resources).method
         return self._latest[1]
 
     def _once(self, build: Callable[..., T], node: Config, *objects: object) -> T:

@@ -4,8 +4,8 @@ A class names the option that lends it a rate and a learner. A function is first
 which class it builds.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Sequence
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import partial
 from inspect import isclass, isroutine
 from typing import Any, NamedTuple
@@ -20,11 +20,11 @@ from retta.config.overrides import Grid, quoted
 from retta.config.settings import canonical, name_of
 from retta.config.targets import parameters_of
 from retta.config.trees import Config, is_under, omit
-from retta.config.user_methods import Option, factory_option, is_plain, keys_of
+from retta.config.user_methods import Option, factory_option, keys_of
 from retta.errors import require
+from retta.learner.capture.logs import as_given
 from retta.methods.method import Method
 from retta.methods.wrapped import Wrapped
-from retta.runs.code.by_value import attributes_of
 from retta.runs.code.digest import value_digest
 from retta.runs.experiment import Experiment
 
@@ -70,6 +70,9 @@ def described(experiment: Experiment, make: MakeMethod, builder: Builder) -> Exp
     method = builder.built_method(experiment)
     configured, built = experiment.settings["method"], _node_of(method)
     kept = {key: configured[key] for key in ("name", "title", "oracle") if key in configured}
+    if not _is_built_in(make):  # it may store its arguments in any form
+        names = list(parameters_of(make, "method"))[1:]
+        kept |= {name: configured[name] for name in names if name in configured and name != "base"}
     node = built | kept | {"learner": configured.get("learner")}
     if node["name"] != built["name"]:  # it does not take a built-in method's place in tables
         node.pop("table_rank", None)
@@ -155,7 +158,7 @@ def _node_of(method: Method) -> Config:
     if _is_built_in(cls):
         file = built_in_options("method")[cls.defaults_from]
         node |= {key: file[key] for key in ("table_rank", "table_note") if key in file}
-    for key, value in _settings_of(method):
+    for key, value in _settings_of(method).items():
         if key == "base" and isinstance(value, Method):
             node[key] = _node_of(value)
         else:
@@ -163,17 +166,19 @@ def _node_of(method: Method) -> Config:
     return node
 
 
-def _settings_of(method: Method) -> Iterator[tuple[str, Any]]:
-    """Yield its dataclass fields, and those of its other public attributes that are plain."""
+def _settings_of(method: Method) -> Config:
+    """Return its base, and the arguments that it declares as a dataclass's fields."""
+    base = getattr(method, "base", None)
+    settings = {"base": base} if isinstance(base, Method) else {}
     declared: Any = fields(method) if is_dataclass(method) else ()
-    is_shown = {field.name: field.repr for field in declared}
-    for key, value in omit(attributes_of(method), ("learner", "fuse")).items():
-        is_setting = not key.startswith("_") and (is_plain(value) or isinstance(value, Method))
-        if is_shown.get(key, is_setting):
-            yield key, value
+    for field in declared:
+        if field.init and field.repr and field.default_factory is MISSING:
+            settings[field.name] = getattr(method, field.name)
+    return omit(settings, ["learner", "fuse"] if method.takes_fuse else ["learner"])
 
 
 def _plain(value: Any) -> Any:
+    value = as_given(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple) and len(value) <= _LONGEST_LIST:

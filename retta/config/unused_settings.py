@@ -45,7 +45,7 @@ def declared_by(method: Method, batch_size: int) -> Unused:
     base = getattr(method, "base", None)
     if isinstance(base, Method):
         unused |= {f"base.{name}": why for name, why in base.unused_settings(batch_size).items()}
-    if not hasattr(method, "fuse") and not hasattr(base, "fuse"):
+    if not method.takes_fuse and not getattr(base, "takes_fuse", False):
         unused["fuse"] = "it compiles the rules of score matching, and this method has none."
     return unused
 

@@ -9,6 +9,8 @@ from retta.config.loader import built_in_options
 from retta.config.schema import OF_THE_RUNNER
 from retta.config.targets import locate, wrapping
 from retta.config.trees import Config, omit
+from retta.learner.capture.logs import as_given
+from retta.methods.method import traits_for
 from retta.system.calls import SUPPLIES
 
 _MISSING = "???"  # OmegaConf's mark of a value that must be given
@@ -54,7 +56,7 @@ def keys_of(make: Callable[..., Any], lender: Config, inherits: bool) -> Config:
     return arguments | {key: lender[key] for key in lent if key in lender}
 
 
-def is_plain(value: Any) -> bool:
+def _is_plain(value: Any) -> bool:
     """Return whether a configuration can hold the value."""
     parts = value if isinstance(value, list | tuple) else [value]
     return all(part is None or type(part) in (bool, int, float, str) for part in parts)
@@ -75,14 +77,16 @@ def _with_factory(name: str, wrapped: Callable[..., Any], node: Config) -> Confi
 def _arguments(make: Callable[..., Any]) -> Config:
     """Return the default of each argument after the learner that a setting can give."""
     arguments = Config()
+    not_settings = (*OF_THE_RUNNER, "fuse") if traits_for(make).takes_fuse else OF_THE_RUNNER
     for parameter in list(inspect.signature(make).parameters.values())[1:]:
         is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if not is_named or parameter.name in (*OF_THE_RUNNER, "fuse"):
+        if not is_named or parameter.name in not_settings:
             continue
-        default = parameter.default
+        default = as_given(parameter.default)
+        if parameter.name in SUPPLIES and not isinstance(default, int | float):
+            continue  # the runner fills it, unless it is a number such as a noise's `std`
         if default is parameter.empty:
-            if parameter.name not in SUPPLIES:
-                arguments[parameter.name] = _MISSING
-        elif is_plain(default):
+            arguments[parameter.name] = _MISSING
+        elif _is_plain(default):
             arguments[parameter.name] = list(default) if isinstance(default, tuple) else default
     return arguments

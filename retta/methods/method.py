@@ -2,14 +2,14 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from retta.errors import require, require_choice
 from retta.learner.learner import Learner
@@ -30,6 +30,7 @@ class Method(ABC):
         uses_lr: false if no learning rate changes its results, so that a sweep runs it once. A
             subclass may take steps of its own, so it does not inherit a false.
         defaults_from: the option of `method=` that gives a subclass its rate and its learner.
+        takes_fuse: whether its argument `fuse` is the run's, which changes no result.
         only_statistics: whether it acts on BatchNorm's statistics, and on no parameter.
         without_source: advice for a user who has none of the clean inputs that it needs.
     """
@@ -38,12 +39,15 @@ class Method(ABC):
     version: ClassVar[int] = 0
     uses_lr: ClassVar[bool] = True
     defaults_from: ClassVar[str] = "tent"
+    takes_fuse: ClassVar[bool] = False
     only_statistics: ClassVar[bool] = False
     without_source: ClassVar[str] = ""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.uses_lr = vars(cls).get("uses_lr", True)
+        if cls.__call__ is nn.Module.__call__:  # it lists that parent first
+            cls.__call__ = Method.__call__  # type: ignore[method-assign]
 
     @property
     def needs_images(self) -> bool:
@@ -76,6 +80,11 @@ class Method(ABC):
     def row_title(cls, title: str, arguments: Mapping[str, Any], base_title: str | None) -> str:
         """Return its name in tables, from the title in its file and that of its base, if any."""
         return f"{title} ({base_title})" if base_title else title
+
+    @classmethod
+    def neutral_arguments(cls, arguments: Mapping[str, Any]) -> Collection[str]:
+        """Return the names of the arguments that change no result, and so are no settings."""
+        return ()
 
     @classmethod
     def source_count(cls, arguments: Mapping[str, Any]) -> int | None:
@@ -149,6 +158,13 @@ class Method(ABC):
     def _dry_step(self, inputs: Tensor) -> Tensor:
         with paused(self):
             return self(inputs)
+
+
+def traits_for(make: Any) -> type[Method]:
+    """Return the class that declares the traits of what `make` builds. A function has none."""
+    while isinstance(make, partial):
+        make = make.func
+    return make if inspect.isclass(make) and issubclass(make, Method) else Method
 
 
 class OnStoredStatistics(Method):

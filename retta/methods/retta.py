@@ -1,6 +1,6 @@
 """Park et al., Rethinking Entropy in Test-Time Adaptation (ReTTA), NeurIPS 2025."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -69,6 +69,7 @@ class ReTTA(OnBase):
     _chunks: Chunks = field(default_factory=Chunks, init=False, repr=False, compare=False)
 
     defaults_from = "retta"
+    takes_fuse = True
 
     def __post_init__(self) -> None:
         self.require_selective_base()
@@ -107,6 +108,10 @@ class ReTTA(OnBase):
             return f"{base} (ReTTA off)"
         ablation = f"{base} + {terms[0]}"
         return f"{ablation} ({', '.join(details)})" if details else ablation
+
+    @classmethod
+    def neutral_arguments(cls, arguments: Mapping[str, Any]) -> Collection[str]:
+        return () if arguments.get("estimator") in DRAWS_PER_PASS else ("chunk",)
 
     @property
     def needs_images(self) -> bool:

@@ -7,23 +7,26 @@ counters on itself, and change the model in any way, so every object that it lea
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, is_dataclass
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from retta.errors import some_of
 from retta.learner.capture.changes import Baseline
-from retta.learner.capture.contents import Slot
+from retta.learner.capture.contents import Slot, closure_of, kind_of
 from retta.learner.capture.shared import SharedState
 from retta.learner.capture.shared import outside_kept as outside_kept
-from retta.learner.capture.snapshots import Snapshot
+from retta.learner.capture.snapshots import Snapshot, walk
 from retta.learner.capture.snapshots import Unsaveable as Unsaveable
 from retta.learner.learner import Learner
 from retta.learner.passes import is_copy
 
 if TYPE_CHECKING:
     from retta.methods.method import Method
+
+_OF_ANY_MODULE = vars(nn.Module()).keys()
 
 
 def is_built_in(part: Any) -> bool:
@@ -112,26 +115,50 @@ def paused(method: "Method") -> Iterator[None]:
 
 
 def added_tensors(method: "Method") -> dict[str, Tensor]:
-    """Return what the method has added to the learner, and the modules that it keeps on itself.
+    """Return what the method has added to the learner, and the tensors that it keeps on itself.
 
-    Copies of the model are left out.
+    Left out are copies of the model, an optimizer's state, and data in lists.
     """
     learner = method.learner
     tensors = learner.added()
-    known = {*learner.model.modules(), *learner.modules.values()}
-    attributes = vars(method) | vars(method).get("_modules", {})
-    for name, part in attributes.items():
-        if isinstance(part, nn.Module) and part not in known and not _holds_copy(part, learner):
-            tensors |= part.state_dict(prefix=f"{name}.")
+    if is_built_in(method):
+        return tensors
+    modules = [learner.model, *learner.modules.values()]
+    known = [learner, learner.network, method, *learner.parameters.values()]
+    known += [t for each in modules for t in (*each.modules(), *each.parameters(), *each.buffers())]
+    seen = {id(thing): thing for thing in known}
+    queue = list(_parts_of(method))
+    for name, thing in queue:
+        if id(thing) in seen or (isinstance(thing, nn.Module) and is_copy(thing, learner.model)):
+            continue
+        seen[id(thing)] = thing
+        if isinstance(thing, Tensor):
+            tensors.setdefault(name, thing.detach())
+        else:
+            queue += [(f"{name}.{label}", part) for label, part in _parts_of(thing)]
     return tensors
 
 
-def _holds_copy(module: nn.Module, learner: Learner) -> bool:
-    return any(is_copy(part, learner.model) for part in module.modules())
+def _parts_of(thing: Any) -> Iterator[tuple[str, Any]]:
+    parts: Mapping[Any, Any] = {}
+    if isinstance(thing, list | tuple):
+        parts = {i: part for i, part in enumerate(thing) if getattr(part, "requires_grad", True)}
+    elif isinstance(thing, dict):
+        parts = thing
+    elif isinstance(thing, Optimizer):  # as lists in dicts, so a shorter name is found first
+        parts = {"param_groups": thing.param_groups}
+    elif isinstance(thing, FunctionType):
+        parts = closure_of(thing)
+    elif isinstance(thing, nn.Module):
+        own = {key: part for key, part in vars(thing).items() if key not in _OF_ANY_MODULE}
+        parts = thing._parameters | thing._buffers | thing._modules | own
+    elif kind_of(thing) and not isinstance(thing, type | ModuleType):
+        parts = getattr(thing, "__dict__", {})
+    yield from ((str(key), part) for key, part in parts.items() if isinstance(key, str | int))
 
 
 def _snapshot(method: "Method", attributes: tuple[str, ...]) -> Snapshot:
-    return Snapshot(_roots(method, attributes), [method.learner])
+    return Snapshot(walk(_roots(method, attributes), [method.learner]))
 
 
 def _roots(method: "Method", attributes: tuple[str, ...]) -> dict[str, Any]:

@@ -8,13 +8,14 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from retta.errors import require
+from retta.errors import InputError, require
 from retta.learner.capture.snapshots import walk
 from retta.learner.learner import Learner
 from retta.learner.losses import logits_of
 from retta.learner.norms import batch_norms, guard_group_norms
 from retta.learner.passes import differ, logits_in
 from retta.methods.method import Method
+from retta.system.calls import SUPPLIES
 
 # From a model, and any settings, to something that adapts to a batch and returns its logits.
 Factory = Callable[..., Callable[[Tensor], Any]]
@@ -34,13 +35,22 @@ def wrap(factory: Factory, **arguments: Any) -> Callable[..., Method]:
     torch.Size([8, 3])
     """
     require(callable(factory), f"wrap takes a function or a class, not {factory!r}.")
-    parameters = list(signature(factory).parameters.values())
+    try:
+        parameters = list(signature(factory).parameters.values())
+    except ValueError:
+        raise InputError("The factory has no Python signature. Call it from a function.") from None
     require(parameters, "A wrapped factory takes the model first, as in `def setup(model):`.")
     settings = [
         Parameter(each.name, each.KEYWORD_ONLY, default=arguments.get(each.name, each.default))
         for each in parameters[1:]
         if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     ]
+    require(
+        not any(each.name == "learner" and each.default is each.empty for each in settings),
+        "A wrapped factory gets the model, and no learner. Give that parameter another name.",
+    )
+    filled = {"learner", *(arguments.keys() & SUPPLIES)}  # which the runner must not replace
+    settings = [each for each in settings if each.name not in filled]
     others = [Parameter(p.name, p.kind) for p in parameters if p.kind is p.VAR_KEYWORD]
     make: Any = partial(Wrapped, factory=factory, **arguments)
     # The runner reads from this which settings and supplies the factory takes.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from retta.errors import require
 from retta.learner.learner import Learner
@@ -27,6 +27,7 @@ class Lane:
     classifier: Classifier
     method: Method
     state: MethodState  # all that has changed since the method was built
+    layer_names: dict[nn.Module, str]  # in the trained model, before the method could move any
 
     @property
     def learner(self) -> Learner:
@@ -64,6 +65,7 @@ def build_lane(
     inputs = inputs or MethodInputs(experiment, resources)
     devices.make_current(device)
     classifier = resources.copy_of_classifier(experiment, device)
+    layer_names = {layer: name for name, layer in classifier.trained.named_modules()}
     learner = experiment.method.learner(classifier.network, classifier.fixed_layers)
     learner.seed = derive_seed(experiment.seed, "method")
     learner.prepared = inputs.prepared
@@ -77,7 +79,7 @@ def build_lane(
     )
     method.check_inputs(classifier.prepare(classifier.input.example().to(device)))
     learner.counts.clear()  # a constructor's passes are no part of the stream
-    return Lane(classifier, method, MethodState(method))
+    return Lane(classifier, method, MethodState(method), layer_names)
 
 
 def trial_lane(

@@ -4,7 +4,7 @@ import gc
 import time
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -76,9 +76,9 @@ class Loop:
 
     def run_legs(self, episode: Episode, observers: Sequence[Observer]) -> Lane:
         """Take a lane through what is left of an episode, and return it."""
-        with outside_kept(self.experiment.method.makers):
+        with outside_kept(self.experiment.method.makers) as restore_outside:
             meter = Meter(self.device, self.clock)
-            lane, progress, scores = self._resume(episode)
+            lane, progress, scores = self._resume(episode, restore_outside)
             self._say_once(devices.announcement(self.device, lane.learner.precision))
             progress.deterministic &= self.experiment.deterministic
             self._saver.begin()
@@ -107,7 +107,8 @@ class Loop:
             save = partial(self._saver.save_if_due, episode)
             observers.append(Probe(experiment, self.resources, save))
         if experiment.save_weights:
-            observers.append(SavedWeights(self.resources.classifier(experiment).trained))
+            plain = partial(self.resources.copy_of_classifier, experiment, self.device)
+            observers.append(SavedWeights(plain))
         return observers
 
     # A sample of steps overrides these three.
@@ -163,7 +164,9 @@ class Loop:
         for remark in filter(None, remarks):
             self.logger.say(f"  {remark}")
 
-    def _resume(self, episode: Episode) -> tuple[Lane, Progress, dict[str, Tensor]]:
+    def _resume(
+        self, episode: Episode, restore_outside: Callable[[], None]
+    ) -> tuple[Lane, Progress, dict[str, Tensor]]:
         """Return a lane at the episode's latest checkpoint, with the progress and scores there."""
         if saved := latest_usable(episode):
             progress, state = saved
@@ -174,6 +177,7 @@ class Loop:
                 lane.state.load(section(state, "learner/"))
             except Unsaveable as reason:
                 self.logger.say(f"{episode.title} starts over, since {reason}.")
+                restore_outside()
             else:
                 self.logger.say(f"{episode.title} resumes after step {progress.step}")
                 scores = section(state, "scores/")  # copied, so that the file is let go
@@ -194,7 +198,7 @@ class Loop:
 def _warn_of_leaks(lane: Lane) -> None:
     if leaks := lane.state.leaks():
         warnings.warn(
-            f"The method changed {some_of(leaks)}, which no reset or checkpoint reaches, so its "
+            f"The method changed {some_of(leaks)}, which lies outside it, so its "
             "results may depend on what ran before. Keep such state on the method.",
             stacklevel=2,
         )

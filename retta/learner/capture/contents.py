@@ -124,17 +124,21 @@ def _read_tensor(tensor: Tensor) -> Any:
     view = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
     learns = tensor.is_leaf and tensor.requires_grad
     gradient = tensor.grad if tensor.is_leaf else None
-    return tensor.untyped_storage(), tensor.dtype, view, tensor.is_leaf, learns, gradient
+    attributes = tuple(vars(tensor).items())
+    storage = tensor.untyped_storage()
+    return storage, tensor.dtype, view, tensor.is_leaf, learns, attributes, gradient
 
 
 def _write_tensor(tensor: Tensor, contents: Any) -> None:
-    storage, dtype, view, _, learns, gradient = contents
+    storage, dtype, view, _, learns, attributes, gradient = contents
     if not tensor.is_leaf:
         tensor.detach_()
     tensor.grad = None
     tensor.data = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *view)
     tensor.requires_grad_(learns)
     tensor.grad = gradient
+    vars(tensor).clear()
+    vars(tensor).update(attributes)
 
 
 def _read_array(array: Any) -> Any:
@@ -220,6 +224,12 @@ def _is_native(cls: type) -> bool:
 
 
 # Functions and names
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """Return the values that a function closes over, by name, of those that have one yet."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: value for name, cell in cells for value in _read_cell(cell)}
 
 
 def _read_cell(cell: CellType) -> Any:

@@ -41,17 +41,19 @@ def walk(
     roots: Mapping[str, Any],
     apart: Iterable[object],
     beside: Callable[[Any], Iterable[Named]] = lambda _: (),
+    enters: Callable[[Any], bool] = lambda _: True,
 ) -> Iterator[tuple[str, Any, Any]]:
     """Yield each object that the roots lead to, with its name and its contents.
 
     Objects that were built alike come in the same order. The walk stops at those that are `apart`,
-    and `beside` gives the places to go on to beside an object's contents.
+    and at those that it does not `enter`. `beside` gives the places to go on to beside an object's
+    contents.
     """
     seen = {id(thing): thing for thing in apart}
     for root in roots.items():
         queue = [root]
         for name, thing in queue:
-            if id(thing) in seen:
+            if id(thing) in seen or not enters(thing):
                 continue
             seen[id(thing)] = thing
             contents = contents_of(thing)
@@ -72,8 +74,8 @@ def described(name: str, thing: object) -> str:
 class Snapshot(Constant):
     """A copy of all that some objects hold, to which they can return."""
 
-    def __init__(self, roots: Mapping[str, Any], apart: Iterable[object]) -> None:
-        self._held = [(name, thing, _copied(held)) for name, thing, held in walk(roots, apart)]
+    def __init__(self, walked: Iterable[tuple[str, Any, Any]]) -> None:
+        self._held = [(name, thing, _copied(held)) for name, thing, held in walked]
 
     def restore(self, must_be_whole: bool = True) -> None:
         changed = []

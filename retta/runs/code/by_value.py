@@ -8,38 +8,50 @@ import dis
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import sys
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
 from importlib import import_module
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 import retta
+from retta.learner.capture.contents import closure_of
+from retta.learner.capture.logs import Logs
 from retta.learner.learner import Learner
 from retta.methods.method import Method
-from retta.runs.code.sources import is_users, source_of
+from retta.runs.code.sources import is_users, modules_starting_with, source_of
 from retta.system.hashing import digest
 
 _IN_EVERY_MODULE = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _MOST_NAMES = 100  # a longer list is data, and no setting
+_IMPORTING = {"import_module", "__import__"}
+_WRITING = re.compile(r"(write|save|dump)\w*|to_csv|to_json|\w*FileHandler|basicConfig")
+_WRITING_MODE = re.compile(r"[wax][bt+]*")
 
 
 class Walk:
     """One walk from one object. Its `package` counts as the user's even if it is installed."""
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, logs: Logs) -> None:
         self.is_users = cache(partial(is_users, named=package))
         self.modules: set[str] = set()  # that it meets
         self.names: list[str] = []  # the text in arguments, defaults and attributes
+        self.constants: list[str] = []  # the text in globals, closures and libraries' objects
+        self.may_write = False  # whether a function names a way to write a file
         self.methods: list[type[Method]] = []
         self.definitions: dict[str, str] = {}  # digests of what another process would import
+        self._logs = logs
+        self._importing: list[list[str]] = []  # the text of each function that computes an import
         self._waiting: list[tuple[str, object]] = []
         self._known: dict[int, tuple[object, str]] = {}
         self._source_of = cache(source_of)
@@ -50,6 +62,9 @@ class Walk:
         for name, definition in self._waiting:  # it grows, and so keeps the recursion shallow
             earlier = self.definitions.get(name)  # such as a property's other function
             self.definitions[name] = digest([earlier, self._describe(definition)])
+        for texts in self._importing:
+            named = (text for text in (*texts, *self.names) if self.is_users(text.lstrip(".")))
+            self.modules.update(*map(modules_starting_with, named))
         return found
 
     def _of(self, value: object) -> str:
@@ -81,11 +96,15 @@ class Walk:
         if isinstance(value, Tensor | np.ndarray):
             return _array_digest(value)
         if isinstance(value, dict):
-            return [(of(key), of(item)) for key, item in list(value.items())]
-        if isinstance(value, list | tuple):
+            return [(of(key), of(item)) for key, item in self._logs.given(value).items()]
+        if isinstance(value, list | deque):
+            return list(map(of, self._logs.given(value).values())), getattr(value, "maxlen", None)
+        if isinstance(value, tuple):
             return list(map(of, value))
         if isinstance(value, set | frozenset):
-            return sorted(map(of, value))
+            return sorted(map(of, self._logs.given(value) if isinstance(value, set) else value))
+        if isinstance(value, torch.jit.ScriptFunction):
+            return cast(Any, value).inlined_graph.str(print_source_ranges=False)
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
             return value.__name__
@@ -106,6 +125,7 @@ class Walk:
             parts = [list(each) if isinstance(each, Iterator) else each for each in parts]
         except Exception:  # each class has its own way to refuse
             return of(type(value)), re.sub(r" at 0x\w+", "", repr(value))
+        self.constants += names_in(parts)
         is_setting = isinstance(value, partial) or self.is_users(type(value).__module__)
         return of(maker), self._of_settings(parts) if is_setting else of(parts)
 
@@ -117,7 +137,7 @@ class Walk:
             return qualified_name(cls), cls.version if issubclass(cls, Method) else None
         members = {
             name: member
-            for name, member in self._without_logs(vars(cls), cls.__module__).items()
+            for name, member in vars(cls).items()
             if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
         }
         return cls.__qualname__, self._of(cls.__bases__), self._of_settings(members)
@@ -130,13 +150,21 @@ class Walk:
         steps = list(_steps(function.__code__))
         names = {value for _, value in steps if isinstance(value, str)}
         read = {value for step, value in steps if step in ("LOAD_GLOBAL", "LOAD_NAME")}
-        scope = self._without_logs(function.__globals__, module)
+        scope = function.__globals__
         named = {name: scope[name] for name in read & scope.keys()} | closure_of(function)
-        for name in {value for step, value in steps if step == "IMPORT_NAME" and value}:
-            if self.is_users(name) or name == "retta":
-                with suppress(ImportError):
-                    named[f"import {name}"] = import_module(name)
+        texts = [value for step, value in steps if step == "LOAD_CONST" and isinstance(value, str)]
+        texts += names_in(named)
+        with _on_path(_folders_in(texts, scope) if {"sys", "path"} <= names else []):
+            for name in {value for step, value in steps if step == "IMPORT_NAME" and value}:
+                if self.is_users(name) or name == "retta":
+                    with suppress(ImportError):
+                        named[f"import {name}"] = import_module(name)
         named |= self._attributes([v for v in named.values() if isinstance(v, ModuleType)], names)
+        self.constants += names_in(named)
+        self.may_write |= any(map(_WRITING.fullmatch, names))
+        self.may_write |= "open" in names and any(map(_WRITING_MODE.fullmatch, texts))
+        if names & _IMPORTING:
+            self._importing.append(texts)
         defaults = self._of_settings((function.__defaults__, function.__kwdefaults__))
         return self._of(steps), defaults, self._of(dict(sorted(named.items())))
 
@@ -147,17 +175,12 @@ class Walk:
             if module is retta:
                 found |= {f"retta.{n}": getattr(retta, n) for n in names & {*retta.__all__, "kit"}}
             elif self.is_users(module.__name__):
-                members = self._without_logs(vars(module), module.__name__)
+                members = vars(module)
                 for name in names & members.keys():
                     found[f"{module.__name__}.{name}"] = member = members[name]
                     if isinstance(member, ModuleType) and member not in modules:
                         modules.append(member)
         return found
-
-    def _without_logs(self, values: Mapping[str, Any], module: str) -> dict[str, Any]:
-        """Leave out what a file makes empty. That is a log or a cache, which every run adds to."""
-        logs = source.starts_empty if (source := self._source_of(module)) else ()
-        return {name: value for name, value in values.items() if name not in logs}
 
 
 def names_in(value: object, depth: int = 8) -> Iterator[str]:
@@ -180,20 +203,44 @@ def attributes_of(instance: object) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in filled} | _vars(instance)
 
 
-def closure_of(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
+def _folders_in(texts: Sequence[str], scope: Mapping[str, Any]) -> list[Path]:
+    """Return the folders that these texts name, alone or in a row, from here or from a module."""
+    starts = [Path.cwd(), Path(scope.get("__file__", "")).absolute().parent]
+    found: list[Path] = []
+    for text in dict.fromkeys(filter(None, texts)):
+        found += filter(os.path.isdir, [folder / text for folder in (*starts, *found)])
     return found
 
 
+@contextmanager
+def _on_path(folders: Sequence[Path]) -> Iterator[None]:
+    """Import from the folders that a function is about to add to the path."""
+    before = list(sys.path)
+    sys.path[:0] = map(str, reversed(folders))
+    try:
+        yield
+    finally:
+        if folders:
+            sys.path[:] = before
+
+
 def _steps(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Yield the instructions of a function and of those within it, without their lines."""
-    yield "FRAME", (code.co_varnames, code.co_exceptiontable)
-    for step in dis.get_instructions(code):
+    """Yield the instructions of a function and of those within it, without their layout."""
+    bytecode: Any = dis.Bytecode(code)
+    steps = [step for step in bytecode if step.opname not in ("NOP", "EXTENDED_ARG")]
+    place_of = partial(bisect_left, [step.offset for step in steps])
+    handlers = {
+        place: place_of(entry.target)
+        for entry in bytecode.exception_entries
+        for place in range(place_of(entry.start), place_of(entry.end))
+    }
+    yield "FRAME", (code.co_varnames, tuple(handlers.items()))
+    for step in steps:
         value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
-        yield from _steps(value) if isinstance(value, CodeType) else [(step.opname, value)]
+        if isinstance(value, CodeType):
+            yield from _steps(value)
+        else:
+            yield step.opname, place_of(value) if step.opcode in dis.hasjrel else value
 
 
 def _vars(value: object) -> dict[str, Any]:

@@ -6,7 +6,8 @@ count by value as well, since a notebook has no file, and a file can change afte
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from inspect import isclass, isroutine
@@ -18,11 +19,15 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from retta.data.samples import evenly_spaced
-from retta.methods.method import Method
+from retta.learner.capture.contents import closure_of
+from retta.learner.capture.logs import Logs
+from retta.methods.method import Method, traits_for
 from retta.runs.code import shipped
-from retta.runs.code.by_value import Walk, attributes_of, closure_of, qualified_name
+from retta.runs.code.by_value import Walk, attributes_of, qualified_name
 from retta.runs.code.sources import is_users, with_imports
 from retta.system.hashing import digest
+
+_MOST_BYTES = 2**28  # a larger file is a data set, which has digests of its own
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,15 @@ class CodeReader:
         self._parts: dict[int, tuple[object, Code]] = {}
         self._edits_under = cache(shipped.edits_under)
         self._read = cache(_read)
+        self._logs = Logs()
+
+    @contextmanager
+    def noting_logs(self) -> Iterator[None]:
+        """Surround a command, so that what its runs add to a list or dict is taken for no edit."""
+        try:
+            yield
+        finally:
+            self._logs.note_additions()
 
     def code_of(self, part: Any) -> Code:
         """Search a part of an experiment for a user's objects, and for built-in methods.
@@ -74,7 +88,7 @@ class CodeReader:
 
     def by_value(self, value: object, package: str | None = None) -> Code:
         """Return all that an object rests on. Its package, or this one, counts as the user's."""
-        walk = Walk(package or _package_of(value))
+        walk = Walk(package or _package_of(value), self._logs)
         values = (walk.through(value),)
         dotted = (name for name in walk.names if "." in name)  # such as "losses.mine"
         sources = with_imports([*walk.modules, *dotted], walk.is_users)
@@ -82,7 +96,9 @@ class CodeReader:
         for module in walk.modules:
             imported |= self._edits_under(module) if module.startswith("retta.") else {}
         code = Code(values, imported, methods=tuple(walk.methods))
-        return code | self.contents(filter(os.path.isfile, walk.names))
+        # Where code writes files, a constant may as well name one of those.
+        constants = [] if walk.may_write else filter(_may_be_input, walk.constants)
+        return code | self.contents([*filter(os.path.isfile, walk.names), *constants])
 
     def contents(self, paths: Iterable[str]) -> Code:
         return _joined(self._read(Path(path).absolute()) for path in paths)
@@ -117,12 +133,16 @@ class CodeReader:
 
     def _call(self, call: partial[Any]) -> Code:
         keywords = dict(sorted(call.keywords.items()))
-        keywords.pop("fuse", None)  # compiling changes no result
+        traits = traits_for(call)
+        for name in traits.neutral_arguments(keywords):
+            keywords.pop(name, None)
+        if traits.takes_fuse:
+            keywords.pop("fuse", None)
         arguments = [*call.args, *keywords.values()]
         code, given = self.code_of(call.func), self._search(arguments)
         is_wrapping = bool(code.methods and given.values)
         if arguments and (_is_users(call.func) or is_wrapping):  # so the user's code reads them
-            given |= self.by_value([call.args, keywords], _package_of(call.func))
+            given |= self.by_value([call.func, call.args, keywords], _package_of(call.func))
         if is_wrapping:
             functions = (each for each in arguments if isroutine(each) and _is_users(each))
             given |= Code(methods=tuple(each for each in functions if "<" not in each.__qualname__))
@@ -145,6 +165,11 @@ def _read(path: Path) -> Code:
         with file.open("rb") as opened:
             contents.append(hashlib.file_digest(opened, "sha256").hexdigest())
     return Code((digest([listing, contents]),), written_at=written_at)
+
+
+def _may_be_input(name: str) -> bool:
+    is_data = os.path.isfile(name) and not name.endswith(".py")  # noqa: PTH113 (it may be any text)
+    return is_data and 0 < Path(name).stat().st_size <= _MOST_BYTES
 
 
 def _joined(codes: Iterable[Code]) -> Code:

@@ -1,6 +1,7 @@
 """Python files as syntax trees, in which comments, docstrings and layout play no part."""
 
 import ast
+import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,14 +16,12 @@ from retta.system.hashing import digest
 _NEVER_USERS = ("retta", "torch", "numpy")  # wherever they lie
 _LIBRARIES = ("torchvision", "timm", "transformers", "open_clip", "datasets")  # unless copied
 _PYTHONS_FOLDERS = [Path(root, sys.platlibdir) for root in (sys.base_prefix, sys.base_exec_prefix)]
-_EMPTY = ("[]", "{}", "list()", "dict()", "set()", "Counter()", "defaultdict(list)")
 
 
 class Source(NamedTuple):
     path: Path
     digest: str
     imports: set[str]  # dotted names, of modules or of things within them
-    starts_empty: set[str]  # the names that it binds to an empty list, dict or the like
 
 
 def source_of(module: str) -> Source | None:
@@ -56,6 +55,17 @@ def with_imports(modules: Iterable[str], follows: Callable[[str], bool]) -> dict
     return found
 
 
+def modules_starting_with(text: str) -> list[str]:
+    """Return the modules that a text such as "losses" or "losses.by_" may name, or begin to."""
+    package, *inner = text.lstrip(".").split(".")
+    found = [package] if _places_of(package) else []
+    for depth in range(len(inner) + 1):
+        folders = [str(place.joinpath(*inner[:depth])) for place in _places_of(package)]
+        parent = ".".join([package, *inner[:depth]])
+        found += [f"{parent}.{module.name}" for module in pkgutil.iter_modules(folders)]
+    return found
+
+
 def is_users(module: str, named: str) -> bool:
     """Return whether a module is the user's. A package that they `named` is, even if installed."""
     package = str(module).partition(".")[0]
@@ -75,7 +85,7 @@ def parsed(content: bytes, path: Path, package: str) -> Source:
     try:
         tree = ast.parse(content)
     except (SyntaxError, ValueError):  # it is compiled, or half written
-        return Source(path, digest(content.hex())[:16], set(), set())
+        return Source(path, digest(content.hex())[:16], set())
     imports = set[str]()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -84,16 +94,7 @@ def parsed(content: bytes, path: Path, package: str) -> Source:
             with suppress(ImportError):
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 imports |= {f"{module}.{alias.name}" for alias in node.names}
-    in_classes = [
-        each for node in tree.body if isinstance(node, ast.ClassDef) for each in node.body
-    ]
-    starts_empty = {
-        ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-        for node in (*tree.body, *in_classes)
-        if isinstance(node, ast.Assign | ast.AnnAssign)
-        if node.value and ast.unparse(node.value) in _EMPTY
-    }
-    return Source(path, digest(_described(tree))[:16], imports, starts_empty)
+    return Source(path, digest(_described(tree))[:16], imports)
 
 
 def _home_of(name: str) -> str:

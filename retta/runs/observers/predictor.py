@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -15,7 +15,8 @@ from torch.nn.utils import parametrize
 from retta.data.samples import evenly_spaced
 from retta.errors import require
 from retta.learner import norms
-from retta.methods.state import added_tensors
+from retta.methods.parts.saved import BESIDE_MODEL, IN_MODEL, added_tensors
+from retta.models.classifier import Classifier
 from retta.records.folders import WEIGHTS
 from retta.runs.lane import Lane
 from retta.runs.observers import Observer
@@ -59,41 +60,53 @@ def features_of(model: nn.Module, statistics: norms.Statistics, inputs: Tensor) 
 class SavedWeights(Observer):
     """Writes the model so that in evaluation mode it predicts as the method did at the end."""
 
-    original: nn.Module  # whose names of weights the file keeps, where it can
+    plain: Callable[[], Classifier]  # makes a copy of the model that no method has touched
 
     def end_of_leg(self, leg: LegScorer) -> None:
-        lane, steps = leg.lane, _late_steps(leg.stream)
+        lane, steps, plain = leg.lane, _late_steps(leg.stream), self.plain()
         batches = [lane.prepared(x) for step in steps if (x := leg.stream[step].inputs) is not None]
         if batches:
             with lane.method.predicting(batches[-1]) as (model, statistics):
-                state = self._state(lane, model, _statistics_used(model, statistics, batches))
-            _warn_unless_the_model_suffices(lane, batches[-1])
+                state = _state(lane, plain, model, _statistics_used(model, statistics, batches))
+            _warn_unless_the_model_suffices(lane, plain, max(reversed(batches), key=len))
         else:  # they were all damaged
-            state = self._state(lane, lane.learner.model, {})
+            state = _state(lane, plain, lane.learner.model, {})
         content = safetensors.torch.save(state)
         for scorer in leg.cells:
             write_atomically(scorer.cell.folder / WEIGHTS, content)
 
-    def _state(
-        self, lane: Lane, model: nn.Module, moments: dict[nn.Module, Tensor]
-    ) -> dict[str, Tensor]:
-        parts = lane.learner.model.named_modules()
-        path = next((name for name, part in parts if part is lane.classifier.trained), None)
-        trained, usual = model.get_submodule(path or ""), self.original.state_dict()
-        state = trained.state_dict()
-        if path is None:  # the model is a part of what was trained, as CLIP's image tower is
-            state = usual | state
-        for name, layer in trained.named_modules(remove_duplicate=False):
-            prefix = f"{name}." if name else ""
-            if layer in moments and f"{prefix}running_mean" in usual:
-                state[f"{prefix}running_mean"], state[f"{prefix}running_var"] = moments[layer]
-            for slot in layer.parametrizations if parametrize.is_parametrized(layer) else ():
-                if prefix + slot in usual:  # so it is the method's, and can be folded in
-                    inner = f"{prefix}parametrizations.{slot}."
-                    state = {key: state[key] for key in state if not key.startswith(inner)}
-                    state[prefix + slot] = getattr(layer, slot)
-        state |= {f"method.{name}": value for name, value in added_tensors(lane.method).items()}
-        return {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
+
+def _state(
+    lane: Lane, plain: Classifier, model: nn.Module, moments: dict[nn.Module, Tensor]
+) -> dict[str, Tensor]:
+    """Return the plain model's tensors as they are in `model`, and all that the method added."""
+    # There is no path if the model is a part of what was trained, as CLIP's image tower is.
+    parts = lane.learner.model.named_modules()
+    path = next((name for name, part in parts if part is lane.classifier.trained), "")
+    adapted = dict(lane.learner.model.get_submodule(path).named_modules())
+    trained, usual = model.get_submodule(path), plain.trained.state_dict()
+    present = trained.state_dict()
+    by_first_name: dict[str, Tensor] = {}  # for a method that has moved or wrapped a layer
+    for name, layer in trained.named_modules(remove_duplicate=False):
+        now = f"{name}." if name else ""
+        first = lane.layer_names.get(adapted.get(name, layer), name)
+        if layer in moments:
+            for slot, moment in zip(("running_mean", "running_var"), moments[layer], strict=True):
+                if now + slot in present or f"{first}.{slot}" in usual:
+                    present[now + slot] = moment
+        own = [key for key in (*layer._parameters, *layer._buffers) if now + key in present]
+        tensors = {key: present[now + key] for key in own}
+        for slot in layer.parametrizations if parametrize.is_parametrized(layer) else ():
+            tensors[slot] = getattr(layer, slot)  # folded in, where the plain model has it whole
+        if adapted.get(name) in lane.layer_names:
+            by_first_name |= {f"{first}.{key}".lstrip("."): tensors[key] for key in tensors}
+        else:
+            by_first_name = {now + key: tensors[key] for key in tensors} | by_first_name
+    found = present | by_first_name
+    state = usual | {k: found[k] for k in usual if k in found and found[k].shape == usual[k].shape}
+    state |= {IN_MODEL + key: each for key, each in present.items() if state.get(key) is not each}
+    state |= {BESIDE_MODEL + name: each for name, each in added_tensors(lane.method).items()}
+    return {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
 
 
 def _late_steps(stream: Stream) -> list[int]:
@@ -130,21 +143,23 @@ def _pooled(sizes: Sequence[int], means: Sequence[Tensor], variances: Sequence[T
     return torch.stack([mean, variance]).to(means[0].dtype)
 
 
-def _warn_unless_the_model_suffices(lane: Lane, inputs: Tensor) -> None:
-    """Warn of a method that corrects the model's answers, as by a cache or by neighbours."""
-    learner = lane.learner
+def _warn_unless_the_model_suffices(lane: Lane, plain: Classifier, inputs: Tensor) -> None:
+    """Warn of a method that has an adapter, say, or corrects the model's answers by a cache."""
     with lane.state.paused():
-        with lane.method.predicting(inputs) as (model, statistics), torch.no_grad():
-            if model is not learner.model:
-                return
-            alone = learner.predict(inputs, statistics).argmax(1)
-        agreement = float((lane.method(inputs).argmax(1) == alone).double().mean())
-        if agreement < _LEAST_AGREEMENT:
-            warnings.warn(
-                f"{type(lane.method).__name__} does not answer by its model alone, so the saved "
-                "weights will score otherwise than the run did.",
-                stacklevel=2,
-            )
+        with lane.method.predicting(inputs) as (model, statistics):
+            state = _state(lane, plain, model, _statistics_used(model, statistics, [inputs]))
+        answers = lane.method(inputs).argmax(1)
+    plain.trained.load_state_dict(state, strict=False)
+    with torch.no_grad(), lane.learner.autocast():
+        alone = plain.network.eval()(inputs).argmax(1)
+    if (answers == alone).double().mean() < _LEAST_AGREEMENT:
+        has_added = any(key.startswith(BESIDE_MODEL) for key in state)
+        advice = " retta.kit.load_weights also loads what the method added." if has_added else ""
+        warnings.warn(
+            f"{type(lane.method).__name__} does not answer by its model alone, so with "
+            f"model.checkpoint= the saved weights will score otherwise than the run did.{advice}",
+            stacklevel=2,
+        )
 
 
 @torch.no_grad()
