@@ -18,13 +18,14 @@ from retta.data.dataset import Stored
 from retta.data.formats import SAVE_AS_ARRAYS, format_of, wrong_format
 from retta.data.labels.entries import LABEL_HEADS, Labels
 from retta.data.samples import numbered_names
-from retta.data.spelling import choose_split, split_in
+from retta.data.spelling import choose_split, class_order, split_in
 from retta.errors import InputError, first_line, require, some_of
 from retta.system.files import held_by, is_file
 from retta.system.lines import opened
 
 # A file of images has its labels in the file that is named with the second word for the first.
 _NAMESAKES = [("images", "labels"), ("imgs", "labels"), ("data", "labels"), ("x", "y"), ("X", "y")]
+_NAME_KEYS = ("fine_label_names", "label_names", "class_names", "classes")  # best first
 
 
 def read(
@@ -35,7 +36,7 @@ def read(
     labelled: bool = True,
 ) -> Stored:
     """Read a file's images, with its labels or those beside it. A `severity` takes its fifth."""
-    arrays, notes = _arrays_of_split(path, split)
+    arrays, classes, notes = _arrays_of_split(path, split)
     others = {name: array for name, array in arrays.items() if array.ndim < 3}
     require(
         len(arrays) == len(others) + 1,
@@ -44,13 +45,13 @@ def read(
     images = _as_images(max(arrays.values(), key=np.ndim), path)
     require(not (others and labels), f"{path.name} has labels of its own. Leave out data.labels.")
     if labelled and not others and (labels := labels or _labels_beside(path)):
-        others, _ = _arrays_of_split(labels, None)
+        others, classes, _ = _arrays_of_split(labels, None)
     numbers = _labels_among(others, len(images), labels or path) if labelled and others else None
     if severity:
         require(len(images) % 5 == 0, f"{path} must hold five severities of equal length.")
         rows = slice(len(images) // 5 * (severity - 1), len(images) // 5 * severity)
         images, numbers = images[rows], None if numbers is None else numbers[rows]
-    return stored(images, numbers, path, notes)
+    return stored(images, numbers, path, notes).with_labels(stated=classes)
 
 
 def stored(images: Any, numbers: Any, where: Path, notes: Sequence[str] = ()) -> Stored:
@@ -84,14 +85,19 @@ def read_idx(path: Path) -> NDArray[np.uint8]:
         return np.frombuffer(file.read(), np.uint8).reshape(shape)
 
 
-def _arrays_of_split(path: Path, asked: str | int | None) -> tuple[dict[str, Any], list[str]]:
-    """Load the arrays whose names hold the split's, or all if none does. Say which were chosen."""
+def _arrays_of_split(
+    path: Path, asked: str | int | None
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """Load the arrays whose names hold the split's, or all if none does. Add classes and notes."""
     with _arrays_in(path) as arrays:
         splits = sorted(set(map(split_in, arrays)) - {""})
         split = choose_split(splits or [split_in(path.name)], asked, path)
         chosen = {name: arrays[name] for name in arrays if split_in(name) == split or not splits}
+        key = next((k for k in _NAME_KEYS if k in arrays and class_order(arrays[k].tolist())), "")
+        classes = class_order(arrays[key].tolist()) if key else []
+    chosen.pop(key, None)
     note = f"Of the splits of {path.name} ({some_of(splits)}), '{split}' is read."
-    return chosen, [note] if asked is None and len(splits) > 1 and split != "test" else []
+    return chosen, classes, [note] if asked is None and len(splits) > 1 and split != "test" else []
 
 
 @contextmanager
@@ -168,12 +174,19 @@ def _svhn(path: Path) -> dict[str, Any]:
 
 
 def _batch(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        batch = _ArraysOnly(file, encoding="latin1").load()
-    batch = {key.decode() if isinstance(key, bytes) else key: item for key, item in batch.items()}
+    """Read a pickled batch, with the names of its classes if they lie beside it as CIFAR's do."""
+    meta = next(filter(is_file, map(path.with_name, ("batches.meta", "meta"))), None)
+    batch = (_unpickled(meta) if meta else {}) | _unpickled(path)
     side = math.isqrt(batch["data"][0].size // 3)
     labels = batch["fine_labels" if "fine_labels" in batch else "labels"]
-    return {"data": batch["data"].reshape(-1, 3, side, side), "labels": np.array(labels)}
+    names = {key: np.array(batch[key]) for key in _NAME_KEYS if key in batch}
+    return {"data": batch["data"].reshape(-1, 3, side, side), "labels": np.array(labels), **names}
+
+
+def _unpickled(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        items = _ArraysOnly(file, encoding="latin1").load().items()
+    return {key.decode() if isinstance(key, bytes) else key: item for key, item in items}
 
 
 class _ArraysOnly(pickle.Unpickler):

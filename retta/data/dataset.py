@@ -14,7 +14,13 @@ from retta.data.domain import CLEAN, Domain
 from retta.data.images import SIDES_SAMPLED, Crop, Size, typical_side
 from retta.data.labels.class_list import ClassList, class_list
 from retta.data.labels.entries import WITHOUT_LABELS, Labels
-from retta.data.labels.matching import Labelled, all_classes, classes_in, labelled
+from retta.data.labels.matching import (
+    Labelled,
+    all_classes,
+    classes_in,
+    labelled,
+    require_models_order,
+)
 from retta.data.listing import FileLists
 from retta.data.samples import SAMPLED, UNLABELLED, DataSet, InputSpec, Samples, corrupted
 from retta.errors import Complaints, InputError, require
@@ -128,6 +134,8 @@ class StoredDataSet(DataSet):
             listed = whole._replace(classes=[whole.classes[output] for output in self.outputs])
             standard = listed.names
         result = labelled(labels, needs, listed)
+        if not (standard or listed):
+            require_models_order(result, labels, needs)
         usual = {name: label for label, each in enumerate(standard) for name in (each, str(label))}
         if standard and not self.classes and result.label_of.items() <= usual.items():
             result = result._replace(assumptions=labels.assumptions)  # its own order is no guess

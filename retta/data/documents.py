@@ -11,7 +11,7 @@ import yaml
 
 from retta.data.formats import WRITE_A_MANIFEST
 from retta.data.images import has_image_suffix
-from retta.data.spelling import SPLITS, alphanumeric
+from retta.data.spelling import SPLITS, alphanumeric, class_order
 from retta.errors import InputError, require, some_of
 
 SUFFIXES = (".json", ".yaml", ".yml")
@@ -24,6 +24,7 @@ _TABLE_KEYS = ("id2label", "label_names", "names", "classes", "data", "data_list
 class Document(NamedTuple):
     heads: Sequence[str]
     rows: Sequence[Sequence[str]]
+    classes: Sequence[str] = ()  # what the numbers in its column of labels mean
 
 
 def read_document(path: Path, lines: Sequence[str], heads: Collection[str]) -> Document | None:
@@ -86,7 +87,9 @@ def _table_in_mapping(path: Path, value: dict[str, Any], heads: Collection[str])
     if _is_by_column(value, heads):
         return Document(list(value), list(zip(*map(_cells, value.values()), strict=True)))
     if key := next((key for key in _TABLE_KEYS if key in tables), None):
-        return _table(path, value[key], heads)
+        about = value.get("metainfo")  # OpenMMLab's
+        classes = class_order(about.get("classes")) if isinstance(about, dict) else ()
+        return _table(path, value[key], heads)._replace(classes=classes)
     if "test" in tables or (tables and {key.lower() for key in tables} <= SPLITS):
         parts = {key: item for key, item in tables.items() if item and key.lower() in SPLITS}
         return _joined_splits({key: _table(path, item, heads) for key, item in parts.items()})

@@ -1,32 +1,30 @@
 """Hub data sets and Parquet, Arrow and WebDataset files, which the datasets package reads."""
 
-import glob
 import mmap
 import os
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from io import BytesIO
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from retta.data import hub_cache
 from retta.data.dataset import Stored
-from retta.data.formats import ARROW, PARQUET, SAVE_AS_ARRAYS, WEBDATASET, format_of, wrong_format
+from retta.data.formats import SAVE_AS_ARRAYS, format_of
 from retta.data.images import has_image_suffix, hash_of, read_image, sizes_of
-from retta.data.labels.entries import LABEL_HEADS, Column, Entries
+from retta.data.labels.entries import FOLDERS, HIDDEN, LABEL_HEADS, Column, Entries
 from retta.data.listing import FileLists
 from retta.data.samples import SAMPLED, evenly_spaced, numbered_names
-from retta.data.spelling import choose_split, split_in
-from retta.errors import InputError, first_line, require, require_choice, some_of
+from retta.data.spelling import SCORED, choose_split, is_number, split_key
+from retta.errors import require, require_choice, some_of
 from retta.system.hashing import digest
-from retta.system.optional import import_optional
 
-_BUILDERS = {PARQUET: "parquet", ARROW: "arrow", WEBDATASET: "webdataset"}
 _CELLS_IN_MEMORY = 16
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _INPUT_HEADS = ("image", "img", "jpg", "png", "text", "sentence", "content", "review")
@@ -50,18 +48,32 @@ def read(
     under: Path | None = None,
 ) -> Stored:
     """Find the inputs of one split. If the table holds paths, they start from `under`."""
-    prepared = files.shared(["hub", root, subset, split], lambda: _prepare(root, subset, split))
+    prepared = files.shared(
+        ["hub", root, subset, split], partial(hub_cache.prepare, root, subset, split)
+    )
     where, splits = Path(root), prepared["splits"]
     table = _Table(prepared["files"], under or where.parent)
     head = _input_head(table, input_column, where)
     entries = Entries(where, _names(table, head), _columns(table, head, prepared["classes"]), split)
-    if len(splits) == 1 and entries.split_column:
-        notes = entries.assumptions
-    else:  # its files are the split, and no column is
-        chosen = choose_split(splits, split, root)
+    if len(splits) > 1 or not entries.split_column:  # its files are the split, and no column is
+        choose_split(splits, split, root)
         entries = replace(entries, split="all")
+    labels = entries.labels(label_column).noting(*entries.assumptions)
+    if split is None and len(splits) > 1:
+        chosen = prepared["split"]
+        others = [each for each in splits if each != chosen and split_key(each) in SCORED]
+        if others and label_column != FOLDERS and set(labels.found) <= HIDDEN:
+            other = choose_split(others, None, root)
+            stored = read(files, root, other, label_column, subset, input_column, under)
+            if not set(stored.labels.found) <= HIDDEN:
+                note = f"The split '{chosen}' of {where.name} has no labels, so '{other}' is read."
+                return replace(stored, labels=stored.labels.noting(note))
         note = f"Of the splits of {where.name} ({some_of(splits)}), '{chosen}' is read."
-        notes = [f"{note} data.split chooses another."] if split is None and splits[1:] else []
+        labels = labels.noting(f"{note} data.split chooses another.")
+    if len(splits) > 1 and labels.head in table.strings and not all(map(is_number, labels.every)):
+        find = partial(hub_cache.values_in, root, subset, str(labels.head))
+        every = files.shared(["hub classes", root, subset, labels.head], find)
+        labels = replace(labels, every={*labels.every, *every})
     rows, names = entries.rows, entries.paths
     are_images = head not in table.strings or has_image_suffix(table.cell(head, 0) or "")
 
@@ -73,66 +85,12 @@ def read(
     contents = digest(list(map(hash_of, spaced(SAMPLED))))
     return Stored(
         names,
-        entries.labels(label_column).noting(*notes),
+        labels,
         partial(_image if are_images else _text, table, head, rows),
         lambda labels: (digest([listing, labels.tolist()]), contents),
         cache(lambda most: sizes_of(spaced(most))),
         are_images,
     )
-
-
-def _prepare(root: str, subset: str | None, asked: str | int | None) -> dict[str, Any]:
-    """Have the package store one split as Arrow files. Return them, and what it knows of them."""
-    datasets = import_optional("datasets", "data=hf")
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # it would report even local files
-    try:
-        parts, load = _parts(datasets, root, subset)
-        splits = list(map(str, parts))
-        split = splits[0] if len(splits) == 1 else choose_split(splits, asked, root)
-        part = load(split, parts[split])
-    except InputError:
-        raise
-    except Exception as error:  # the package passes on whatever its readers and the network raise
-        raise InputError(
-            f"The datasets package cannot read {root}: {first_line(error.__cause__ or error)}. "
-            "Give a name on the hub, or whole Parquet, Arrow or WebDataset files. Unpack any "
-            "other archive, and read it with data=folder."
-        ) from error
-    require(len(part), f"{root} has no rows.")
-    features = part.features.flatten().items()
-    classes = {head: kind.names for head, kind in features if isinstance(kind, datasets.ClassLabel)}
-    shards = [file["filename"] for file in part.cache_files]
-    return {"files": shards, "splits": splits, "classes": classes}
-
-
-def _parts(datasets: Any, root: str, subset: str | None) -> tuple[Any, Callable[[str, Any], Any]]:
-    """Return the splits by name, and a way to load one. Of packed sets, only that is fetched."""
-    from pyarrow.dataset import ParquetFragmentScanOptions
-
-    def load(source: str, kind: str, features: Any, split: str, paths: list[str]) -> Any:
-        files = {"train": list(map(glob.escape, paths))}
-        options = {"features": features, "verification_mode": "no_checks", "keep_in_memory": False}
-        if kind == "parquet":  # or it would hold a whole row group in memory
-            scan = ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True)
-            options |= {"batch_size": 100, "fragment_scan_options": scan}
-        return datasets.load_dataset(source, subset, data_files=files, split="train", **options)
-
-    path = Path(root)
-    if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
-        saved = datasets.load_from_disk(root, keep_in_memory=False)
-        parts = saved if isinstance(saved, dict) else {split_in(path.name): saved}
-        return parts, lambda split, part: part
-    if path.is_absolute() and not path.is_dir():
-        paths = [root] if path.exists() else sorted(glob.glob(root))  # noqa: PTH207
-        require(paths, f"There is no {root}. Check data.root.")
-        if (found := format_of(Path(paths[0]))) not in _BUILDERS:
-            raise wrong_format(path, found, "a Parquet, Arrow or WebDataset file")
-        return {split_in(path.name): paths}, partial(load, _BUILDERS[found], _BUILDERS[found], None)
-    builder = datasets.load_dataset_builder(root, subset)
-    if builder.name in _BUILDERS.values():
-        return builder.config.data_files, partial(load, root, builder.name, builder.info.features)
-    # The classes of a folder of images are those of all its splits.
-    return datasets.load_dataset(root, subset, keep_in_memory=False), lambda split, part: part
 
 
 @dataclass
@@ -234,8 +192,10 @@ def _names(table: _Table, inputs: str) -> list[str]:
     return [path.removeprefix(f"{start}/") for path in paths]
 
 
-def _columns(table: _Table, inputs: str, classes: Mapping[str, Sequence[str]]) -> list[Column]:
-    """Return the columns of short values beside the `inputs`, as text."""
+def _columns(
+    table: _Table, inputs: str, classes: Mapping[str, Sequence[list[str]]]
+) -> list[Column]:
+    """Return the columns of short values beside the `inputs`, as text. `classes` are by file."""
     columns: list[Column] = []
     for head, kind in table.types.items():
         is_input = inputs in (head, head.rpartition(".")[0]) or kind.endswith("binary")
@@ -244,5 +204,18 @@ def _columns(table: _Table, inputs: str, classes: Mapping[str, Sequence[str]]) -
         ):
             missing = (None, -1) if head in classes else (None,)  # a ClassLabel is hidden as -1
             cells = ["" if value in missing else str(value) for value in table.column(head)]
-            columns.append(Column(len(columns) + 2, head, cells, classes.get(head, ())))
+            column = Column(len(columns) + 2, head, cells)
+            columns.append(
+                _with_classes(column, classes[head], table) if head in classes else column
+            )
     return columns
+
+
+def _with_classes(column: Column, orders: Sequence[list[str]], table: _Table) -> Column:
+    """Declare a column's classes, or spell them out if the files number them in different ways."""
+    if all(order == orders[0] for order in orders):
+        return column._replace(classes=orders[0])
+    cells = []
+    for order, (start, end) in zip(orders, pairwise(table.starts), strict=True):
+        cells += column._replace(cells=column.cells[start:end], classes=order).words
+    return column._replace(cells=cells)

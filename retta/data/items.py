@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from retta.data.labels.entries import LABEL_HEADS
-from retta.data.spelling import alphanumeric
+from retta.data.spelling import alphanumeric, class_order
 from retta.errors import InputError, require, some_of
 from retta.system.hashing import derive_seed
 
@@ -88,7 +88,10 @@ def stated_classes(dataset: Any) -> list[Sequence[str]]:
         return [names for part in dataset.datasets for names in stated_classes(part)]
     if (key := _hub_label_key(dataset)) is not None:
         return [getattr(dataset.features[key], "names", ())] * len(dataset)
-    labels: dict[Any, int] = getattr(dataset, "class_to_idx", {})
+    listed = {
+        name: label for label, name in enumerate(class_order(getattr(dataset, "classes", ())))
+    }
+    labels: dict[Any, int] = getattr(dataset, "class_to_idx", listed)
     is_plain = sorted(labels.values()) == list(range(len(labels)))  # or it was made for the model
     is_kept = is_plain and not getattr(dataset, "target_transform", None)
     return [[*map(str, sorted(labels, key=labels.__getitem__))] if is_kept else ()] * len(dataset)

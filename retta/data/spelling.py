@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from typing import Any
 
 from retta.errors import InputError, some_of
 
 WORDNET_ID = re.compile(r"[nN][0-9]{8}")
 _SPLIT_OF = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
-_SCORED = ("test", "val", "dev", "eval")  # best first
-SPLITS = {"train", *_SCORED, *_SPLIT_OF}
+SCORED = ("test", "val", "dev", "eval")  # best first
+SPLITS = {"train", "trainval", *SCORED, *_SPLIT_OF}
 _NUMBER = re.compile(r"0*([0-9]{1,9}(?:[.,][0-9]+)?(?:[eE]\+0?[0-8])?)")
 
 
@@ -48,15 +49,29 @@ def alphanumeric(name: str) -> str:
     return re.sub(r"[\W_]", "", nfc(name).lower())
 
 
+def class_order(value: Any) -> list[str]:
+    """Return what a file or Dataset states as its classes, if that is a list of distinct names."""
+    items = value if isinstance(value, list | tuple) else ()
+    names = [item.decode() if isinstance(item, bytes) else item for item in items]
+    are_names = all(isinstance(name, str) for name in names)
+    return names if are_names and len(set(names)) == len(names) else []
+
+
 def split_key(name: str) -> str:
     """Return what the spellings of one split share, such as "val" for "Validation"."""
     key = alphanumeric(fold_separators(name))
     return _SPLIT_OF.get(key, key)
 
 
+def splits_named(name: str) -> list[str]:
+    """Return the splits among the words of a name such as x_test, PublicTest or val-001.tar."""
+    words = re.split(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", name)
+    return [word for word in map(str.lower, words) if word in SPLITS]
+
+
 def split_in(name: str) -> str:
-    """Return the split that a name such as x_test or val-001.tar holds, if any."""
-    return next((word for word in re.split(r"[\W_\d]+", name.lower()) if word in SPLITS), "")
+    """Return the first split that a name holds, if any."""
+    return next(iter(splits_named(name)), "")
 
 
 def choose_split(splits: Collection[str], asked: str | int | None, where: object) -> str:
@@ -64,7 +79,7 @@ def choose_split(splits: Collection[str], asked: str | int | None, where: object
     if str(asked) in splits:
         return str(asked)
     by_key = {split_key(split): split for split in sorted(splits)}
-    wanted = _SCORED if asked is None else (split_key(str(asked)),)
+    wanted = SCORED if asked is None else (split_key(str(asked)),)
     if found := [by_key[key] for key in wanted if key in by_key]:
         return found[0]
     if asked is None and len(by_key) == 1:

@@ -20,7 +20,7 @@ from retta.data.domain import ALL, CLEAN, Domain
 from retta.data.images import Size, to_rgb, turned, typical_side
 from retta.data.items import DatasetItem, read_item, stated_classes, stated_labels
 from retta.data.labels.entries import Labels
-from retta.data.labels.matching import Labelled, in_model, in_short
+from retta.data.labels.matching import Labelled, are_outputs, in_model, in_short
 from retta.data.samples import UNLABELLED, InputSpec, Samples, evenly_spaced, numbered_names
 from retta.data.spelling import WORDNET_ID
 from retta.errors import InputError, require, some_of
@@ -86,24 +86,24 @@ class TorchDatasets(StoredDataSet):
     def samples(self, stored: Stored, needs: InputSpec) -> Samples:
         labels, order = stored.labels, self._order
         if not labels.are_folders:
-            numbers = [int(number or UNLABELLED) for number in labels.found]
-            require(
-                max(numbers) < needs.classes,
-                f"The data set '{labels.where}' has labels up to {max(numbers)}, but the model's "
-                f"classes are 0 to {needs.classes - 1}. Number the classes as the model does.",
+            result = Labelled([int(each or UNLABELLED) for each in labels.found], needs.class_names)
+        elif _keeps_its_numbers(order, needs):
+            label_of = {name: label for label, name in enumerate(order)}
+            note = (
+                f"Classes: {in_short(label_of)}. They are taken for the first of the model's "
+                f"{needs.classes}, in that order. If they are not, give each Dataset a "
+                "target_transform."
             )
-            return stored.samples(needs, Labelled(numbers, needs.class_names))
-        are_ids = needs.classes == 1000 and any(map(WORDNET_ID.match, order))
-        if not 0 < len(order) < needs.classes or are_ids or in_model(order, needs):
+            names = order if len(order) == needs.classes else ()
+            result = Labelled([label_of[name] for name in labels.found], names, label_of, [note])
+        else:
             return super().samples(stored, needs)
-        label_of = {name: label for label, name in enumerate(order)}
-        note = (
-            f"Classes: {in_short(label_of)}. They are taken for the first of the model's "
-            f"{needs.classes}. If they are not, give each Dataset a target_transform."
+        require(
+            max(result.labels) < needs.classes,
+            f"The data set '{labels.where}' has labels up to {max(result.labels)}, but the model's "
+            f"classes are 0 to {needs.classes - 1}. Number the classes as the model does.",
         )
-        return stored.samples(
-            needs, Labelled([*map(label_of.__getitem__, labels.found)], (), label_of, [note])
-        )
+        return stored.samples(needs, result)
 
     def source(self, needs: InputSpec) -> Samples | None:
         return self.open(needs, Domain(CLEAN), seed=0)
@@ -209,6 +209,16 @@ class _Reader:
                     "the classes from 0 as the model does, and label all items or none."
                 )
         return labels
+
+
+def _keeps_its_numbers(order: Sequence[str], needs: InputSpec) -> bool:
+    """Tell whether a Dataset's own labels hold, where the usual rules give others or none."""
+    if not order or in_model(order, needs):
+        return False
+    is_imagenets = needs.classes == 1000
+    if are_outputs(order, needs.classes):  # a user's own model learnt them with 10 before 2
+        return not (is_imagenets or needs.class_names)
+    return len(order) != needs.classes and not (is_imagenets and any(map(WORDNET_ID.match, order)))
 
 
 def _require_usable(name: object, dataset: Any) -> None:

@@ -106,7 +106,7 @@ def from_hub(
     checkpoint_part: str | None = None,
 ) -> Trained:
     """Load an image classifier of transformers'. `checkpoint` is a model's folder or its file."""
-    kind = "AutoModelForImageClassification"
+    kind, base = "AutoModelForImageClassification", name
     if checkpoint and checkpoint.is_dir():
         name, checkpoint = str(checkpoint), None
     if checkpoint:
@@ -115,7 +115,9 @@ def from_hub(
         network = getattr(hub.import_transformers(), kind).from_config(config).float()
     else:
         network = hub.trained_model(kind, name)
-    trained, classes = _stated_by_transformers(network, name), network.config.num_labels
+    trained, classes = _stated_by_transformers(network, name, base), network.config.num_labels
+    if checkpoint and (saved := hub.config_beside(checkpoint)):  # its classes are not the base's
+        trained = replace(trained, class_names=hub.label_names(saved))
     if checkpoint and hub.load_renamed(network, checkpoint):
         return replace(trained, input_is_assumed=True)
     return _with_weights(trained, checkpoint, checkpoint_part, num_classes, classes)
@@ -178,8 +180,11 @@ def _stated_by_timm(network: Any, size: Any = None, crop_mode: str | None = None
     return Trained(network, timm_input(config), class_names=names)
 
 
-def _stated_by_transformers(network: Any, name: str) -> Trained:
-    images = hub.processor_input(hub.from_pretrained("AutoImageProcessor", name), network.config)
+def _stated_by_transformers(network: Any, name: str, base: str | None = None) -> Trained:
+    """Ask the processor in `name`, or that of the `base` model if a Trainer saved none there."""
+    has_own = any(Path(name).glob("*processor_config.json")) or hasattr(network, "timm_model")
+    processor = hub.from_pretrained("AutoImageProcessor", name if has_own else base or name)
+    images = hub.processor_input(processor, network.config)
     note = f"No batch holds the shapes that the processor gives, so images are cut to {images.size}"
     notes = [] if images.transform else [f"{note} pixels square. model.input.size changes that."]
     names = hub.label_names(network.config)

@@ -112,11 +112,7 @@ def test_each_form_gives_the_packages_images_and_labels(make, tmp_path, write):
 
 
 def test_webdataset_shards_and_plain_tables_also_with_data_folder(images, tmp_path):
-    with tarfile.open(tmp_path / "val-0.tar", "w") as archive:
-        for path, label in zip(images, LABELS, strict=True):
-            archive.add(path, f"{path.stem}.jpg")
-            (member := tarfile.TarInfo(f"{path.stem}.cls")).size = 1
-            archive.addfile(member, io.BytesIO(b"%d" % label))
+    write_shard(tmp_path / "val-0.tar", images, ["jpg"] * 6)
     frame = pd.DataFrame({"jpeg": [path.read_bytes() for path in images], "target": LABELS})
     frame.to_parquet(tmp_path / "bytes.parquet")
     frame.assign(jpeg=[str(p.relative_to(tmp_path)) for p in images]).to_parquet(
@@ -145,6 +141,73 @@ def test_splits_by_file_or_by_column(make, tmp_path):
     file = as_one_file(make(split=["train", "test", "val"] * 2), tmp_path)
     assert (hf(file).labels.tolist(), hf(file, split="val").labels.tolist()) == ([1, 0], [2, 0])
     assert np.array_equal(pixels_of(hf(file)), pixels_of(hf(file, split="all"))[[1, 4]])
+
+
+def test_splits_in_the_paths_of_files_or_in_a_class_label(datasets, make, images, tmp_path):
+    make().to_parquet(tmp_path / "train-00000.parquet")
+    make().select([2]).to_parquet(tmp_path / "test-00000.parquet")
+    assert hf(tmp_path / "*.parquet").labels.tolist() == [2]
+    splits = ["train", "train", "test"] * 2
+    frame = pd.DataFrame({"image": [p.read_bytes() for p in images], "y": LABELS, "split": splits})
+    frame.to_parquet(tmp_path / "parted", partition_cols=["split"])
+    assert hf(tmp_path / "parted").labels.tolist() == [2, 0]
+    numbered = make(split=splits).cast_column("split", datasets.ClassLabel(names=["train", "test"]))
+    assert hf(as_one_file(numbered, tmp_path)).labels.tolist() == [2, 0]
+
+
+def test_hidden_test_labels_give_way_to_the_validation_split(datasets, make, tmp_path):
+    splits = {"validation": make(), "test": make([-1] * 6, site=list("aabbcc"))}
+    datasets.DatasetDict(splits).save_to_disk(folder := tmp_path / "set")
+    assert hf(folder).labels.tolist() == LABELS
+    assert set(hf(folder, split="test").labels) == {UNLABELLED}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_a_class_that_the_test_split_lacks_shifts_no_label(images, tmp_path, suffix):
+    frame = pd.DataFrame({"image": [p.read_bytes() for p in images[:3]], "label": CLASSES})
+    write = pd.DataFrame.to_parquet if suffix == "parquet" else pd.DataFrame.to_feather
+    write(frame, tmp_path / f"train.{suffix}")
+    write(frame[:1], tmp_path / f"test.{suffix}")
+    assert hf(tmp_path / f"*.{suffix}").labels.tolist() == [2]
+
+
+def test_each_shard_numbers_its_classes_in_its_own_way(make, tmp_path):
+    make().to_parquet(tmp_path / "a.parquet")
+    make([2 - label for label in LABELS], CLASSES[::-1]).to_parquet(tmp_path / "b.parquet")
+    assert hf(tmp_path / "*.parquet", CLASSES).labels.tolist() == LABELS * 2
+
+
+def test_numbered_folders_are_labelled_by_their_numbers(tmp_path):
+    root = write_classes(tmp_path / "set", list(map(str, range(11))), each=1)
+    samples = hf(root, 11)
+    assert samples.labels.tolist() == [int(name.partition("/")[0]) for name in samples.names]
+
+
+def write_shard(path, images, suffixes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for image, label, suffix in zip(images, LABELS, suffixes, strict=False):
+            archive.add(image, f"{path.stem}-{image.stem}.{suffix}")
+            (member := tarfile.TarInfo(f"{path.stem}-{image.stem}.cls")).size = 1
+            archive.addfile(member, io.BytesIO(b"%d" % label))
+
+
+def test_clip_benchmarks_folder_and_a_range_of_shards(images, tmp_path):
+    for name in ("test/00", "test/01", "train/00"):
+        write_shard(shard := tmp_path / f"set/{name}.tar", images, ["webp"] * 3)
+        shard.with_name("nshards.txt").write_text("2")
+    (tmp_path / "set/classnames.txt").write_text("\n".join(CLASSES))
+    assert hf(tmp_path / "set", sorted(CLASSES)).labels.tolist() == [0, 0, 1] * 2
+    assert hf(tmp_path / "set/test/{00..01}.tar").labels.tolist() == [1, 1, 2] * 2
+    assert "02.tar" in refusal(hf, tmp_path / "set/test/{00..02}.tar")
+
+
+@pytest.mark.parametrize("suffixes", [["png"] * 5 + ["jpg"], ["JPEG", "png"] * 3])
+def test_a_shard_may_mix_image_formats(images, tmp_path, suffixes):
+    write_shard(tmp_path / "mixed.tar", images, suffixes)
+    samples, files = hf(tmp_path / "mixed.tar"), opened(Folder(FileLists(), tmp_path / "images"))
+    assert np.array_equal(pixels_of(samples), pixels_of(files))
+    assert samples.labels.tolist() == LABELS
 
 
 def test_its_class_names_are_matched_with_the_models(make, tmp_path):

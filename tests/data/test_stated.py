@@ -1,6 +1,7 @@
 """What data and models state about themselves is followed: splits, rotations and class names."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -46,6 +47,8 @@ WITH_SPLITS = {
     "spaced.txt": table("path,label,partition").replace(",", " "),
     "fastai.csv": table("name,label,is_valid", lambda split: split == "test"),
     "cub.csv": table("path,label,is_training_img", lambda split: int(split != "test")),
+    "cars.csv": table("path,class,test", lambda split: int(split == "test")),
+    "trainval.csv": table("path,label,set", lambda split: split if split == "test" else "trainval"),
     "pairs.json": json.dumps(by_split(lambda *pair: pair)),
     "records.json": json.dumps(by_split(lambda path, label: {"label": label, "image": path})),
 }
@@ -80,6 +83,23 @@ def test_another_split_can_be_chosen(root):
     typed = listed(root, text.replace("bee,test", "bee,Test.").replace("cat,val", "cat,tset"))
     assert typed.names == ["b.jpg", "d.jpg"] and "1 tset" in typed.assumptions[0]
     assert "names no splits" in refusal(listed, root, "a.jpg,0", split="test")
+
+
+def test_splits_with_other_names_are_never_scored_together(root):
+    usage = {"train": "Training", "val": "PublicTest", "test": "PrivateTest"}
+    text = table("path,label,Usage", usage.get)
+    assert "from: PrivateTest, PublicTest, Training" in refusal(listed, root, text)
+    assert listed(root, text, split="PrivateTest").names == ["b.jpg", "d.jpg"]
+
+
+def test_a_column_that_only_mentions_a_split_is_none(root):
+    assert len(listed(root, table("path,label,mask", "{}/1.png".format))) == 4
+    assert len(listed(root, table("path,label,test", len))) == 4
+
+
+def test_test_rows_with_hidden_labels_give_way_to_the_validation_rows(root):
+    text = "path,label,split\na.jpg,0,train\nb.jpg,-1,test\nc.jpg,2,val"
+    assert listed(root, text).names == ["c.jpg"]
 
 
 def test_numbered_splits_are_never_guessed_and_other_columns_are_kept(root):
@@ -161,7 +181,8 @@ def test_a_generated_tree_holds_the_upright_photographs(tmp_path):
         (["Leaf_Rust"], ["healthy", "scab", "leaf rust, brown rust"], [2]),
         (["0", "10", "2"], ["0", "10", "2"], [0, 1, 2]),
         (list(WNIDS), list(WNIDS)[::-1], [2, 1, 0]),
-        (["Hund", "Katze"], ["dog", "cat"], [0, 1]),
+        (["cats", "dogs"], ["cat", "dog"], [0, 1]),
+        (["c0", "c1"], ["dog", "cat"], [0, 1]),
         (["0", "1"], ["dog", "cat"], [0, 1]),
     ],
 )
@@ -180,6 +201,31 @@ def test_sorted_order_never_contradicts_the_model(tmp_path):
     )
     (classes := tmp_path / "classes.txt").write_text("fine\nscab\nrust")
     assert opened(Folder(FileLists(), root, classes=classes), names).labels.tolist() == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "folders", [["cats", "dogs", "owls"], ["1.cat", "2.dog", "3.owl"], ["cats", "dogs", "zebra"]]
+)
+def test_other_names_are_not_sorted_for_a_model_whose_own_are_not(tmp_path, folders):
+    root, names = write_classes(tmp_path / "root", folders, 1), ["dog", "cat", folders[2][-5:]]
+    assert "data.classes=FILE" in refusal(opened, Folder(FileLists(), root), names)
+    (classes := tmp_path / "classes.txt").write_text("\n".join(folders[i] for i in (1, 0, 2)))
+    assert opened(Folder(FileLists(), root, classes=classes), names).labels.tolist() == [1, 0, 2]
+
+
+def test_the_names_that_a_file_gives_its_numbers_go_by_the_model(root):
+    names, images = ["cat", "dog"], np.zeros((3, 8, 8, 3), np.uint8)
+    np.savez(root / "whole.npz", images=images, labels=[0, 1, 1], label_names=names)
+    np.savez(root / "parts.npz", x_test=images, y_test=[0, 1, 1], classes=names)
+    batch = {b"data": images.reshape(3, -1), b"labels": [0, 1, 1]}
+    (root / "test_batch").write_bytes(pickle.dumps(batch, protocol=2))
+    (root / "batches.meta").write_bytes(pickle.dumps({b"label_names": [b"cat", b"dog"]}))
+    rows = [{"img_path": f"{stem}.jpg", "gt_label": int(stem != "a")} for stem in "abc"]
+    (root / "mm.json").write_text(json.dumps({"metainfo": {"classes": names}, "data_list": rows}))
+    for file in ("whole.npz", "parts.npz", "test_batch", "mm.json"):
+        data = Folder(FileLists(), root / file)
+        assert opened(data, names[::-1]).labels.tolist() == [1, 0, 0]
+        assert opened(data, 2).labels.tolist() == [0, 1, 1]
 
 
 def test_torchvisions_names_for_imagenet_agree_with_the_hubs(tmp_path):

@@ -133,6 +133,23 @@ def test_a_folders_classes_go_by_the_models_names_or_by_wordnet_id(folders):
     assert labels_of({"day": folders(*WNIDS)}, InputSpec(1000, None)) == [[*WNIDS.values()]]
 
 
+def test_numbered_folders_keep_their_labels_only_for_a_users_own_model(folders):
+    dataset = folders(*map(str, range(11)))
+    numbers = list(map(int, dataset.classes))
+    assert labels_of({"day": dataset}, InputSpec(11, None)) == [dataset.targets]
+    assert labels_of({"day": dataset}, InputSpec(11, None, dataset.classes)) == [dataset.targets]
+    assert labels_of({"day": dataset}, InputSpec(11, None, tuple("abcdefghijk"))) == [numbers]
+    assert labels_of({"day": dataset}, InputSpec(1000, None)) == [numbers]
+
+
+def test_a_datasets_list_of_classes_goes_by_the_models_names():
+    dataset = Counted(3)
+    dataset.classes = ["cat", "dog", "owl"]
+    assert labels_of({"day": dataset}, InputSpec(3, None, ("owl", "cat", "dog"))) == [[1, 2, 0]]
+    assert labels_of({"day": dataset}) == [[0, 1, 2]]
+    assert labels_of({"day": Subset(dataset, [1, 0])}, InputSpec(2, None)) == [[1, 0]]
+
+
 def test_a_folder_that_was_renumbered_keeps_its_labels(folders):
     transformed, edited = folders("a", "b"), folders("b", "c")
     transformed.target_transform = [2, 0].__getitem__

@@ -220,6 +220,18 @@ def test_a_model_without_its_head_or_its_processor_is_refused(hf, tmp_path):
         factories.from_hub(str(tmp_path / "bare"))
 
 
+def test_a_folder_without_a_processor_takes_that_of_its_base(hf, saved_vit, tmp_path):
+    base = saved_vit(hf.ViTImageProcessor(size=32, image_mean=[0.3] * 3))
+    config = hf.ViTConfig(**VIT, image_size=32, id2label={0: "owl", 1: "cat", 2: "dog"})
+    hf.ViTForImageClassification(config).save_pretrained(tmp_path / "tuned")
+    tuned = base(checkpoint=tmp_path / "tuned")
+    assert (tuned.input.mean, tuned.class_names) == ([0.3] * 3, ["owl", "cat", "dog"])
+    from_file = base(checkpoint=tmp_path / "tuned/model.safetensors", num_classes=3)
+    assert from_file.class_names == tuned.class_names
+    hf.ViTImageProcessor(size=32).save_pretrained(tmp_path / "tuned")
+    assert base(checkpoint=tmp_path / "tuned").input.mean == [0.5] * 3
+
+
 def test_an_adapters_folder_asks_for_peft(hf, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
     settings = {"peft_type": "LORA", "base_model_name_or_path": str(tmp_path / "base")}

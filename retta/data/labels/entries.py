@@ -1,5 +1,6 @@
 """A table with a row for each input: which of its rows are scored, and which column labels them."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from retta.data.spelling import (
+    SCORED,
     SPLITS,
     WORDNET_ID,
     alphanumeric,
@@ -15,12 +17,14 @@ from retta.data.spelling import (
     choose_split,
     is_number,
     nfc,
+    split_in,
     split_key,
     whole_number,
 )
 from retta.errors import InputError, require, some_of
 
 FOLDERS = "folders"
+HIDDEN = {"", "-1"}  # in place of a label that its publisher keeps back
 WITHOUT_LABELS = "With data=folder or data=hf, data.labelled=false runs without labels."
 # As `alphanumeric` spells them, best first.
 LABEL_HEADS = (
@@ -30,12 +34,9 @@ LABEL_HEADS = (
     *("classes", "synset", "predictionstring", "cls", "finelabel"),
 )
 _NUMBERING_HEADS = ("id", "imageid", "index", "idx", "no", "nr", "row", "unnamed0")
-# Columns of true and false, with the split that each of the two stands for.
-_SPLIT_FLAGS = {
-    **dict.fromkeys(("isvalid", "isval"), ("val", "train")),
-    **dict.fromkeys(("istrain", "istrainingimage", "istrainingimg"), ("train", "test")),
-    "istest": ("test", "train"),
-}
+_TRUE, _FALSE = {"1", "true", "yes"}, {"0", "false", "no", ""}
+_AROUND_FLAG = re.compile(r"^is|(image|img|set)$")  # as in is_valid and is_training_image
+_MOST_SPLITS = 10
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Labels:
     every: Collection[str] = ()  # the classes of its other splits and domains too
     assumptions: Sequence[str] = ()
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what else it says
+    head: str | None = None  # of the column that they are read from
 
     def noting(self, *assumptions: str) -> "Labels":
         return replace(self, assumptions=[*assumptions, *self.assumptions])
@@ -64,6 +66,12 @@ class Column(NamedTuple):
     @property
     def key(self) -> str:
         return alphanumeric((self.head or "").removeprefix("json."))
+
+    @property
+    def words(self) -> list[str]:
+        """Return its cells, with each number of a class replaced by the name."""
+        names = {str(number): name for number, name in enumerate(self.classes)}
+        return [names.get(cell, cell) for cell in self.cells]
 
     @property
     def title(self) -> str:
@@ -83,17 +91,14 @@ class Entries:
     @cached_property
     def split_column(self) -> Column | None:
         """Find the column that is headed `split` or the like, or holds such words as `train`."""
-        for column in self.columns:
-            if column.key in _SPLIT_FLAGS:
-                true, false = _SPLIT_FLAGS[column.key]
-                flags = (canonical(cell).lower() in ("1", "true", "yes") for cell in column.cells)
-                return column._replace(cells=[true if flag else false for flag in flags])
-            has_splits = 2 * sum(cell.lower() in SPLITS for cell in column.cells) > len(self.names)
-            if column.key in ("split", "partition") or (
-                has_splits and column.key not in LABEL_HEADS
-            ):
-                return column
-        return None
+        headed = [column for column in self.columns if column.key in ("split", "partition")]
+        for column in headed or self.columns:
+            if headed or (column.key not in LABEL_HEADS and _are_splits(column.words)):
+                return column._replace(cells=column.words)
+        flags = (
+            _as_splits(column, split) for split in (*SCORED, "train") for column in self.columns
+        )
+        return next(filter(None, flags), None)
 
     @cached_property
     def rows(self) -> Sequence[int]:
@@ -146,32 +151,36 @@ class Entries:
                 f"The labels are taken from column {chosen.title} of {self.where.name}. "
                 "data.label_column chooses another."
             )
-        return replace(labels, every=set(chosen.cells), columns=self._other_columns(chosen))
+        columns = self._other_columns(chosen)
+        return replace(labels, every=set(chosen.cells), columns=columns, head=chosen.head)
 
     @cached_property
     def _chosen_split(self) -> str | None:
         if self.split == "all" or (self.split is None and self.split_column is None):
             return None
-        splits = set(self.split_column.cells) if self.split_column else set()
-        return choose_split(sorted(splits), self.split, self.where)
+        splits = self.split_column.cells if self.split_column else []
+        if self.split is None and (heads := self._headed_as_labels()):  # test labels may be hidden
+            pairs = set(zip(splits, heads[0].cells, strict=True))
+            labelled = {split for split, label in pairs if label not in HIDDEN}
+            splits = [split for split in labelled if split_key(split) in SCORED] or splits
+        return choose_split(set(splits), self.split, self.where)
 
     def _scored(self, cells: Sequence[str]) -> list[str]:
         return [cells[row] for row in self.rows]
 
     def _other_columns(self, labels: Column | None) -> dict[str, list[str]]:
-        def in_words(column: Column) -> list[str]:
-            names = {str(number): name for number, name in enumerate(column.classes)}
-            return [names.get(cell, cell) for cell in self._scored(column.cells)]
-
         others = (column for column in self.columns if column is not labels and column.head != "")
-        return {column.head or f"column {column.number}": in_words(column) for column in others}
+        return {c.head or f"column {c.number}": self._scored(c.words) for c in others}
+
+    def _headed_as_labels(self) -> list[Column]:
+        filled = [column for column in self.columns if any(column.cells) or column.classes]
+        return [column for head in LABEL_HEADS for column in filled if column.key == head]
 
     def _label_columns(self) -> list[Column]:
         """Return the columns that may hold the labels, best first."""
         split = self.split_column.number if self.split_column else None
         columns = [c for c in self.columns if c.number != split and any(c.cells)]
-        known = [column for head in LABEL_HEADS for column in columns if column.key == head]
-        if declared := known or [column for column in columns if column.classes]:
+        if declared := self._headed_as_labels() or [c for c in columns if c.classes]:
             return declared
         columns = [c for c in columns if c.key not in _NUMBERING_HEADS and c[:2] != (1, "")]
         if not any(column.head for column in columns):
@@ -216,6 +225,27 @@ class Entries:
             f"{choose if titles else 'It has only paths'}, set data.label_column={FOLDERS} to take "
             f"each image's folder for its class. {WITHOUT_LABELS}"
         )
+
+
+def _are_splits(cells: Sequence[str]) -> bool:
+    """Tell whether most cells are words such as `train`, or all a few names such as `id_test`."""
+    counts = Counter(cells)
+    if 2 * sum(count for cell, count in counts.items() if cell.lower() in SPLITS) > len(cells):
+        return True
+    names = counts.keys() - {""}
+    return 1 < len(names) <= _MOST_SPLITS and all(
+        re.fullmatch(r"[A-Za-z _-]+", name) and split_in(name) for name in names
+    )
+
+
+def _as_splits(column: Column, split: str) -> Column | None:
+    """Name each row's split, if the column says by true and false which rows are of this one."""
+    if split_key(_AROUND_FLAG.sub("", column.key)) != split:
+        return None
+    flags = [canonical(cell).lower() for cell in column.cells]
+    rest = "test" if split == "train" else "train"
+    cells = [split if flag in _TRUE else rest for flag in flags]
+    return column._replace(cells=cells) if set(flags) <= _TRUE | _FALSE else None
 
 
 def _counts_rows(cells: Sequence[str]) -> bool:

@@ -68,10 +68,11 @@ def parse(table: TextTable, root: Path, split: str | int | None = None) -> Manif
     for row in rows:
         if problem := _problem(row, path_column, width):
             raise InputError(f"{table.place(row.line)} {problem}.")
+    classes = table.document.classes if table.document else ()
     return Manifest(
         table.path,
         [row.cell(path_column).replace("\\", "/") for row in rows],
-        [_column(header, rows, index) for index in range(width) if index != path_column],
+        [_column(header, rows, index, classes) for index in range(width) if index != path_column],
         split,
         table=table,
         lines=[row.line for row in rows],
@@ -190,11 +191,14 @@ def _problem(row: TextRow, path_column: int, width: int) -> str | None:
     return None
 
 
-def _column(header: Sequence[str], rows: Sequence[TextRow], index: int) -> Column:
+def _column(
+    header: Sequence[str], rows: Sequence[TextRow], index: int, classes: Sequence[str]
+) -> Column:
     head = header[index] if header else None
     if head and all(is_number(each) for each in header if each):  # pandas counts unnamed columns
         head = None
     cells = [row.cell(index) for row in rows]
-    if alphanumeric(head or "") == "predictionstring":  # Kaggle puts boxes after the class
+    key = alphanumeric(head or "")
+    if key == "predictionstring":  # Kaggle puts boxes after the class
         cells = [cell.partition(" ")[0] for cell in cells]
-    return Column(index + 1, head, cells)
+    return Column(index + 1, head, cells, classes if key in LABEL_HEADS else ())

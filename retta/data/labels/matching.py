@@ -68,6 +68,31 @@ def labelled(labels: Labels, needs: InputSpec, listed: ClassList | None = None) 
     return result
 
 
+def require_models_order(result: Labelled, labels: Labels, needs: InputSpec) -> None:
+    """Refuse to pair names that differ, such as `cats` and `owl`, unless both sides sort alike."""
+    ours, theirs = result.class_names, needs.class_names
+    if not (result.label_of and _are_words(ours) and _are_words(theirs)):
+        return
+    outputs = _Outputs(ClassList.of(theirs, ""))
+    unlike = [label for label, name in enumerate(ours) if label not in outputs.of(name)]
+    if labels.stated and 2 * len(unlike) < len(ours):  # two spellings of one published order
+        return
+    by_ours = sorted(unlike, key=lambda label: fold_separators(ours[label]))
+    by_theirs = sorted(unlike, key=lambda label: fold_separators(theirs[label]))
+    require(
+        by_ours == by_theirs,
+        f"The model's classes ({some_of(theirs)}) have other names and another order than those "
+        f"in {labels.where} ({some_of(ours)}). Name them as it does, or list its "
+        f"{needs.classes} classes {_LIST_THEM}",
+    )
+
+
+def are_outputs(names: Sequence[str], count: int) -> bool:
+    """Tell whether the names are numbers of a model's `count` outputs, sorted as folders are."""
+    numbers = set(map(whole_number, names))
+    return numbers <= set(range(count)) and list(names) == sorted(names)
+
+
 def in_model(names: Collection[str], needs: InputSpec) -> bool:
     """Tell whether the model calls one of its outputs by any of these names."""
     return any(map(_Outputs(ClassList.of(needs.class_names, "")).of, set(names)))
@@ -114,7 +139,7 @@ def _by_name(labels: Labels) -> Labels:
 
 def _inferred(labels: Labels, count: int) -> ClassList:
     """Return all of a model's `count` classes, where the data alone settles them."""
-    if len(labels.stated) == count:
+    if len(labels.stated) == count and not are_outputs(labels.stated, count):
         return ClassList.of(labels.stated, "in the data's own order")
     names = sorted({canonical(name): name for name in sorted(classes_in(labels))}.values())
     _require_no_splits(names)
@@ -220,6 +245,11 @@ def _only(name: str, outputs: set[int], labels: Labels, classes: ClassList) -> i
     else:
         remedy = f"Remove it, or list all {count} classes {_LIST_THEM}"
     raise InputError(f"{stray} is not one of the {count} classes. {remedy}")
+
+
+def _are_words(names: Sequence[str]) -> bool:
+    """Tell words from codes that differ only in their digits, such as 7, c7 and WordNet ids."""
+    return len({re.sub(r"\d", "", name) for name in names}) > 1
 
 
 def _are_mostly_numbers(names: Collection[str]) -> bool:
