@@ -48,15 +48,14 @@ def read(
     under: Path | None = None,
 ) -> Stored:
     """Find the inputs of one split. If the table holds paths, they start from `under`."""
-    prepared = files.shared(
-        ["hub", root, subset, split], partial(hub_cache.prepare, root, subset, split)
-    )
+    prepare = partial(hub_cache.prepare, root, subset, split)
+    prepared = files.shared(["hub", root, subset, split], prepare)
     where, splits = Path(root), prepared["splits"]
     table = _Table(prepared["files"], under or where.parent)
     head = _input_head(table, input_column, where)
     entries = Entries(where, _names(table, head), _columns(table, head, prepared["classes"]), split)
     if len(splits) > 1 or not entries.split_column:  # its files are the split, and no column is
-        choose_split(splits, split, root)
+        choose_split(splits, split, root)  # refuses one that the set lacks
         entries = replace(entries, split="all")
     labels = entries.labels(label_column).noting(*entries.assumptions)
     if split is None and len(splits) > 1:
@@ -70,10 +69,10 @@ def read(
                 return replace(stored, labels=stored.labels.noting(note))
         note = f"Of the splits of {where.name} ({some_of(splits)}), '{chosen}' is read."
         labels = labels.noting(f"{note} data.split chooses another.")
-    if len(splits) > 1 and labels.head in table.strings and not all(map(is_number, labels.every)):
+    if len(splits) > 1 and labels.head in table.strings and not all(map(is_number, labels.found)):
         find = partial(hub_cache.values_in, root, subset, str(labels.head))
         every = files.shared(["hub classes", root, subset, labels.head], find)
-        labels = replace(labels, every={*labels.every, *every})
+        labels = replace(labels, every={*labels.every, *every} - HIDDEN)
     rows, names = entries.rows, entries.paths
     are_images = head not in table.strings or has_image_suffix(table.cell(head, 0) or "")
 
@@ -205,9 +204,7 @@ def _columns(
             missing = (None, -1) if head in classes else (None,)  # a ClassLabel is hidden as -1
             cells = ["" if value in missing else str(value) for value in table.column(head)]
             column = Column(len(columns) + 2, head, cells)
-            columns.append(
-                _with_classes(column, classes[head], table) if head in classes else column
-            )
+            columns.append(_with_classes(column, classes.get(head, [[]]), table))
     return columns
 
 

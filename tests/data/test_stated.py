@@ -98,8 +98,9 @@ def test_a_column_that_only_mentions_a_split_is_none(root):
 
 
 def test_test_rows_with_hidden_labels_give_way_to_the_validation_rows(root):
-    text = "path,label,split\na.jpg,0,train\nb.jpg,-1,test\nc.jpg,2,val"
-    assert listed(root, text).names == ["c.jpg"]
+    text = "path,label,split\na.jpg,ant,train\nb.jpg,-1,test\nc.jpg,cat,val"
+    samples = listed(root, text, classes=2)
+    assert (samples.names, samples.labels.tolist()) == (["c.jpg"], [1])
 
 
 def test_numbered_splits_are_never_guessed_and_other_columns_are_kept(root):

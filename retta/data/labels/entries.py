@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -92,9 +93,9 @@ class Entries:
     def split_column(self) -> Column | None:
         """Find the column that is headed `split` or the like, or holds such words as `train`."""
         headed = [column for column in self.columns if column.key in ("split", "partition")]
-        for column in headed or self.columns:
-            if headed or (column.key not in LABEL_HEADS and _are_splits(column.words)):
-                return column._replace(cells=column.words)
+        worded = (c for c in self.columns if c.key not in LABEL_HEADS and _are_splits(c.words))
+        if found := next(chain(headed, worded), None):
+            return found._replace(cells=found.words)
         flags = (
             _as_splits(column, split) for split in (*SCORED, "train") for column in self.columns
         )
@@ -152,7 +153,7 @@ class Entries:
                 "data.label_column chooses another."
             )
         columns = self._other_columns(chosen)
-        return replace(labels, every=set(chosen.cells), columns=columns, head=chosen.head)
+        return replace(labels, every=set(chosen.cells) - HIDDEN, columns=columns, head=chosen.head)
 
     @cached_property
     def _chosen_split(self) -> str | None:
