@@ -61,9 +61,9 @@ def setup(model, lr=1e-3, sign=0.5):
 @pytest.fixture
 def wrapped(cli, monkeypatch):
     """The words for another repository's method, in the current folder."""
-    Path("theirs.py").write_text(THEIRS)
-    monkeypatch.delitem(sys.modules, "theirs", raising=False)
-    return "method=wrap method.factory=theirs.setup"
+    Path("their_tent.py").write_text(THEIRS)
+    monkeypatch.delitem(sys.modules, "their_tent", raising=False)
+    return "method=wrap method.factory=their_tent.setup"
 
 
 @pytest.fixture
