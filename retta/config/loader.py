@@ -31,6 +31,7 @@ ROOT = _PACKAGE if (_PACKAGE / "conf" / "config.yaml").is_file() else _PACKAGE.p
 
 _HYDRA_VERSION = "1.3"
 Answers = dict[tuple[str, ...], bytes]  # pickled, which is the quickest way to a fresh copy
+Groups = dict[str, list[str]]  # the options of each
 
 
 class Loader:
@@ -43,8 +44,8 @@ class Loader:
     def __init__(self, user_folder: Path | None = None) -> None:
         self._folders = [ROOT / "sweeps", *([user_folder] if user_folder else [])]
         self._answers = Answers()
-        self._built_in_answers = _answers_from(_digest_of_built_in_files())
-        self.options = cache(self._options)
+        self._built_in_answers, built_in_groups = _answers_from(_digest_of_built_in_files())
+        self._options = Groups() if user_folder else built_in_groups
 
     def compose(self, name: str, overrides: Sequence[str]) -> DictConfig:
         """Return a new, unresolved configuration, with Hydra's own node."""
@@ -62,6 +63,14 @@ class Loader:
                 config[group] = chosen[group]
                 config.hydra.runtime.choices[group] = chosen.hydra.runtime.choices[group]
         return config
+
+    def options(self, group: str) -> list[str]:
+        if group not in self._options:
+            with self._hydra():
+                self._options[group] = (
+                    GlobalHydra.instance().config_loader().get_group_options(group)
+                )
+        return self._options[group]
 
     def groups(self) -> list[str]:
         with self._hydra():
@@ -89,10 +98,6 @@ class Loader:
         if (name, *overrides) not in answers:
             answers[name, *overrides] = pickle.dumps(self._compose(name, overrides))
         return pickle.loads(answers[name, *overrides])
-
-    def _options(self, group: str) -> list[str]:
-        with self._hydra():
-            return GlobalHydra.instance().config_loader().get_group_options(group)
 
     def _compose(self, name: str, overrides: Sequence[str]) -> DictConfig:
         try:
@@ -168,8 +173,8 @@ def _in_place_of_callers_hydra(folders: Sequence[Path]) -> Iterator[None]:
 
 
 @cache
-def _answers_from(files_digest: str) -> Answers:
-    return {}
+def _answers_from(files_digest: str) -> tuple[Answers, Groups]:
+    return {}, {}
 
 
 @cache

@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 from retta.errors import InputError, first_line
 from retta.system.optional import MissingPackage
 
-_PRELOADED = ["retta.diagnostics.timing"]  # with torch and timm, once for all the processes
+# With torch and timm, once for all the processes. Making an optimizer imports the last.
+_PRELOADED = ["retta.diagnostics.timing", "retta.diagnostics.doctor.checks", "torch._dynamo"]
 _SECONDS_TO_EXIT = 5
 
 

@@ -129,7 +129,9 @@ def test_a_comment_after_the_import_changes_nothing_either(load, old, new):
 def test_a_value_that_is_set_after_the_import_counts_but_a_log_does_not(load):
     method = load()
     module, digests = sys.modules["mine"], [digest_of(method)]
-    module.LOG.append(1)
+    with (reader := CodeReader()).noting_logs():  # as a command does
+        reader.code_of(method)
+        module.LOG.append(1)
     assert digest_of(method) == digests[0]
     for change in (module.flip, partial(module.OPTIONS.update, shift=5)):
         change()
