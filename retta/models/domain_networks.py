@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
-from retta.errors import InputError, require, require_choice
+from retta.errors import require, require_choice
 from retta.models.factories import Trained, loads_checkpoint
 from retta.models.inputs import ImageInput
 from retta.models.weight_files import load_checkpoint
@@ -24,7 +24,7 @@ def from_adacontrast(
     """Load DomainNet-126's usual network: a ResNet, a bottleneck and a weight-normalised head."""
     encoder = nn.Sequential(_resnet(name, num_classes=256), nn.BatchNorm1d(256))
     network = nn.Sequential(OrderedDict(encoder=encoder, fc=_RowNormalised(256, num_classes)))
-    notes = load_checkpoint(network, _given(checkpoint), checkpoint_part)
+    notes = load_checkpoint(network, checkpoint, checkpoint_part)
     return Trained(network, ImageInput(224, 256, crop_mode="squash"), notes)
 
 
@@ -43,14 +43,8 @@ def from_domainbed(
     featurizer = nn.Sequential(OrderedDict(network=backbone))
     parts = OrderedDict(featurizer=featurizer, classifier=classifier)
     as_saved = nn.ModuleDict({**parts, "network": nn.Sequential(*parts.values())})  # all twice
-    notes = load_checkpoint(as_saved, _given(checkpoint), checkpoint_part)
+    notes = load_checkpoint(as_saved, checkpoint, checkpoint_part)
     return Trained(nn.Sequential(parts), ImageInput(224, 224, crop_mode="squash"), notes)
-
-
-def _given(checkpoint: Path | None) -> Path:
-    if checkpoint is None:
-        raise InputError("Give this model's trained weights as model.checkpoint=FILE.")
-    return checkpoint
 
 
 def _resnet(name: str, **options: int) -> torchvision.models.ResNet:

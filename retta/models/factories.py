@@ -111,13 +111,14 @@ def from_hub(
         name, checkpoint = str(checkpoint), None
     if checkpoint:
         config = hub.from_pretrained("AutoConfig", name)
+        if checkpoint.name in ("model.safetensors", "pytorch_model.bin"):
+            with suppress(InputError):  # unless save_pretrained wrote it, it names no classes
+                config.id2label = hub.from_pretrained("AutoConfig", checkpoint.parent).id2label
         config.num_labels = num_classes or config.num_labels
         network = getattr(hub.import_transformers(), kind).from_config(config).float()
     else:
         network = hub.trained_model(kind, name)
     trained, classes = _stated_by_transformers(network, name, base), network.config.num_labels
-    if checkpoint and (saved := hub.config_beside(checkpoint)):  # its classes are not the base's
-        trained = replace(trained, class_names=hub.label_names(saved))
     if checkpoint and hub.load_renamed(network, checkpoint):
         return replace(trained, input_is_assumed=True)
     return _with_weights(trained, checkpoint, checkpoint_part, num_classes, classes)

@@ -59,14 +59,6 @@ def load_renamed(model: Any, path: Path) -> bool:
     return False
 
 
-def config_beside(weights: Path) -> Any:
-    """Return the configuration that `save_pretrained` wrote with this file, if it did."""
-    is_saved = weights.name in ("model.safetensors", "pytorch_model.bin")
-    with suppress(InputError):  # other libraries write files of these names too
-        return from_pretrained("AutoConfig", weights.absolute().parent) if is_saved else None
-    return None
-
-
 def label_names(config: Any) -> list[str]:
     """List the classes of `id2label`, unless it holds only the placeholders of transformers."""
     names = [str(config.id2label.get(index, index)) for index in range(config.num_labels)]

@@ -45,11 +45,13 @@ _HARMLESS: list[Any] = [
 ]
 
 
-def load_checkpoint(model: nn.Module, path: Path, part: str | None = None) -> list[str]:
+def load_checkpoint(model: nn.Module, path: Path | None, part: str | None = None) -> list[str]:
     """Fill every weight of `model` from the file or raise, and return what had to be assumed.
 
     `part` names one of several copies of the weights, such as "state_dict_ema".
     """
+    if path is None:
+        raise InputError("Give this model's trained weights as model.checkpoint=FILE.")
     content, foreign = _read(path)
     states = _states_in(content)
     tensors = [tensor for state in states for tensor in state.values()]

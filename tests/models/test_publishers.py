@@ -226,7 +226,7 @@ def test_a_folder_without_a_processor_takes_that_of_its_base(hf, saved_vit, tmp_
     hf.ViTForImageClassification(config).save_pretrained(tmp_path / "tuned")
     tuned = base(checkpoint=tmp_path / "tuned")
     assert (tuned.input.mean, tuned.class_names) == ([0.3] * 3, ["owl", "cat", "dog"])
-    from_file = base(checkpoint=tmp_path / "tuned/model.safetensors", num_classes=3)
+    from_file = base(checkpoint=tmp_path / "tuned/model.safetensors")
     assert from_file.class_names == tuned.class_names
     hf.ViTImageProcessor(size=32).save_pretrained(tmp_path / "tuned")
     assert base(checkpoint=tmp_path / "tuned").input.mean == [0.5] * 3
