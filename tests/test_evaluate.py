@@ -181,8 +181,7 @@ def test_an_experiment_is_a_plain_value():
 
 
 @pytest.mark.slow
-def test_live_objects_reach_other_processes(model, data, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_live_objects_reach_other_processes(model, data):
     scale = 3.0
 
     class Local(Sharpen):

@@ -1,8 +1,10 @@
 """Where a sweep's jobs are to run, from the `launcher` and `hydra.launcher` nodes."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from retta.config.composer import Composed, Composer
 from retta.config.sbatch import request_of
@@ -32,7 +34,7 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
     )
     launcher = Launcher(
         _KINDS[class_name],
-        composer.import_paths,
+        [Path(place).absolute() for place in (*sys.path, *composer.import_paths)],
         splits=node.get("split", False),
         jobs_per_gpu=node.get("jobs_per_gpu"),
         jobs=node.get("jobs"),

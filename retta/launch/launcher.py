@@ -14,7 +14,7 @@ Kind = Literal["serial", "local", "slurm"]
 @dataclass(frozen=True)
 class Launcher:
     kind: Kind = "serial"
-    import_paths: Sequence[Path] = ()  # where the user's modules lie
+    import_paths: Sequence[Path] = ()  # so that a job finds the modules that its command does
     splits: bool = False  # whether each episode is a job of its own
     jobs_per_gpu: int | None = None
 
