@@ -47,7 +47,7 @@ def test_links_resolve(page):
 
 def test_the_readmes_table_lists_every_page():
     listed = re.findall(r"^\| \[.*?]\((.*?)\)", PAGES[0].read_text(), re.MULTILINE)
-    assert sorted(ROOT / path for path in listed) == PAGES[1:]
+    assert sorted(ROOT / path for path in listed) == [ROOT / "CHANGELOG.md", *PAGES[1:]]
 
 
 @pytest.mark.parametrize("page", [*filter(commands_in, PAGES)], ids=lambda page: page.stem)
