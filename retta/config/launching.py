@@ -34,7 +34,7 @@ def launcher_of(composer: Composer, sweep: Sequence[Composed]) -> tuple[Launcher
     )
     launcher = Launcher(
         _KINDS[class_name],
-        [Path(place).absolute() for place in (*sys.path, *composer.import_paths)],
+        [*(Path(place).absolute() for place in sys.path), *composer.import_paths],
         splits=node.get("split", False),
         jobs_per_gpu=node.get("jobs_per_gpu"),
         jobs=node.get("jobs"),
