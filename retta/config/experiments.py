@@ -20,6 +20,7 @@ from retta.config.trees import omit
 from retta.config.unused_settings import Unused
 from retta.data.absent import Absent
 from retta.errors import Complaints, InputError
+from retta.report.naming import differing
 from retta.runs.experiment import Experiment
 
 _IN_EVERY_TITLE = ("method", "seed", "corruption", "domain", "severity")
@@ -116,12 +117,7 @@ def _swept(jobs: Sequence[Composed], named: Collection[str]) -> Iterator[list[st
     by_method = defaultdict(list)
     for job in jobs:
         by_method[job.choices.get("method")].append(job.choices)
-    telling = {method: {*_differing(alike), *named} for method, alike in by_method.items()}
+    telling = {method: {*differing(alike), *named} for method, alike in by_method.items()}
     for choices, _ in jobs:
         keys = telling[choices.get("method")] - {*_IN_EVERY_TITLE}
         yield to_overrides({key: value for key, value in choices.items() if key in keys})
-
-
-def _differing(alike: Sequence[Choices]) -> set[str]:
-    keys = {key for choices in alike for key in choices}
-    return {key for key in keys if len({choices.get(key) for choices in alike}) > 1}
