@@ -147,10 +147,12 @@ class ReTTA(OnBase):
             with running(runner):
                 g_entropy, g_fit, g_ssm = self._gradients(selection)
             lambda1 = fade * self._lambda1(g_entropy, g_ssm)
+            entropy_length, ssm_length = g_entropy.norm(), g_ssm.double().norm()
             learner.notes |= {
                 "lambda1": lambda1,
-                "entropy_gradient_norm": g_entropy.norm(),
-                "ssm_gradient_norm": g_ssm.double().norm(),
+                "entropy_gradient_norm": entropy_length,
+                "ssm_gradient_norm": ssm_length,
+                "ssm_share": lambda1 * ssm_length / entropy_length,
                 "fused": is_fused(runner),
             }
             return g_fit + lambda1 * g_ssm

@@ -118,11 +118,12 @@ class Loop:
 
     def stream(self, lane: Lane, planned: LegCells) -> Stream:
         experiment = self.experiment
-        visited = planned.leg, [cell.visit for cell in planned.cells]
+        visits = [cell.visit for cell in planned.cells]
+        visited = planned.leg, visits
         places = partial(
             experiment.scenario.places, visited, seed=experiment.seed, length=experiment.samples
         )
-        read = partial(self.resources.streamed, experiment)
+        read = partial(self.resources.streamed, experiment, visits)
         uncut = lane.method.needs_originals
         return self.resources.stream(experiment, planned.leg.domains, read, places, uncut)
 

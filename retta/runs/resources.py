@@ -26,6 +26,7 @@ from retta.runs.preflight.class_words import in_words
 from retta.streams.batches import Stream
 from retta.streams.orders import Indices
 from retta.streams.originals import uncut
+from retta.streams.scenario import Visit
 from retta.streams.schedules import Leg
 from retta.system.calls import call_offering
 
@@ -89,10 +90,14 @@ class Resources:
         root = experiment.scenario.outliers if outliers else None
         return partial(self._open, experiment.data, root, self.needs(experiment), seed=0)
 
-    def streamed(self, experiment: Experiment, needs: InputSpec, domain: Domain) -> Samples:
-        """Open a domain with the noise of the experiment's seed."""
-        root = experiment.scenario.outliers
-        return self._samples(experiment.data, root, needs, domain, experiment.seed)
+    def streamed(
+        self, experiment: Experiment, visits: Sequence[Visit], needs: InputSpec, domain: Domain
+    ) -> Samples:
+        """Open a domain with the noise that it has among these visits."""
+        scenario = experiment.scenario
+        visit = next(visit for visit in visits if visit.domain == domain)
+        seed = scenario.noise_seed(experiment.seed, visit)
+        return self._samples(experiment.data, scenario.outliers, needs, domain, seed)
 
     def stream(
         self,

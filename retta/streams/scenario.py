@@ -53,6 +53,7 @@ class Scenario:
         imbalance: under label shift, how much likelier the current class is than any other.
         schedule: one of `SCHEDULES` by name, or a function like them.
         concentration, rounds: if set, they go to the order and the schedule that declare them.
+        fresh_noise: whether a generated corruption is drawn anew when its domain comes again.
         outliers: where images of other classes lie, which then make up `outlier_share` of a stream.
     """
 
@@ -63,6 +64,7 @@ class Scenario:
     rounds: int | None = None
     outliers: Path | None = None
     outlier_share: float | None = None
+    fresh_noise: bool = False
 
     def __post_init__(self) -> None:
         require_range("scenario.imbalance", self.imbalance, 1)
@@ -93,6 +95,11 @@ class Scenario:
             [(leg, [visit(domain, leg.after) for domain in leg.domains]) for leg in legs]
             for legs in _as_legs(call_offering(schedule, list(domains), **self._given("rounds")))
         ]
+
+    def noise_seed(self, seed: int, visit: Visit) -> int:
+        """Return the seed of the corruption that is generated for a visit."""
+        is_fresh = self.fresh_noise and visit.number > 1
+        return derive_seed(seed, "noise", visit.number) if is_fresh else seed
 
     def places(
         self, visited: Visited, parts: Sequence[Samples], seed: int, length: int | None

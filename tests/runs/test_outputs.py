@@ -15,6 +15,7 @@ from torch.utils.data import TensorDataset
 import retta
 from retta.data.domain import Domain
 from retta.errors import InputError
+from retta.streams.scenario import Visit
 from tests.runs.running import (
     RESOURCES,
     assert_same_results,
@@ -94,7 +95,8 @@ def answers_of_saved(job, folder, model=None):
     model = model or copy.deepcopy(classifier.trained)
     state = load_file(folder / "weights.safetensors")
     model.load_state_dict({k: v for k, v in state.items() if not k.startswith("method.")})
-    samples = RESOURCES.streamed(job, RESOURCES.needs(job), Domain("impulse_noise", 5))
+    domain = Domain("impulse_noise", 5)
+    samples = RESOURCES.streamed(job, [Visit(domain)], RESOURCES.needs(job), domain)
     answers = np.load(folder / "predictions.npy")[-64:]
     inputs = classifier.prepare(classifier.input.encode([*map(samples.read, answers["index"])]))
     with torch.no_grad():
