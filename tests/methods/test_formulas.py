@@ -52,6 +52,8 @@ def test_retta(norm, options):
     lambda1 *= options.get("ssm", True) * (0.5 if "fade_below" in options else 1)  # (8-1)/(15-1)
     lambda2 = options.get("lambda2", 1) * options.get("tcc", True)
     torch.testing.assert_close(learner.drift(), -RATE * (g_h + lambda2 * g_tcc + lambda1 * g_ssm))
+    share = float(learner.notes.get("ssm_share", 0))
+    assert share == pytest.approx(float(lambda1 * g_ssm.norm() / g_h.norm()))
 
 
 @pytest.mark.parametrize("norm", ["bn", "gn", "ln"])

@@ -131,10 +131,24 @@ def test_the_figure_of_lambda1_has_a_point_for_each_visit(tmp_path):
         trace = {"step": [1, 2], "samples": 8, "accuracy": 1, "entropy": 1, "lambda1": number / 4}
         pd.DataFrame(trace).to_csv(each.folder / "trace.csv")
     drawn = panels(records, ["all"])
-    assert set(drawn) == {"along_stream", "lambda1", "stream"}
+    assert set(drawn) == {"along_stream", "balance", "lambda1", "stream"}
     ticks = drawn["lambda1"].get_xticklabels()
     assert [tick.get_text() for tick in ticks] == [*stream, "sketch (2)", "$art (2)"]
     assert list(drawn["lambda1"].lines[0].get_ydata()) == [0, 0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("is_reset", "points"),
+    [(False, [[1, 0], [2, 1], [3, 10], [4, 11]]), (True, [[1, 5], [2, 6]])],
+)
+def test_the_balance_is_drawn_against_the_steps_since_the_reset(is_reset, points, tmp_path):
+    stream = ("sketch", "art")
+    records = [natural(1, name, changes={} if is_reset else visit(1, stream)) for name in stream]
+    for number, each in enumerate(records := written(tmp_path, records)):
+        trace = {"step": [1, 2], "samples": 8, "ssm_share": [10 * number, 10 * number + 1]}
+        pd.DataFrame(trace).to_csv(each.folder / "trace.csv")
+    (panel,) = panels(records, ["balance"]).values()
+    assert panel.lines[0].get_xydata().tolist() == points
 
 
 def test_the_severity_can_be_plotted_against():

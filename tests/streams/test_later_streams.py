@@ -59,6 +59,19 @@ def test_each_round_has_a_column_and_a_draw_of_its_own(cli):
     assert len({(r["folder"] / "predictions.csv").read_text() for r in records_in("out")}) == 6
 
 
+def test_a_repeated_stream_draws_its_noise_anew_after_the_first_round(cli):
+    def rounds(name, words):
+        line = "method=source corruption=gaussian_noise samples=8 scenario.order=listed"
+        cli(f"{line} {words} save_logits=true output={name}")
+        return [np.load(f"{folder}/logits.npy") for folder in retta.load_results(name)["folder"]]
+
+    (mild,) = rounds("mild", "scenario=mild")
+    fresh = rounds("fresh", "scenario=repeated scenario.rounds=3")
+    same = rounds("same", "scenario=repeated scenario.rounds=2 scenario.fresh_noise=false")
+    assert [np.array_equal(each, mild) for each in [*fresh, *same]] == [1, 0, 0, 1, 1]
+    assert not np.array_equal(*fresh[1:])
+
+
 @given(st.lists(st.tuples(st.integers(1, 6), st.sampled_from([0, 1, -2])), min_size=2, max_size=40))
 def test_auroc_and_oscr_are_shares_of_pairs(rows):
     detection = Detection(len(rows))

@@ -20,15 +20,15 @@ from retta.system.files import write_atomically
 
 # Each kind that is drawn for one protocol, and the most rows for which it is drawn unasked.
 _OF_PROTOCOL = {scores.along_stream: 13, scores.cost: 7, scores.reliability: MOST_IN_PANEL}
-_ON_REQUEST = (scores.stream, scores.energy_entropy, scores.top_logits, scores.lambda1)
-_OF_PROTOCOL |= dict.fromkeys(_ON_REQUEST, 0)
+_OF_TRACES = (scores.stream, scores.balance, scores.lambda1)
+_OF_PROTOCOL |= dict.fromkeys((*_OF_TRACES, scores.energy_entropy, scores.top_logits), 0)
 _NEEDS = {
     "differences": "--against ROW, or a paired table",
     "sensitivity": "a setting that was swept",
     "heat_map": "two swept settings of one method, which --setting A,B names",
     "along_stream": "a stream without resets, such as scenario=continual",
     "cost": "two rows",
-    "lambda1": "the folders of a method that weighs score matching",
+    **dict.fromkeys(("lambda1", "balance"), "the folders of a method that weighs score matching"),
 }
 KINDS = tuple(dict.fromkeys([*_NEEDS, *(draw.__name__ for draw in _OF_PROTOCOL)]))
 _MOST_UNASKED = 12

@@ -14,7 +14,7 @@ from retta.report.figures.canvas import MOST_IN_PANEL, Captioned, Curve, common,
 from retta.report.layout import Table
 from retta.report.measures import Measure
 from retta.report.pivot import averages
-from retta.report.places import PLACE, columns_of, places_in, position, stream_order
+from retta.report.places import PLACE, Place, columns_of, places_in, position, stream_order
 from retta.system.files import read_json
 from retta.theory import entropy_at_energy
 
@@ -48,7 +48,7 @@ def differences(table: Table, measure: Measure) -> Captioned:
 
 
 def along_stream(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
-    if stream_order(cells) and (cells["share"] == 1).all() and len(places_in(cells)) > 1:
+    if _is_unbroken(cells) and len(places_in(cells)) > 1:
         caption = f"{measure.head} in each domain of a stream without resets."
         yield from _by_domain(cells, measure.of(cells), measure.title, caption)
 
@@ -82,17 +82,12 @@ def reliability(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
 
 
 def stream(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
-    traces = _traces(common(cells))
-    traces["part"] = (traces["step"] - 1) // -(-traces["step"].max() // _STREAM_POINTS)
-    for name, title in (("accuracy", "Accuracy (%)"), ("entropy", "Entropy")):
-        curves = []
-        for label, row in traces.dropna(subset=name).groupby("label", sort=False):
-            totals = row[["step", name]].mul(row["samples"], axis=0).groupby(row["part"]).sum()
-            means = totals.div(row["samples"].groupby(row["part"]).sum(), axis=0)
-            curves.append(Curve(label, means["step"], means[name]))
-        if any(len(curve.x) > 1 for curve in curves):
-            caption = f"{title} from step to step, as a mean over the domains and seeds."
-            yield plot(curves, ("Step within a domain", title), caption)
+    yield from _by_step(cells, {"accuracy": "Accuracy (%)", "entropy": "Entropy"})
+
+
+def balance(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
+    titles = {"lambda1": "Weight λ₁", "ssm_share": "Share of score matching"}
+    yield from _by_step(cells, titles)
 
 
 def lambda1(cells: pd.DataFrame, measure: Measure) -> Iterator[Captioned]:
@@ -160,6 +155,33 @@ def _by_domain(
     yield figure, caption
 
 
+def _by_step(cells: pd.DataFrame, titles: dict[str, str]) -> Iterator[Captioned]:
+    """Draw these columns of the traces against the steps since the last reset."""
+    traces = _traces(cells := common(cells))
+    if _is_unbroken(cells):
+        order = stream_order(cells)
+        turns = [position(Place(*place), order) for place in cells[PLACE].to_numpy()]
+        in_turn = cells.assign(turn=turns, steps=traces.groupby("cell")["step"].max())
+        in_turn = in_turn.sort_values("turn")
+        before = in_turn.groupby(["label", "seed"])["steps"].cumsum() - in_turn["steps"]
+        traces["step"] += traces["cell"].map(before)
+    traces["part"] = (traces["step"] - 1) // -(-traces["step"].max() // _STREAM_POINTS)
+    for name, title in titles.items():
+        curves = []
+        for label, row in traces.dropna(subset=name).groupby("label", sort=False):
+            totals = row[["step", name]].mul(row["samples"], axis=0).groupby(row["part"]).sum()
+            means = totals.div(row["samples"].groupby(row["part"]).sum(), axis=0)
+            curves.append(Curve(label, means["step"], means[name]))
+        if any(len(curve.x) > 1 for curve in curves):
+            caption = f"{title} from step to step, as a mean over the episodes and seeds."
+            yield plot(curves, ("Steps since the reset", title), caption)
+
+
+def _is_unbroken(cells: pd.DataFrame) -> bool:
+    """Say whether the cells follow one another in a stream without resets."""
+    return bool(stream_order(cells)) and (cells["share"] == 1).all()
+
+
 def _draw_bands(panel: Any, by_rank: np.ndarray, lowest: float) -> None:
     """Draw for each k the curves for Z within one unit of the observed mean of the other logits."""
     classes = len(by_rank)
@@ -184,7 +206,7 @@ def _summaries(cells: pd.DataFrame) -> dict[str, list[Any]]:
 
 
 def _traces(cells: pd.DataFrame) -> pd.DataFrame:
-    columns = ["step", "samples", "accuracy", "entropy", "lambda1"]
+    columns = ["step", "samples", "accuracy", "entropy", "lambda1", "ssm_share"]
     traces = [
         pd.read_csv(path, usecols=columns.__contains__, dtype=float).assign(cell=cell, label=label)
         for cell, label, folder in cells[["label", "folder"]].dropna().itertuples()
