@@ -19,27 +19,26 @@ GIB = 2**30
         ([0.1, 0.1], 1, []),  # a small model
         ([5, 5, 4.9], 1, [5, 5, 4.9]),  # DeYO
         ([6, 6], 0.1, []),  # a small model beside a large bank
-        ([5, 9, 5, 9], 1, [5, 9, 9]),  # ReTTA, whose second pass needs what its first leaves free
+        ([5, 9, 5, 6], 1, [5, 9, 5, 6]),  # ReTTA, which keeps fewer inputs in its second step
     ],
 )
-def test_only_a_large_step_is_trimmed_and_only_at_its_fullest(used, free, trimmed):
-    watcher, seen = heap.Heap(), []
+def test_every_large_pass_is_trimmed_and_no_other(used, free, trimmed):
+    seen = []
     for now in used:
         libc = SimpleNamespace(
             mallinfo2=lambda now=now: SimpleNamespace(uordblks=now * GIB, fordblks=free * GIB),
             malloc_trim=lambda pad, now=now: seen.append(now),
         )
-        watcher.trim_if_fullest(libc)
+        heap.trim_if_large(libc)
     assert seen == trimmed
 
 
 @pytest.mark.skipif(not hasattr(heap.LIBC, "mallinfo2"), reason="needs glibc's mallinfo2")
 def test_the_bytes_in_use_are_read_from_the_right_field():
-    watcher = heap.Heap()
-    watcher.trim_if_fullest()
-    before, blocks = watcher.most_used, [bytearray(10_000) for _ in range(2_000)]
-    watcher.trim_if_fullest()
-    assert watcher.most_used - before == pytest.approx(sum(map(len, blocks)), rel=0.1)
+    before = heap.LIBC.mallinfo2().uordblks
+    blocks = [bytearray(10_000) for _ in range(2_000)]
+    grown = heap.LIBC.mallinfo2().uordblks - before
+    assert grown == pytest.approx(sum(map(len, blocks)), rel=0.1)
 
 
 @pytest.mark.skipif(

@@ -31,7 +31,7 @@ from retta.learner.outputs import Logits
 from retta.learner.precision import PRECISIONS, tensor_cores
 from retta.learner.wrappers import hides_its_norms
 from retta.system.hashing import derive_seed
-from retta.system.heap import Heap
+from retta.system.heap import trim_if_large
 
 M = TypeVar("M", bound=nn.Module)
 MOMENTUM_SGD = partial(SGD, momentum=0.9)
@@ -134,7 +134,6 @@ class Learner:
         self._generators: dict[str, torch.Generator] = {}
         self._finite: Tensor | bool = True
         self._start: _Start | None = None  # until the first step
-        self._heap = Heap()
 
     # What a method does in its constructor
 
@@ -230,7 +229,7 @@ class Learner:
             "No gradient reaches any adapted layer. Look for detach or no_grad in the model.",
         )
         if logits.requires_grad and self.device.type == "cpu":
-            self._heap.trim_if_fullest()
+            trim_if_large()
         self.counts["forward"] += len(inputs)
         self._finite = logits.detach().isfinite().all() & self._finite
         return logits

@@ -5,7 +5,6 @@ pieces that fit no large tensor, so a filtering method's heap grows far past wha
 """
 
 import ctypes
-from dataclasses import dataclass
 
 _LEAST_USED, _LEAST_FREE = 2**31, 2**29  # bytes; below these the page faults cost more
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
@@ -20,16 +19,9 @@ if hasattr(LIBC, "mallinfo2"):
     LIBC.mallinfo2.restype = _Mallinfo
 
 
-@dataclass
-class Heap:
-    most_used: int = 0
-
-    def trim_if_fullest(self, libc: ctypes.CDLL = LIBC) -> None:
-        """Trim at a step's fullest point, where what is free is gaps and not about to be needed."""
-        if not hasattr(libc, "mallinfo2"):
-            return
+def trim_if_large(libc: ctypes.CDLL = LIBC) -> None:
+    """Hand back the free pages. Call it while a graph is held, when most of those are gaps."""
+    if hasattr(libc, "mallinfo2"):
         info = libc.mallinfo2()
-        used, free = info.uordblks, info.fordblks
-        self.most_used = max(self.most_used, used)
-        if used >= max(_LEAST_USED, 0.9 * self.most_used) and free >= _LEAST_FREE:
+        if info.uordblks >= _LEAST_USED and info.fordblks >= _LEAST_FREE:
             libc.malloc_trim(0)
