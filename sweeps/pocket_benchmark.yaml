@@ -1,4 +1,5 @@
 # Most methods on the pocket benchmark. ETA is RDumb here, as no stream is long enough for a reset.
+# Compare only rows with the same `samples`, since each such part has its own Source.
 defaults:
   - config
   - _self_

@@ -1,4 +1,6 @@
 # The search behind the pocket models' settings: six candidates a method, on held-out corruptions.
+# A tie goes to the smaller rate. Smaller batches were not searched. ETA and RDumb take EATA's
+# winners, and ReTTA and COME their base's.
 defaults:
   - config
   - _self_

@@ -17,7 +17,15 @@ from tests.conftest import ROOT
 from tests.support import random_images, records_in, slow_but, write_classes
 
 README = (ROOT / "README.md").read_text()
-COMMANDS = re.findall(r"^retta (?!doctor)(.*?)(?: +#.*)?$", README, re.M)
+COMMANDS = [
+    *re.findall(r"^retta (\S+=.*?)(?: +#.*)?$", README, re.M),
+    # Those that the released README gave.
+    "method=source,tent,retta corruption=snow samples=640",
+    "data=pacs data.root=DIR domain=[cartoon,sketch] model=torchvision model.name=resnet18 "
+    "model.num_classes=7 model.checkpoint=FILE",
+    "data=cifar10_c data.root=DIR method=tent,rotta scenario=continual",
+    "report results/runs --figures figures",
+]
 
 
 @pytest.mark.slow
@@ -70,9 +78,9 @@ def test_the_readmes_library_example():
     assert names["frame"]["method"].tolist() == ["source", "tent", "retta"]
 
 
-@pytest.mark.parametrize("command", slow_but(COMMANDS, COMMANDS[0]))
+@pytest.mark.parametrize("command", slow_but(COMMANDS, COMMANDS[1]))
 def test_the_readmes_commands(cli, command):
-    """Each as written, on a few images and with random weights. The doctor has its own tests."""
+    """Each as written, on a few images and with random weights."""
     if command.startswith("report"):
         cli("method=source corruption=fog samples=2")
         assert "Source" in cli(command).out

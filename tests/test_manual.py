@@ -5,14 +5,20 @@ import re
 import runpy
 import shlex
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import yaml
 
+import retta
 from retta.cli.tools import TOOLS
 from retta.config.command import parse_command
 from retta.config.composer import Composer
 from retta.config.trees import omit
+from retta.records.record import Record
+from retta.report import figures, tables
+from retta.report.measures import MEASURES
 from tests.conftest import ROOT
 from tests.manual import FENCED, blocks_in, write_files_of
 
@@ -46,7 +52,7 @@ def test_links_resolve(page):
 
 
 def test_the_readmes_table_lists_every_page():
-    listed = re.findall(r"^\| \[.*?]\((.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    listed = re.findall(r"]\((.*?)\)", PAGES[0].read_text().partition("## Manual")[2])
     assert sorted(ROOT / path for path in listed) == [ROOT / "CHANGELOG.md", *PAGES[1:]]
 
 
@@ -97,6 +103,45 @@ def test_the_notebook_plots_methods_that_beat_the_source(cli):
     heights = [bar.get_height() for bars in names["axes"].containers for bar in bars]
     assert sorted(heights) == sorted(frame["accuracy"])
     assert Path("results/runs/notebook/accuracy.png").read_bytes().startswith(b"\x89PNG")
+
+
+def listed_under(page, head):
+    """The names in the first column of the table with this head."""
+    (table,) = re.findall(rf"^\| {re.escape(head)}.*\n((?:\|.*\n)+)", page.read_text(), re.M)
+    cells = (row.split("|")[1] for row in table.splitlines())
+    return [name for cell in cells for name in re.findall(r"`(?:retta )?(\w+)", cell)]
+
+
+def options_of(group):
+    return [path.stem for path in ROOT.glob(f"conf/{group}/*.yaml")]
+
+
+def keys_of(name):
+    return yaml.safe_load((ROOT / f"conf/{name}.yaml").read_text())
+
+
+GROUPS = [path.name for path in ROOT.glob("conf/*") if path.is_dir() and path.name[0] != "_"]
+LISTS = {
+    ("python", "In `retta`"): {*retta.__all__, "kit", "contract"},
+    ("running", "Key"): {*keys_of("config"), *GROUPS, "adapt"} - {"defaults"},
+    ("running", "Command"): {*TOOLS, "tune"},
+    ("method", "`method` "): options_of("method"),
+    ("method", "`base`"): options_of("base"),
+    ("models", "`model=`"): options_of("model"),
+    ("streams", "`scenario`"): options_of("scenario"),
+    ("data", "`data` "): set(options_of("data")) - {"folder", "domains", "hf", "arrays"},
+    ("cluster", "Under `launcher.`"): keys_of("launcher/slurm")["launcher"],
+    ("kit", "Trait"): {name for name in vars(retta.Method) if name[0] != "_"} - {"step"},
+    ("reports", "`--table`"): tables.KINDS,
+    ("reports", "`--metric`"): MEASURES,
+    ("tables", "Kind"): figures.KINDS,
+    ("records", "Key"): {field.name for field in fields(Record)} ^ {"folder", "format"},
+}
+
+
+@pytest.mark.parametrize(("page", "head"), LISTS)
+def test_a_list_is_the_codes(page, head):
+    assert sorted(listed_under(ROOT / f"docs/{page}.md", head)) == sorted(LISTS[page, head])
 
 
 def test_the_architecture_names_only_files_that_exist():

@@ -1,7 +1,6 @@
 caption: How far each method is from ROID, in points of accuracy.
 table: paired
 against: ROID
-where: {cosines: null}
 rows: [Source, Norm, Tent, EATA, SAR, DeYO, ReTTA (DeYO): ReTTA, ROID, ZeroSiam, NOTE, RoTTA, T3A, LAME]
 sections:
   - cifar_resnet20, mild: CIFAR-10, reset

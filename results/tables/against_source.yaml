@@ -1,7 +1,6 @@
 caption: What each method adds to the unadapted model, in points of accuracy.
 table: paired
 against: Source
-where: {cosines: null}
 rows: [Source, Norm, Tent, EATA, SAR, DeYO, ReTTA (DeYO): ReTTA, ROID, ZeroSiam, NOTE, RoTTA, T3A, LAME]
 sections:
   - cifar_resnet20, mild: CIFAR-10, reset

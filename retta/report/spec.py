@@ -36,7 +36,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class TableSpec:
-    """docs/papers.md describes the fields that are keys of a table file."""
+    """docs/tables.md describes the fields that are keys of a table file."""
 
     table: str = "accuracy"
     metric: Sequence[str] = ("accuracy",)

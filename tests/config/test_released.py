@@ -19,12 +19,16 @@ from retta.data.listing import FileLists
 from retta.system.hashing import digest
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
-QUICK = ("base=eata", "method=cotta", "method=rdumb", "-cn table6", "-cn ssm_follow_up")
+QUICK = ("base=eata", "method=cotta", "method=rdumb", "-cn table6", "-cn pacs")
 # CHANGELOG.md gives these overrides for the paper's sweeps as they were.
 PAPERS_SWEEPS = ("table", "appendix", "lambda2", "projections")
 AS_RELEASED = ["precision=fp32", "seed=0,1,2"]
 # With launcher=slurm, the device now follows from the request for GPUs, which is made later.
 CHANGED = {"launcher=slurm": ["device"]}
+
+# CHANGELOG.md names the rows that are gone. Each sweep keeps so many of its first jobs.
+SHORTENED = {"-cn cifar10": 102, "-cn pacs": 30}
+REMOVED = ("-cn group_norm_ssm", "-cn ssm_follow_up")
 
 
 @cache
@@ -55,6 +59,7 @@ def as_pinned(config):
     [
         line if line in QUICK or "learner" in line else pytest.param(line, marks=pytest.mark.slow)
         for line in RELEASED
+        if line not in REMOVED
     ],
 )
 @pytest.mark.filterwarnings("ignore:The settings in")
@@ -67,7 +72,7 @@ def test_a_command_has_the_jobs_that_it_had(command, monkeypatch):
         overrides += AS_RELEASED if name.startswith(PAPERS_SWEEPS) else []
     composer = Composer(name)
     jobs = composer.sweep(composer.grid(overrides))
-    for job, released in zip(jobs, released_jobs()[command], strict=True):
+    for job, released in zip(jobs, released_jobs()[command][: SHORTENED.get(command)], strict=True):
         unread = [] if job.config["base"] else [key for key in released if key.startswith("base.")]
         expected, found = (
             omit(released, [*unread, *CHANGED.get(command, ())]),

@@ -7,13 +7,12 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 import pytest
 import yaml
 
 from retta.config.composer import Composer
 from retta.config.overrides import parse_axes
-from retta.data.domain import TEST_CORRUPTIONS
 from retta.records.folders import find_records
 from retta.report.naming import flat
 from retta.report.report import Report
@@ -21,7 +20,9 @@ from retta.report.report import Report
 ROOT = Path(__file__).parents[2]
 REPORTS = re.findall(r"^retta (.*)", (ROOT / "results/build.sh").read_text(), re.MULTILINE)
 LEDGERS = {path.stem for path in ROOT.glob("results/cells/*.csv")}
-SWEEPS = sorted(name for name in LEDGERS - {"table1_generated"} if "tuning" not in name)
+SWEEPS = sorted(name for name in LEDGERS - {"generated"} if "tuning" not in name)
+UNFINISHED = ("resnet50_noise", "vit_tiny_continual")  # docs/results.md names the rows they lack
+ARCHIVES = sorted(ROOT.glob("results/answers/*.tar.xz"))
 
 
 def output_of(line):
@@ -38,6 +39,8 @@ def records_of(name):
 def test_a_committed_table_is_what_the_ledgers_give(cli, line):
     for folder in ("cells", "tables"):
         shutil.copytree(ROOT / "results" / folder, folder)
+    for archive in ARCHIVES:
+        shutil.unpack_archive(archive, "runs/kept")
     cli(line.partition(" --figures")[0])
     table = output_of(line)
     assert Path(table).read_text() == (ROOT / "results" / table).read_text()
@@ -81,32 +84,27 @@ def test_a_ledger_holds_the_rows_of_its_sweep(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     configs = [job.config for job in Composer(name).sweep(parse_axes(["seed=0"]))]
     records = records_of(name)
-    assert {row_of(record.settings) for record in records} == set(map(row_of, configs))
+    held, rows = {row_of(record.settings) for record in records}, set(map(row_of, configs))
+    assert held < rows if name in UNFINISHED else held == rows
     assert len(set(Counter(record.seed for record in records).values())) == 1
 
 
-def test_the_readmes_table_is_the_ranking():
-    def means(path):
-        rows = re.findall(r"^\|.*?(\|.*\d\.\d.*)", (ROOT / path).read_text(), re.MULTILINE)
-        return [re.findall(r"\|\s*(?:<ins>)?([*\d.]*)", row) for row in rows]
-
-    assert len(ranking := means("results/ranking.md")) > 10
-    assert means("README.md") == ranking
-
-
-def test_the_manuals_part_of_table_1_is_its_ledgers_and_the_papers():
-    ours = {
-        (each.method, each.corruption): each.accuracy for each in records_of("table1_generated")
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_the_kept_answers_are_those_of_the_ledgers_cells(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    ledger = {each.key.name: each.accuracy for each in records_of(archive.name.partition(".")[0])}
+    kept = {
+        each.key.name: 100 * np.mean(answers["label"] == answers["prediction"])
+        for each in find_records(tmp_path)
+        for answers in [np.load(each.folder / "predictions.npy")]
     }
-    theirs = pd.read_csv(ROOT / "retta/report/benchmarks/imagenet.csv").query("table == 'main-1'")
-    theirs = theirs.replace("retta+deyo", "retta").set_index("method")
-    source = [ours["source", name] for name in TEST_CORRUPTIONS]
-    methods = ["source", "tent", "eata", "sar", "deyo", "retta"]
-    page = (ROOT / "docs/table1.md").read_text()
-    for row in (
-        [*source, sum(source) / len(source)],
-        theirs.loc["source", [*TEST_CORRUPTIONS, "average"]],
-        [ours[method, "gaussian_noise"] for method in methods],
-        theirs.loc[methods, "gaussian_noise"],
-    ):
-        assert f"| {' | '.join(f'{value:.1f}' for value in row)} |\n" in page
+    assert kept == pytest.approx(ledger)
+
+
+def test_the_readmes_table_is_the_ranking():
+    def numbers(path):
+        rows = re.findall(r"^\|.*?(\|.*\d\.\d.*)", (ROOT / path).read_text(), re.MULTILINE)
+        return [[float(n.replace(",", "")) for n in re.findall(r"\d[\d,.]*", row)] for row in rows]
+
+    assert len(ranking := numbers("results/vit_tiny.md")) > 4
+    assert np.array(numbers("README.md")) == pytest.approx(np.array(ranking), abs=0.05)

@@ -1,6 +1,5 @@
 caption: Accuracy (%), with one standard deviation over three seeds.
 table: summary
-where: {cosines: null}
 rows: [Source, Norm, Tent, EATA, SAR, DeYO, ReTTA (DeYO): ReTTA, ROID, ZeroSiam, NOTE, RoTTA, T3A, LAME]
 columns:
   - cifar_resnet20, mild: CIFAR-10, reset
