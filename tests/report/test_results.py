@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -104,7 +105,17 @@ def test_the_kept_answers_are_those_of_the_ledgers_cells(archive, tmp_path):
 def test_the_readmes_table_is_the_ranking():
     def numbers(path):
         rows = re.findall(r"^\|.*?(\|.*\d\.\d.*)", (ROOT / path).read_text(), re.MULTILINE)
-        return [[float(n.replace(",", "")) for n in re.findall(r"\d[\d,.]*", row)] for row in rows]
+        return [re.findall(r"\d[\d.]*", row.replace(",", "")) for row in rows]
 
-    assert len(ranking := numbers("results/vit_tiny.md")) > 4
-    assert np.array(numbers("README.md")) == pytest.approx(np.array(ranking), abs=0.05)
+    ranking = [[*rest, f"{float(time):.1f}"] for *rest, time in numbers("results/vit_tiny.md")]
+    assert len(ranking) == len({each.method for each in records_of("vit_tiny_continual")})
+    assert numbers("README.md") == ranking
+
+
+def test_the_manuals_check_of_the_corruptions_is_its_ledgers_and_the_papers():
+    ours = pd.Series({each.corruption: each.accuracy for each in records_of("generated")})
+    published = pd.read_csv(ROOT / "retta/report/benchmarks/imagenet.csv")
+    theirs = published.query("table == 'main-1' and method == 'source'").squeeze()
+    page, jpeg = (ROOT / "docs/data.md").read_text(), "jpeg_compression"
+    assert f"averages {ours.mean():.1f}%" in page and f"gives {theirs['average']:.1f}%" in page
+    assert f"JPEG's {ours[jpeg]:.1f} against the published {theirs[jpeg]:.1f}" in page

@@ -20,8 +20,9 @@ from retta.system.files import write_atomically
 
 # Each kind that is drawn for one protocol, and the most rows for which it is drawn unasked.
 _OF_PROTOCOL = {scores.along_stream: 13, scores.cost: 7, scores.reliability: MOST_IN_PANEL}
-_OF_TRACES = (scores.stream, scores.balance, scores.lambda1)
-_OF_PROTOCOL |= dict.fromkeys((*_OF_TRACES, scores.energy_entropy, scores.top_logits), 0)
+_OF_PROTOCOL |= dict.fromkeys(
+    (scores.stream, scores.balance, scores.lambda1, scores.energy_entropy, scores.top_logits), 0
+)
 _NEEDS = {
     "differences": "--against ROW, or a paired table",
     "sensitivity": "a setting that was swept",
