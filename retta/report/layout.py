@@ -129,6 +129,10 @@ def in_words(caveats: Iterable[Caveat]) -> str:
     return " ".join(f"{what}{';'.join(where)}." for what, where in places.items())
 
 
+def counted(share: float, count: int) -> str:
+    return f"{round(share * count)} of {count}"
+
+
 def first_few(names: Sequence[str], most: int = 4) -> str:
     more = [f"and {len(names) - most} more"] if len(names) > most else []
     return "; ".join([*names[:most], *more])

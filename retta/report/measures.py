@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from retta.errors import require, some_of
-from retta.report.layout import HIGHER, LOWER, Column
+from retta.report.layout import HIGHER, LOWER, Column, counted
 
 METRIC = "metrics."  # before a metric's name, it names its column in the frame
 # What a cell has only if it kept each input's answer.
@@ -20,7 +20,7 @@ class Measure(NamedTuple):
     source: str = ""  # its column of the frame, if that has another name
     is_complement: bool = False  # whether it is 100 less that
     is_percent: bool = True
-    style: str = ".1f"  # without one it is shown as yes or no
+    style: str = ".1f"  # without one it is shown as yes, no or 2 of 5
     family: str = ""  # it stands above the head in a table of several measures
 
     @property
@@ -47,7 +47,11 @@ class Measure(NamedTuple):
         column = Column(key or self.name, head or self.title, family, self.better, self.style)
         if self.style:
             return column
-        return column._replace(has_deviations=False, in_words=lambda on, _: "yes" if on else "no")
+        return column._replace(has_deviations=False, in_words=_how_many)
+
+
+def _how_many(share: float, count: int) -> str:
+    return {0.0: "no", 1.0: "yes"}.get(share) or counted(share, count)
 
 
 def _amount(name: str, head: str, better: str | None, style: str, source: str = "") -> Measure:

@@ -8,7 +8,7 @@ import pandas as pd
 from retta.errors import require
 from retta.report.inputs import NO_ANSWERS, paired_spread
 from retta.report.labels import ROW
-from retta.report.layout import LOWER, SEEDS, Column
+from retta.report.layout import LOWER, SEEDS, Column, counted
 from retta.report.measures import ACCURACY, Measure
 from retta.report.pivot import NO_SEED, Layout, complete, entries_of, left_out, reach, summarise
 from retta.report.places import PLACE, averaged_among, places_in
@@ -69,9 +69,6 @@ def paired(frame: pd.DataFrame, spec: TableSpec, measures: Sequence[Measure]) ->
 
 
 def _columns(measure: Measure) -> list[Column]:
-    def counted(share: float, count: int) -> str:
-        return f"{round(share * count)} of {count}"
-
     style = ".2f" if measure.is_percent else measure.style
     signed = {"difference": "Difference", "low": "95% from", "high": "to"}
     better, worse = ("better", "worse") if measure.better else ("higher", "lower")

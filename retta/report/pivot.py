@@ -177,7 +177,9 @@ def _cells(
     seeds = entries[entries["seed"] != NO_SEED].groupby("row")["seed"].nunique().to_dict()
     entries = entries[entries["column"].isin(by_key)]
     numbers, by_seed = summarise(entries, keys)
-    facts = entries.groupby(keys).agg({"value": "count", "seed": "max", "deviation": "first"})
+    covered = entries.groupby([*keys, "seed"])["value"].count() * by_seed.notna()
+    numbers["size"] = covered.groupby(keys).sum()
+    facts = entries.groupby(keys).agg({"seed": "max", "deviation": "first"})
     numbers["std"] = numbers["std"].fillna(facts.pop("deviation"))
     signs: dict[tuple[int, str], set[str]] = defaultdict(set)
     for row, key, caveats in entries[[*keys, "caveats"]].dropna().to_numpy().tolist():

@@ -21,6 +21,17 @@ def test_mean_deviation_seeds_and_the_collapsed_one():
     assert "deyo on fog, seed 1" in render.terminal(table)
 
 
+def test_collapses_are_counted_over_the_runs_that_a_number_covers():
+    runs = {"fog": [1, 0, 0], "snow": [1, 1], "frost": [0, 0]}
+    records = [
+        record(10, corruption, seed, changes={"collapsed": bool(collapsed)})
+        for corruption, marks in runs.items()
+        for seed, collapsed in enumerate(marks)
+    ]
+    row = as_frame(table_of(records, metric=["collapsed"])).loc["deyo"]
+    assert row[[*runs, "average"]].tolist() == ["1 of 3", "yes", "no", "3 of 6"]
+
+
 def test_no_partial_average_passes_as_whole():
     records = whole(40) + whole(50, seed=1)[:-1] + whole(30, method="tent")[1:]
     frame = as_frame(table := table_of(records))
