@@ -75,6 +75,18 @@ def test_a_method_that_gathers_inputs_is_timed_over_whole_periods(monkeypatch):
     assert estimate_of(job, lambda: len(updates)).seconds == pytest.approx(4, 0.1)
 
 
+@pytest.mark.parametrize("method", [retta.MEMO, retta.ZERO, retta.TDA], ids=lambda m: m.__name__)
+def test_a_method_that_takes_one_input_at_a_time_is_timed_on_two(monkeypatch, method):
+    """By a clock on which each input takes a minute."""
+    seen, step = [], method.step
+    monkeypatch.setattr(method, "step", lambda m, x, *rest: seen.extend(x) or step(m, x, *rest))
+    job = experiment_for(
+        f"method={method.__name__.lower()} method.views=2 corruption=fog samples=200"
+    )
+    assert estimate_of(job, lambda: 60 * len(seen)).seconds == 200 * 60
+    assert len(seen) == 2
+
+
 def test_jobs_past_slurms_limits_are_named(cli, clock, monkeypatch):
     monkeypatch.setattr(sweep, "estimates", partial(estimates, clock=clock))
     line = "method=tent corruption=fog batch_size=8 samples=80,800,2400 dry_run=true launcher=slurm"

@@ -67,6 +67,9 @@ class Cropping(Augmenting, OnStoredStatistics):
     def needs_originals(self) -> bool:
         return self.views > 1
 
+    def update_period(self, batch_size: int) -> int:
+        return 1 if self.views > 1 else batch_size
+
     def check_inputs(self, inputs: Tensor) -> None:
         require(
             inputs.ndim == 4 or self.views == 1,

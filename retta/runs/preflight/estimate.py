@@ -106,7 +106,13 @@ class _Estimator:
 
     def _sampled(self, experiment: Experiment) -> Sample:
         """Take two steps to see how many are worth timing, and then those on a few legs."""
-        sample = partial(sample_steps, experiment, resources=self._resources, clock=self._clock)
+        sample = partial(
+            sample_steps,
+            experiment,
+            resources=self._resources,
+            clock=self._clock,
+            whole_batches=False,
+        )
         enough_at = self._clock() + _ENOUGH_SECONDS
         first = sample(2)
         steps = _steps_worth_timing(first, experiment.batch_size)

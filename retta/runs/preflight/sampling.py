@@ -52,10 +52,12 @@ def sample_steps(
     resources: Resources | None = None,
     leg: int = 0,
     clock: Clock = time.monotonic,
+    whole_batches: bool = True,
 ) -> Sample:
     """Run the loop on the first steps of a leg, from a fresh lane. Raise whatever they raise.
 
-    `leg` counts through all the experiment's episodes.
+    `leg` counts through all the experiment's episodes. Without `whole_batches`, a method that
+    takes one input at a time gets one a step: on a CPU, its batch can take an hour.
     """
     resources = resources or Resources()
     with (
@@ -68,7 +70,7 @@ def sample_steps(
         )
         episodes = Planner(resources).plan(brief)
         alone = [replace(episode, legs=[each]) for episode in episodes for each in episode.legs]
-        return _Sampling(brief, resources, steps, clock).sample(alone[leg])
+        return _Sampling(brief, resources, steps, clock, whole_batches).sample(alone[leg])
 
 
 class _Silent(Logger):
@@ -83,10 +85,16 @@ class _Sampling(Loop):
     """The loop on a stream that is cut short, with few clean inputs, and with each step timed."""
 
     def __init__(
-        self, experiment: Experiment, resources: Resources, steps: int, clock: Clock
+        self,
+        experiment: Experiment,
+        resources: Resources,
+        steps: int,
+        clock: Clock,
+        whole_batches: bool,
     ) -> None:
         super().__init__(experiment, resources, Signals(), _Silent(), clock)
         self._steps = steps
+        self._whole_batches = whole_batches
         self._clean = max(2 * experiment.batch_size, _FEWEST_CLEAN)
         self._step_seconds: list[float] = []
         self._build_seconds = 0.0
@@ -127,7 +135,10 @@ class _Sampling(Loop):
 
     def stream(self, lane: Lane, planned: LegCells) -> Stream:
         whole = super().stream(lane, planned)
-        return replace(whole, places=whole.places[: self._steps * whole.batch_size])
+        size = whole.batch_size
+        if not self._whole_batches and lane.method.update_period(size) == 1:
+            size = 1
+        return replace(whole, places=whole.places[: self._steps * size], batch_size=size)
 
     def predict(self, lane: Lane, batch: Batch) -> Tensor | None:
         start = self.clock()
