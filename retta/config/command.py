@@ -25,7 +25,7 @@ class Command(NamedTuple):
 
 def parse_command(arguments: Sequence[str]) -> Command:
     options, others = _parser().parse_known_intermixed_args(arguments)
-    require(not others, f"Unknown option {' '.join(others)}. Settings are written as key=value.")
+    require(not others, f"Unknown option {' '.join(others)}. Write key=value, as in dry_run=true.")
     require(not options.config_path, "--config-path is not supported. Use --config-dir DIR.")
     require(options.cfg or not options.resolve, "--resolve goes with --cfg job.")
     require(options.cfg or not options.package, "--package goes with --cfg job.")
