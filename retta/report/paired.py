@@ -69,7 +69,7 @@ def paired(frame: pd.DataFrame, spec: TableSpec, measures: Sequence[Measure]) ->
 
 
 def _columns(measure: Measure) -> list[Column]:
-    style = ".2f" if measure.is_percent else measure.style
+    style = ".2f" if measure.is_percent or not measure.style else measure.style
     signed = {"difference": "Difference", "low": "95% from", "high": "to"}
     better, worse = ("better", "worse") if measure.better else ("higher", "lower")
     columns = [

@@ -32,6 +32,16 @@ def test_collapses_are_counted_over_the_runs_that_a_number_covers():
     assert row[[*runs, "average"]].tolist() == ["1 of 3", "yes", "no", "3 of 6"]
 
 
+def test_paired_collapses_are_rounded_shares():
+    records = [
+        record(10, seed=seed, method=method, changes={"collapsed": seed < collapses})
+        for method, collapses in {"deyo": 2, "tent": 1}.items()
+        for seed in range(3)
+    ]
+    text = render.terminal(table_of(records, "paired", metric=["collapsed"], against="deyo"))
+    assert "-0.33 " in text and "0 of 3 1 of 3" in " ".join(text.split())
+
+
 def test_no_partial_average_passes_as_whole():
     records = whole(40) + whole(50, seed=1)[:-1] + whole(30, method="tent")[1:]
     frame = as_frame(table := table_of(records))
