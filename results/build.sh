@@ -13,7 +13,6 @@ retta report runs/kept/vit_tiny_continual --against DeYO --format markdown --out
 cp runs/figures/differences.png vit_tiny_against_deyo.png
 
 retta report cells/generated.csv --table accuracy --format markdown --output generated.md
-retta report cells/group_norm_collapse.csv --table summary --format markdown --output collapse.md
 
 retta report cells/cifar10.csv cells/pacs.csv cells/group_norm.csv --table tables/small_networks.yaml --format markdown --output small_networks.md
 retta report cells/cifar10.csv cells/pacs.csv cells/group_norm.csv --table tables/against_source.yaml --format markdown --output against_source.md --figures runs/figures --draw differences

@@ -26,4 +26,4 @@ hydra:
       model.name: vit_tiny_patch16_224.augreg_in21k_ft_in1k
       model.normalization: native
       corruption: "[snow,contrast]"
-      seed: range(10)
+      seed: range(5)

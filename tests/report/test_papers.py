@@ -290,7 +290,7 @@ rows:
 def test_no_input_is_written_over(table, cli, name):
     cells = Path(__file__).parents[2] / "results/cells"
     for suffix in (".csv", ".settings.json"):
-        shutil.copy(cells / f"group_norm_collapse{suffix}", f"l{suffix}")
+        shutil.copy(cells / f"generated{suffix}", f"l{suffix}")
     Path("link.csv").symlink_to("l.csv")
     Path("q.csv").write_text("method,source,fog\nA,B,10")
     Path("t.yaml").write_text("quoted: q.csv")

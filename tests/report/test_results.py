@@ -87,7 +87,8 @@ def test_a_ledger_holds_the_rows_of_its_sweep(name, monkeypatch):
     records = records_of(name)
     held, rows = {row_of(record.settings) for record in records}, set(map(row_of, configs))
     assert held < rows if name in UNFINISHED else held == rows
-    assert len(set(Counter(record.seed for record in records).values())) == 1
+    adapting = [record for record in records if record.method != "source"]  # it may have one seed
+    assert len(set(Counter(record.seed for record in adapting).values())) == 1
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
