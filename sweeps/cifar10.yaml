@@ -16,3 +16,4 @@ hydra:
       tuned: results/tuned/cifar10.yaml
       samples: 384
       seed: 0,1,2
+      method.estimator: ssm

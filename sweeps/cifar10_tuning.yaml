@@ -30,3 +30,4 @@ hydra:
       batch_size: 64
       samples: 384
       tuned: results/tuned/cifar10.yaml
+      method.estimator: ssm

@@ -17,3 +17,4 @@ hydra:
       tuned: results/tuned/group_norm.yaml
       corruption: "[gaussian_noise,defocus_blur,snow,contrast,pixelate]"
       seed: 0,1,2
+      method.estimator: ssm

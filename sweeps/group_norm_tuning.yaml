@@ -27,3 +27,4 @@ hydra:
       model.checkpoint: results/runs/models/cifar_gn.safetensors
       corruption: "[speckle_noise,gaussian_blur,spatter]"
       tuned: results/tuned/group_norm.yaml
+      method.estimator: ssm

@@ -18,3 +18,4 @@ hydra:
       domain: "[art_painting,cartoon,sketch]"
       samples: 500
       seed: 0,1,2
+      method.estimator: ssm

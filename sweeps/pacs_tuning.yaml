@@ -32,3 +32,4 @@ hydra:
       corruption: "[speckle_noise,gaussian_blur,spatter]"
       samples: 500
       tuned: results/tuned/pacs.yaml
+      method.estimator: ssm

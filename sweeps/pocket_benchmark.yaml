@@ -23,3 +23,4 @@ hydra:
       data: pocket
       samples: 1280
       seed: 0,1,2
+      method.estimator: ssm

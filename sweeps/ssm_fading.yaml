@@ -6,9 +6,9 @@ defaults:
 output: results/runs/ssm_fading
 rows:
   - method=deyo
-  - method=retta method.fade_below=null,32
+  - method=retta method.estimator=ssm method.fade_below=null,32
   - method=retta method.estimator=eq15
-  - method=retta method.balance=match_norm
+  - method=retta method.estimator=ssm method.balance=match_norm
 
 hydra:
   sweeper:

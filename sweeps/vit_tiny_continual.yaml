@@ -28,3 +28,4 @@ hydra:
       model.normalization: native
       scenario: continual
       samples: 640
+      method.estimator: ssm

@@ -26,7 +26,7 @@ def rig():
 
 
 @pytest.mark.parametrize(
-    ("name", "passes"), [("tent", (8, 8)), ("eata", (8, 2)), ("deyo", (10, 2)), ("retta", (12, 6))]
+    ("name", "passes"), [("tent", (8, 8)), ("eata", (8, 2)), ("deyo", (10, 2)), ("retta", (14, 8))]
 )
 def test_random_weights_keep_the_asked_share(rig, name, passes):
     learner, step, _ = timing.stepper(rig, CONTENDERS[name])

@@ -59,7 +59,7 @@ def on_meta(name, norm, monkeypatch):
 
 # Selections, the check for a finite gradient, and SAR's test for a collapse.
 HOST_READS = {"source": 0, "tent": 1, "aea": 1, "eata": 2, "deyo": 3, "sar": 4}
-HOST_READS |= {"retta_eata": 2, "retta_deyo": 3, "retta_sar": 4, "retta_eq15": 3, "tea": 3}
+HOST_READS |= {"retta_eata": 2, "retta_deyo": 3, "retta_sar": 4, "retta_ssm": 3, "tea": 3}
 HOST_READS |= {"zerosiam": 1, "rdumb": 2, "spa": 2, "cotta": 2, "roid": 2, "cmf": 2}
 HOST_READS |= {"t3a": 2, "retta_tent": 1, "retta_roid": 2}
 

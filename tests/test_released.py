@@ -23,6 +23,7 @@ from tests.support import record_in, records_in, slow_but, user_modules
 RELEASED = Path(__file__).parent / "released"
 FOLDERS = json.loads((RELEASED / "folders.json").read_text())
 LINE = "corruption=fog samples=48 batch_size=8 lr=0.001"
+OLD_SIGN = "method.estimator=ssm"  # CHANGELOG.md's step to go on with ReTTA's cells
 # Their results were wrong, so they keep their streams but must not find their old cells.
 CORRECTED = re.compile(r"((?:cotta|lame|roid)/.*-)\w+")
 
@@ -75,6 +76,8 @@ def test_a_command_keeps_its_folders_and_its_streams(cli, line):
             Image.new("RGB", (32, 32), (20 * label, 100 * i, 50)).save(f"images/{label}/{i}.bmp")
     Path("some.txt").write_text("3/1.bmp\n0/0.bmp\n9/1.bmp\n5/0.bmp\n")
     words = [word.replace("EXAMPLE", str(ROOT / "docs/example")) for word in line.split()]
+    if "estimator" not in line and any(folder.startswith("retta/") for folder in FOLDERS[line]):
+        words.append(OLD_SIGN)
     cli("corruption=fog samples=4 batch_size=2 save_predictions=true output=out", *words)
     streams = {
         str(path.parent.relative_to("out")): csv.DictReader(path.read_text().splitlines())
@@ -104,7 +107,7 @@ def test_a_format_1_record_has_figures(cli):
 
 def test_a_format_1_checkpoint_resumes(cli, copied):
     copied("format1", "old")
-    line = f"{LINE} method=retta base=sar"
+    line = f"{LINE} method=retta base=sar {OLD_SIGN}"
     assert "resumes after step 3" in cli(f"{line} output=old").err
     cli(f"{line} output=new")
     assert numbers("old/retta") == numbers("new")
@@ -130,7 +133,7 @@ def test_format_1_streams_of_several_cells_resume_to_the_same_table(cli, copied)
 
 SHORT = "samples=16 batch_size=8"
 STUDY = [
-    "method=source,tent,roid,retta,eata method.fisher_samples=8 corruption=contrast",
+    f"method=source,tent,roid,retta,eata method.fisher_samples=8 {OLD_SIGN} corruption=contrast",
     "method=deyo cosines=1 probe=8 corruption=contrast",
     "method=tent scenario=recurring scenario.rounds=2 corruption=[brightness,contrast]",
     "method=tent tuned=study/tuned.yaml corruption=pixelate",

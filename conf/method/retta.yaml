@@ -3,7 +3,8 @@ title: ReTTA
 table_rank: 250
 _target_: retta.ReTTA
 base: ${base}  # which lends it `default_lr` and `learner`
-estimator: ssm  # or eq15, ssm_vr, sm, cd
+# eq15, ssm, ssm_vr, sm or cd. The model's choice makes no other cell if score matching is off.
+estimator: ${choose:${.ssm},${oc.select:model.tuned.estimator,eq15},ssm}
 directions: gaussian  # or rademacher, sphere
 ssm: true
 tcc: true

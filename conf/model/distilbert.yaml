@@ -5,4 +5,5 @@ lr: ${linear_rate:1e-3,${batch_size},64}  # ours: the paper gives none for text,
 top_layers: []
 tuned:
   lambda1: 1  # appendix D
+  estimator: ssm  # the evidence for eq15 is from images
   max_similarity: null

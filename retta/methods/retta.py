@@ -33,7 +33,7 @@ class ReTTA(OnBase):
     Args:
         base: Tent, EntropyFilter, EATA, ETA, SAR, DeYO, ROID, CMF, or any other method whose
             `step` takes an `objective`. `retta.kit` shows how to write one.
-        estimator: "ssm", "eq15", "ssm_vr", "sm" or "cd".
+        estimator: "eq15", "ssm", "ssm_vr", "sm" or "cd".
         directions: "gaussian", "rademacher", "sphere", or a function of inputs and a generator.
         ssm, tcc: whether each term is used.
         balance: how λ₁ is set. "paper" is Eq. 18; "match_norm" makes λ₁·g_SSM `ssm_fraction`
@@ -54,7 +54,7 @@ class ReTTA(OnBase):
     torch.Size([8, 3])
     """
 
-    estimator: str = "ssm"
+    estimator: str = "eq15"
     directions: Directions | str = gaussian
     ssm: bool = True
     tcc: bool = True
@@ -209,10 +209,10 @@ class ReTTA(OnBase):
         chunks = (whole.split(sizes) for whole in (selection.inputs, v, selection.weights))
         for x, direction, beta in zip(*chunks, strict=True):
             terms = ESTIMATORS[self.estimator](learner.predict, x, direction, generator)
-            for number, (loss, logits) in enumerate(terms):
+            for number, (loss, logits, passes) in enumerate(terms):
                 if number == 0 and self._shares_pass(selection):
                     sums[:2] += self._first_order(Selection(x, logits, beta, entropy_of), True)
-                sums[2] += learner.gradient(loss, len(x))
+                sums[2] += learner.gradient(loss, passes * len(x))
             if self.estimator == "sm" and not trace_is_exact(x):
                 learner.counts["estimated_traces"] += len(x)
         return sums

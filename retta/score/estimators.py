@@ -23,6 +23,7 @@ Network = Callable[[Tensor], Any]
 
 EXACT_TRACE_LIMIT = 256  # the most values in a batch for which `sm` visits each
 TRACE_PROBES = 4
+LANGEVIN_STEPS = 20
 
 
 class Term(NamedTuple):
@@ -30,6 +31,7 @@ class Term(NamedTuple):
 
     loss: Tensor
     logits: Tensor  # f(x) from the same graph, for losses that want to share the pass
+    backward_passes: int = 1  # of each input: for the loss's gradient, and for any scores in it
 
 
 Estimator = Callable[[Network, Tensor, Tensor, torch.Generator], Iterator[Term]]
@@ -92,7 +94,8 @@ def cd(network: Network, x: Tensor, v: Tensor, generator: torch.Generator) -> It
     """Yield E(x) − E(x̃), contrastive divergence with a chain started at x (Eqs. 8-9)."""
     samples = langevin(network, x, generator)
     logits = logits_of(network(x))
-    yield Term(energy(logits).sum() - energy(logits_of(network(samples))).sum(), logits)
+    loss = energy(logits).sum() - energy(logits_of(network(samples))).sum()
+    yield Term(loss, logits, backward_passes=LANGEVIN_STEPS + 2)
 
 
 ESTIMATORS: dict[str, Estimator] = {"ssm": ssm, "eq15": eq15, "ssm_vr": ssm_vr, "sm": sm, "cd": cd}
@@ -113,7 +116,7 @@ def langevin(
     network: Network,
     x: Tensor,
     generator: torch.Generator,
-    steps: int = 20,
+    steps: int = LANGEVIN_STEPS,
     step_size: float = 0.1,
     noise: float = 0.01,
     draw: Directions = gaussian,
@@ -146,4 +149,4 @@ def _curvature_and_score(
     s = score(network, x)
     u = weights * s
     logits, _, second = _derivatives(network, x, v, bend=u / (2 * curvature))
-    return Term(curvature * second.sum() - 0.5 * (u * s).sum(), logits)
+    return Term(curvature * second.sum() - 0.5 * (u * s).sum(), logits, backward_passes=2)

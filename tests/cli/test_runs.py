@@ -53,8 +53,8 @@ def test_a_run_leaves_a_record_a_trace_and_the_table(cli):
         record["accuracy"], 1e-4
     )
     assert trace.notna().all().all()
-    assert record["counts"]["backward"] == 3 * round((trace["kept_share"] * trace["samples"]).sum())
-    assert f"{record['accuracy']:.1f}" in outcome.out.partition("ReTTA (DeYO)")[2]
+    assert record["counts"]["backward"] == 4 * round((trace["kept_share"] * trace["samples"]).sum())
+    assert f"{record['accuracy']:.1f}" in outcome.out.partition("ReTTA (DeYO, eq15)")[2]
 
 
 @pytest.mark.parametrize("model", ["pocket_bn", "pocket_gn", "pocket_ln"])

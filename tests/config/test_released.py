@@ -23,12 +23,15 @@ QUICK = ("base=eata", "method=cotta", "method=rdumb", "-cn table6", "-cn pacs")
 # CHANGELOG.md gives these overrides for the paper's sweeps as they were.
 PAPERS_SWEEPS = ("table", "appendix", "lambda2", "projections")
 AS_RELEASED = ["precision=fp32", "seed=0,1,2"]
+# And this one for the commands that left the sign of score matching to the default.
+OLD_SIGN = ["method.estimator=ssm"]
+SWEEPS_OF_THE_DEFAULT_SIGN = ("table5", "clip_variants")
 # With launcher=slurm, the device now follows from the request for GPUs, which is made later.
 CHANGED = {"launcher=slurm": ["device"]}
 
 # CHANGELOG.md names the rows that are gone. Each sweep keeps so many of its first jobs.
 SHORTENED = {"-cn cifar10": 102, "-cn pacs": 30}
-REMOVED = ("-cn group_norm_ssm", "-cn ssm_follow_up")
+REMOVED = ("-cn group_norm_collapse", "-cn group_norm_ssm", "-cn ssm_follow_up")
 
 
 @cache
@@ -70,6 +73,9 @@ def test_a_command_has_the_jobs_that_it_had(command, monkeypatch):
     if overrides[0] == "-cn":
         _, name, *overrides = overrides
         overrides += AS_RELEASED if name.startswith(PAPERS_SWEEPS) else []
+    scores = any(job.get("method.ssm") for job in released_jobs()[command])
+    if scores and name in (None, *SWEEPS_OF_THE_DEFAULT_SIGN):
+        overrides += OLD_SIGN
     composer = Composer(name)
     jobs = composer.sweep(composer.grid(overrides))
     for job, released in zip(jobs, released_jobs()[command][: SHORTENED.get(command)], strict=True):
@@ -79,3 +85,17 @@ def test_a_command_has_the_jobs_that_it_had(command, monkeypatch):
             as_pinned(job.config),
         )
         assert {key: found.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "estimator"),
+    [
+        ("model=resnet50_bn", "eq15"),
+        ("data=amazon_books model.checkpoint=x", "ssm"),
+        ("method.ssm=false", "ssm"),  # so that released cells without the term are reused
+    ],
+)
+def test_only_score_matching_on_images_takes_the_new_sign(words, estimator):
+    composer = Composer()
+    (job,) = composer.sweep(composer.grid(words.split()))
+    assert job.config["method"]["estimator"] == estimator

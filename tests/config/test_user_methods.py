@@ -93,7 +93,7 @@ class TestNamedClass:
         assert on_strict.settings["method"]["base"] == strict.settings["method"] | {"rank": 3}
         assert strict.settings["lr"] == strict.default_lr == deyo.settings["lr"]
         assert (built(strict).rank, built(strict).shape) == (4, (1, 2))
-        assert (strict.traits.title, on_strict.traits.title) == ("Strict", "ReTTA (Strict)")
+        assert (strict.traits.title, on_strict.traits.title) == ("Strict", "ReTTA (Strict, eq15)")
 
     def test_defaults_from_lends_the_rate_and_the_learner(self, experiments, mine):
         cotta, named = experiments("method=cotta,mine.Borrowing")

@@ -54,7 +54,7 @@ METHODS = {
     "tent": retta.Tent,
     **BASES,
     **{f"retta_{base}": on(base) for base in ("eata", "sar", "deyo", "filter")},
-    "retta_eq15": on("deyo", estimator="eq15", chunk=3),
+    "retta_ssm": on("deyo", estimator="ssm", chunk=3),
     "memo": partial(retta.MEMO, **PIXELS, views=2),
     "tea": partial(retta.TEA, steps=2, buffer_size=12),
     "aea": retta.AEA,

@@ -21,6 +21,11 @@ def fixed_directions(inputs, generator):
     return torch.sin(100 * inputs + torch.arange(32))
 
 
+def sliced_retta(base, directions=fixed_directions, **options):
+    """ReTTA with Equation 14, which is the reference's loss."""
+    return retta.ReTTA(base, estimator="ssm", directions=directions, **options)
+
+
 @pytest.mark.parametrize("norm", ["bn", "gn"])
 @pytest.mark.parametrize(
     "options",
@@ -39,7 +44,7 @@ def test_retta(norm, options):
     z = twin(x)
     threshold = shannon(z).quantile(0.7).item()
     base = retta.EntropyFilter(learner, entropy_threshold=threshold / math.log(10))
-    retta.ReTTA(base, directions=fixed_directions, **options)(x)
+    sliced_retta(base, **options)(x)
 
     kept = shannon(z) < threshold
     g_h = gradient(shannon(z[kept]).mean(), twin)
@@ -58,12 +63,12 @@ def test_retta(norm, options):
 
 @pytest.mark.parametrize("norm", ["bn", "gn", "ln"])
 def test_whole_retta_steps_with_a_fixed_lambda1(norm):
-    """The default estimator on ETA, with momentum, against nested autograd."""
+    """On ETA, with momentum, against nested autograd."""
     threshold = 0.4 if norm == "bn" else 0.05  # so that some inputs are kept and some are not
     lambda1, margin, batches = 0.002, threshold * math.log(10), pocket_batches(3, size=6)
     learner, twin, _ = setup(norm)
     base = retta.ETA(learner, entropy_threshold=threshold, max_similarity=2)
-    method = retta.ReTTA(base, directions=fixed_directions, lambda1=lambda1)
+    method = sliced_retta(base, lambda1=lambda1)
     optimizer, dropped = torch.optim.SGD(adapted(twin), RATE, momentum=0.9), 0
     for x in (batch.double().contiguous() for batch in batches):
         z = twin(x)
@@ -97,7 +102,7 @@ def test_retta_adds_its_two_terms_to_a_bases_own_loss(base, norm):
         kept.extend(i for i in range(len(x)) if any(x[i].equal(own) for own in inputs))
         return fixed_directions(inputs, generator)
 
-    retta.ReTTA(make(learner), directions=directions, lambda1=0.002)(x)
+    sliced_retta(make(learner), directions, lambda1=0.002)(x)
     assert (len(kept) == len(x)) == (base == "tent")
     ssm = reference.score_matching(twin, x[kept], fixed_directions(x[kept], None))
     added = 0.002 * ssm - twin(x).log_softmax(1).amax(1)[kept].mean()
@@ -115,9 +120,7 @@ def test_fading_leaves_no_score_matching_at_batch_size_1():
 
 def test_retta_on_sar_takes_every_term_uphill():
     learner, twin, x = setup("bn")
-    retta.ReTTA(
-        retta.SAR(learner, 1, recovery_threshold=0), directions=fixed_directions, lambda1=0.1
-    )(x)
+    sliced_retta(retta.SAR(learner, 1, recovery_threshold=0), lambda1=0.1)(x)
     uphill = gradient(shannon(twin(x)).mean(), twin)
     here = nn.utils.parameters_to_vector(adapted(twin))
     nn.utils.vector_to_parameters(here + 0.05 * uphill / uphill.norm(), adapted(twin))

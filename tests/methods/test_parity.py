@@ -39,8 +39,8 @@ def test_trace(norm, name):
         "eata": lambda: retta.EATA(learner, source_batches=clean, max_similarity=0.4),
         "sar": lambda: retta.SAR(learner),
         "deyo": lambda: deyo,
-        "retta": lambda: retta.ReTTA(deyo, directions=sine_directions),
-        "retta_eq15": lambda: retta.ReTTA(deyo, estimator="eq15", directions=sine_directions),
+        "retta": lambda: retta.ReTTA(deyo, estimator="ssm", directions=sine_directions),
+        "retta_eq15": lambda: retta.ReTTA(deyo, directions=sine_directions),
     }[name]()
 
     for step, images in enumerate(trace["images"]):

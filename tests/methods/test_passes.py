@@ -1,5 +1,6 @@
 """Which inputs a method's passes cover."""
 
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import retta
 from retta.contract import pocket_batches
 from retta.methods.parts import chunks
+from retta.score.estimators import ESTIMATORS
 from retta.score.jet import Jet
 from tests.methods.cases import METHODS, learner_for, on
 
@@ -46,7 +48,8 @@ def jet_batches(free, monkeypatch, **options):
     """The sizes of a second step's score-matching passes, on a device with so many bytes free."""
     monkeypatch.setattr(chunks, "free_memory", lambda device: free)
     learner, sizes, (first, second) = learner_for("gn"), [], pocket_batches(2, size=10)
-    method = retta.ReTTA(retta.EntropyFilter(learner, entropy_threshold=2), **options)
+    base = retta.EntropyFilter(learner, entropy_threshold=2)
+    method = retta.ReTTA(base, estimator="ssm", **options)
     method(first)
     learner.model.register_forward_hook(lambda _, inputs, logits: sizes.append(len(logits)))
     method(second)
@@ -105,3 +108,19 @@ def test_a_users_objective_gets_logits_with_a_graph(base):
     with learner.stepping():
         FILTERING[base](learner).step(pocket_batches(1)[0], objective)
     assert learner.drift().any()
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_the_counts_are_the_passes_that_the_model_sees(estimator):
+    learner, seen = learner_for("gn"), Counter()
+
+    def watch(module, inputs, logits):
+        seen["forward"] += len(logits)
+        values = logits.streams[0] if isinstance(logits, Jet) else logits
+        if values.requires_grad:
+            values.register_hook(lambda gradient: seen.update(backward=len(gradient)))
+
+    learner.model.register_forward_hook(watch)
+    base = retta.EntropyFilter(learner, entropy_threshold=2)
+    retta.ReTTA(base, estimator=estimator, chunk=2)(pocket_batches(1, size=3)[0])
+    assert {name: learner.counts[name] for name in ("forward", "backward")} == seen

@@ -256,9 +256,9 @@ def test_a_parts_arguments_count_and_its_spellings_do_not(cli):
 def test_a_new_title_runs_nothing_and_reaches_the_reports(cli, scenario):
     cli(line := f"method=retta scenario={scenario} {LINE} ledger=cells.csv")
     again = cli(f"{line} method.title=Ours base.title=Theirs")
-    assert "scored" not in again.err and "Ours (Theirs)" in again.out
+    assert "scored" not in again.err and "Ours (Theirs, eq15)" in again.out
     for place in ("out", "cells.csv"):
-        assert {record.traits.title for record in find_records(place)} == {"Ours (Theirs)"}
+        assert {record.traits.title for record in find_records(place)} == {"Ours (Theirs, eq15)"}
 
 
 def test_other_images_of_the_same_names_and_sizes_are_other_data(cli):

@@ -47,7 +47,7 @@ def jobs(tmp_path):
         ("method=tent,retta base=deyo scenario=mild", [0.1, 0.3]),
         ("method=retta", [0.3]),
         ("method=retta method.ssm=false", [0.4]),
-        ("method=retta method.estimator=eq15", [0.3]),
+        ("method=retta method.estimator=ssm", [0.3]),
     ],
 )
 def test_a_job_takes_the_settings_of_its_variant_and_scenario(jobs, words, rates):
