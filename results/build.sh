@@ -4,6 +4,7 @@ rm -rf runs/kept && mkdir -p runs/kept
 for archive in answers/*.tar.xz; do tar --extract --file "$archive" --directory runs/kept; done
 
 retta report runs/kept/resnet50_noise --table rounds --format markdown --output resnet50_noise.md --figures runs/figures --draw balance
+retta report runs/kept/resnet50_noise --against DeYO --format markdown --output resnet50_noise_against_deyo.md
 retta report runs/kept/resnet50_noise --against 'DeYO + TCC' --format markdown --output resnet50_noise_against_tcc.md
 cp runs/figures/balance.png lambda1.png
 cp runs/figures/balance-2.png share.png
