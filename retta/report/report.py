@@ -112,6 +112,8 @@ def tables_of(frame: pd.DataFrame, spec: TableSpec, domains: Collection[str] = (
         notes.append(f"Cells of {first_few(rows)} lack {of_answers}, as they {NO_ANSWERS}")
     if any(name.startswith("peak_") for name in names) and frame["peak_gib"].isna().any():
         notes.append("Peak memory is left out where it may be that of other work in the process.")
+    if {"seconds", "per_second"} & set(names):
+        notes.append(_on_hardware(frame))
     measures = [MEASURES[name] if kind.metrics else measure_named(name, frame) for name in names]
     measures = [measure._replace(better=measure.better or spec.better) for measure in measures]
     quotes = quotes_by_method(spec.quoted) if spec.quoted else {}
@@ -130,6 +132,14 @@ def tables_of(frame: pd.DataFrame, spec: TableSpec, domains: Collection[str] = (
         if len(layout.entries):
             found.append(Shown(pivot(subject, layout, part, spec, items), spec, part, main))
     return found
+
+
+def _on_hardware(frame: pd.DataFrame) -> str:
+    rows = frame.groupby("hardware")["label"].unique()
+    if len(rows) == 1:
+        return f"Timed on {rows.index[0]}."
+    ran = (f"{name} ran {first_few(list(labels))}." for name, labels in rows.items())
+    return f"The times do not compare, since the hardware differs. {' '.join(ran)}"
 
 
 def _add_components(layout: Layout, frame: pd.DataFrame, components: Mapping[str, str]) -> None:

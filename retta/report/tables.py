@@ -126,8 +126,7 @@ def cost(frame: pd.DataFrame, spec: TableSpec, measures: Sequence[Measure]) -> L
     means = frame[ROW].assign(**{each.name: each.of(frame) for each in measures}).groupby(ROW)
     entries = pd.concat([one_each(rows, *pair) for pair in means.transform("mean").items()])
     columns = [measure.column()._replace(better=None) for measure in measures]
-    notes = [f"Timed on: {'; '.join(sorted(frame['hardware'].unique()))}."]
-    return Layout(entries.assign(cell=None), columns, notes)
+    return Layout(entries.assign(cell=None), columns)
 
 
 def by_data(frame: pd.DataFrame, spec: TableSpec, measures: Sequence[Measure]) -> Layout:

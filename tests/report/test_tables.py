@@ -244,6 +244,14 @@ def test_a_peak_that_other_work_may_have_set_is_not_shown():
     assert "Peak memory is left out" in render.terminal(table)
 
 
+@pytest.mark.parametrize("spec", [{"table": "cost"}, {"metric": ["accuracy", "seconds"]}])
+def test_a_table_of_times_says_which_hardware_ran_each_row(spec):
+    slow, fast = record(1, method="tent", hardware="A100"), record(1, hardware="H100")
+    assert "Timed on H100." in table_of([fast], **spec).notes
+    assert "A100 ran tent. H100 ran deyo." in " ".join(table_of([slow, fast], **spec).notes)
+    assert "H100" not in " ".join(table_of([slow, fast]).notes)
+
+
 def test_the_cost_table_takes_what_a_method_declared():
     mine = record(
         1, method="mine", share=0.5, online=False, traits=Traits("Mine", uses_source=True)
