@@ -9,9 +9,14 @@ retta report runs/kept/resnet50_noise --against 'DeYO + TCC' --format markdown -
 cp runs/figures/balance.png lambda1.png
 cp runs/figures/balance-2.png share.png
 
+retta report cells/vit_tiny_collapse.csv --table accuracy --metric collapsed --format markdown --output collapses.md
+retta report cells/vit_tiny_collapse.csv --against DeYO --format markdown --output collapses_against_deyo.md
+
 retta report cells/vit_tiny_continual.csv --table tables/vit_tiny.yaml --format markdown --output vit_tiny.md
 retta report runs/kept/vit_tiny_continual --against DeYO --format markdown --output vit_tiny_against_deyo.md --figures runs/figures --draw differences
 cp runs/figures/differences.png vit_tiny_against_deyo.png
+
+retta report runs/kept/clip_imagenet --against Source --format markdown --output clip.md
 
 retta report cells/generated.csv --table accuracy --format markdown --output generated.md
 

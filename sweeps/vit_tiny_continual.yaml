@@ -11,7 +11,8 @@ defaults:
 output: results/runs/vit_tiny_continual
 ledger: results/cells/vit_tiny_continual.csv
 rows:
-  - method=source,tent,sar,deyo,retta,roid,ptta,rem
+  - method=source,tent,sar,deyo,roid,ptta,rem
+  - method=retta method.estimator=ssm,eq15
   - method=eata method.fisher_samples=1000
   - method=recap method.scale=null
   - method=imse,foa
@@ -28,4 +29,3 @@ hydra:
       model.normalization: native
       scenario: continual
       samples: 640
-      method.estimator: ssm
