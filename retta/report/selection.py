@@ -167,7 +167,8 @@ def _candidates(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     method = _WORD.sub("", name)
     fits = rows["title"].str.casefold() == method.casefold()
     if not fits.any():
-        fits = (rows["method"] == method) | (rows["settings.method._target_"] == method)
+        fits = rows["method"].str.casefold() == method.casefold()
+        fits |= rows["settings.method._target_"] == method
     for key, value in _WORD.findall(name) if fits.any() else ():
         fits &= key not in ("code", "clean") and values_of(rows, key) == plain(value)
     return rows[fits | is_labelled]

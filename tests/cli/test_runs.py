@@ -292,7 +292,7 @@ class TestOwnCode:
         assert "random weights" in cli(line, status=2).err
         for normed in (True, False):
             torch.save(sys.modules["my_models"].build(normed).state_dict(), f"{normed}.pt")
-        assert "adapts 16 parameters in 2" in cli(f"{line} model.checkpoint=True.pt").err
+        assert "adapts 16 parameters in the layer 2" in cli(f"{line} model.checkpoint=True.pt").err
         without_norms = f"{line} model.checkpoint=False.pt +model.normed=false"
         assert "nothing to adapt" in cli(without_norms, status=2).err
 

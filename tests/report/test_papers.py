@@ -242,6 +242,11 @@ def test_a_row_is_chosen_by_its_method_and_settings(table, row, label, fog):
     assert table(f"rows:\n- {row}")["fog"].to_dict() == {label: fog}
 
 
+def test_a_method_is_found_as_its_paper_writes_it(table):
+    written(Path("a/retta"), [swept(50, method="retta", method__title="ReTTA (DeYO, eq15)")])
+    assert table("rows: [ReTTA]")["fog"].to_dict() == {"ReTTA (DeYO, eq15)": 50}
+
+
 def test_a_tuned_row_is_the_main_one_and_equal_candidates_are_refused(table):
     rates = [swept(10 * lr, method="Ours", lr=lr) for lr in (1, 2)]
     written(Path("a/ours"), rates)

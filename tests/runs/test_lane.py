@@ -234,7 +234,7 @@ def test_the_preflight_says_which_norm_layers_a_method_leaves_out(capsys):
     words = "method=tent,norm", "method.learner.frozen=[second]", "dry_run=true", "estimate=false"
     retta.evaluate(*words, "seed=0,1", model=nn.Sequential(OrderedDict(layers)), data=data)
     said = capsys.readouterr().err
-    assert said.count("tent adapts 8 parameters in first. It leaves out second\n") == 1
+    assert said.count("tent adapts 8 parameters in the layer first. It leaves out second\n") == 1
     assert "norm takes the batch's statistics in 1 layer(s). It leaves out second" in said
 
 

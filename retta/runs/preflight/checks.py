@@ -191,6 +191,7 @@ def _in_words(model: nn.Module, adapted: set[Tensor]) -> str:
     added = sum(weight.numel() for weight in adapted) - count
     if not layers:
         return f"{added:,} parameters of its own" if added else "0 parameters"
-    where = f"{len(layers)} layers, {layers[0]} to {layers[-1]}" if layers[1:] else layers[0]
+    first, *others = layers
+    where = f"{len(layers)} layers, {first} to {others[-1]}" if others else f"the layer {first}"
     words = f"{count:,} parameters in {where}"
     return f"{words}, and {added:,} of its own" if added else words
