@@ -76,7 +76,8 @@ def test_a_command_keeps_its_folders_and_its_streams(cli, line):
             Image.new("RGB", (32, 32), (20 * label, 100 * i, 50)).save(f"images/{label}/{i}.bmp")
     Path("some.txt").write_text("3/1.bmp\n0/0.bmp\n9/1.bmp\n5/0.bmp\n")
     words = [word.replace("EXAMPLE", str(ROOT / "docs/example")) for word in line.split()]
-    if "estimator" not in line and any(folder.startswith("retta/") for folder in FOLDERS[line]):
+    names_its_sign = "estimator" in line or "table4" in line
+    if not names_its_sign and any(folder.startswith("retta/") for folder in FOLDERS[line]):
         words.append(OLD_SIGN)
     cli("corruption=fog samples=4 batch_size=2 save_predictions=true output=out", *words)
     streams = {

@@ -87,12 +87,12 @@ def test_a_lost_checkpoint_fails_the_resume_check(monkeypatch):
 
 @pytest.mark.slow
 def test_the_hours_of_a_table_by_hand():
-    """ReTTA's passes cover 7 inputs for a batch of 2, 4 without SSM, and 8 by Eq. 15."""
-    per_image = {"source": 0.001, "deyo": 0.002, "retta": 0.007}
+    """ReTTA's passes cover 7 inputs for a batch of 2, 4 without SSM, and 9 by Eq. 15."""
+    per_image = {"source": 0.001, "deyo": 0.002, "retta": 0.009}
     timed = dict.fromkeys(("resnet50_gn", "vit_b_ln"), per_image)
     hours = speed.tables(timed, timed, ("table3", "appendix7")).figures
     # Three seeds, two models, 15 streams of 100,000; DeYO, no SSM, and each estimator twice.
-    assert hours["table3"] == pytest.approx(3 * 2 * 1500 * (2 + 4 + 2 * 7 + 2 * 8) / 3600)
+    assert hours["table3"] == pytest.approx(3 * 2 * 1500 * (2 + 4 + 2 * 7 + 2 * 9) / 3600)
     assert hours["appendix7"] is None
 
 

@@ -21,7 +21,7 @@ def gradient(loss, parameters):
 
 
 def assert_matches_reference(model, x, parameters, fuse=(False,), tolerance=1e-8):
-    """Compare the loss and its gradient, and return the directions and that gradient."""
+    """Compare the loss and its gradient, and return the directions."""
     v, parameters = torch.randn_like(x), list(parameters)
     slow = reference.score_matching(model, x, v)
     g_slow = gradient(slow, parameters)
@@ -30,13 +30,15 @@ def assert_matches_reference(model, x, parameters, fuse=(False,), tolerance=1e-8
         fast = retta.score_matching(model, x, v, fuse=each).mean()
         assert abs(fast - slow) <= tolerance * abs(slow)
         assert (gradient(fast, parameters) - g_slow).norm() <= tolerance * g_slow.norm()
-    return v, g_slow
+    return v
 
 
 def assert_step_matches(learner, x, fuse):
-    """Check a whole step of ReTTA in chunks, with a λ₁ that makes its two terms equally long."""
+    """Check Eq. 14, and a whole step by Eq. 15 in chunks, whose two terms λ₁ makes equally long."""
     parameters = list(learner.parameters.values())
-    v, g_ssm = assert_matches_reference(learner.model, x, parameters, {False, fuse})
+    v = assert_matches_reference(learner.model, x, parameters, {False, fuse})
+    s, _, second = reference.derivatives(learner.model, x, v)
+    g_ssm = gradient((-second + (v * s).square().sum() / 2) / len(x), parameters)
     logits = learner.model(x.contiguous().requires_grad_())
     fit = Categorical(logits=getattr(logits, "logits", logits)).entropy().mean()
     g_fit = gradient(fit, parameters)

@@ -120,8 +120,9 @@ def _gradients(
     """Return the score-matching loss's, and perhaps that of an entropy that shares its pass."""
     learner, x, v = _learner_and_inputs(model, device, dtype)
     with learner.stepping(), running(choose_runner(fuse, x.device)):
-        ((loss, logits),) = ssm(learner.predict, x, v, learner.generator("directions"))
-        losses = [loss / len(x), entropy(logits).mean()] if with_entropy else [loss / len(x)]
+        (term,) = ssm(learner.predict, x, v, learner.generator("directions"))
+        loss = term.loss / len(x)
+        losses = [loss, entropy(term.logits).mean()] if with_entropy else [loss]
         return [learner.gradient(each, len(x), keep_graph=True) for each in losses]
 
 

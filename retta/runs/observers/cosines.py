@@ -49,7 +49,8 @@ def gradient_cosines(learner: Learner, inputs: Tensor, labels: Tensor) -> dict[s
     sums = torch.zeros_like(learner.weights()).repeat(3, 1)
     with learner.uncounted():
         for x, v, y in zip(*(whole.split(size) for whole in wholes), strict=True):
-            ((matching, logits),) = ssm(learner.predict, x, v, generator)
+            (term,) = ssm(learner.predict, x, v, generator)
+            matching, logits = term.loss, term.logits
             supervised = F.cross_entropy(logits, y, ignore_index=-1, reduction="sum")
             terms = supervised, losses.entropy(logits).sum(), matching
             sums += torch.stack([learner.gradient(t, len(x), t is not matching) for t in terms])
