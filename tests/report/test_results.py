@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 REPORTS = re.findall(r"^retta (.*)", (ROOT / "results/build.sh").read_text(), re.MULTILINE)
 LEDGERS = {path.stem for path in ROOT.glob("results/cells/*.csv")}
 SWEEPS = sorted(name for name in LEDGERS - {"generated"} if "tuning" not in name)
-UNFINISHED = ("resnet50_noise", "vit_tiny_continual")  # docs/results.md names the rows they lack
+UNFINISHED = "vit_tiny_continual"  # docs/results.md names the rows that it lacks
 ARCHIVES = sorted(ROOT.glob("results/answers/*.tar.xz"))
 
 
@@ -86,7 +86,7 @@ def test_a_ledger_holds_the_rows_of_its_sweep(name, monkeypatch):
     configs = [job.config for job in Composer(name).sweep(parse_axes(["seed=0"]))]
     records = records_of(name)
     held, rows = {row_of(record.settings) for record in records}, set(map(row_of, configs))
-    assert held < rows if name in UNFINISHED else held == rows
+    assert held < rows if name == UNFINISHED else held == rows
     adapting = [record for record in records if record.method != "source"]  # it may have one seed
     assert len(set(Counter(record.seed for record in adapting).values())) == 1
 
@@ -108,8 +108,8 @@ def test_the_readmes_table_is_the_ranking():
         rows = re.findall(r"^\|.*?(\|.*\d\.\d.*)", (ROOT / path).read_text(), re.MULTILINE)
         return [re.findall(r"\d[\d.]*", row.replace(",", "")) for row in rows]
 
-    ranking = [[*rest, f"{float(time):.1f}"] for *rest, time in numbers("results/vit_tiny.md")]
-    assert len(ranking) == len({each.method for each in records_of("vit_tiny_continual")})
+    ranking = numbers("results/vit_tiny.md")
+    assert len(ranking) == len({each.traits.title for each in records_of("vit_tiny_continual")})
     assert numbers("README.md") == ranking
 
 
