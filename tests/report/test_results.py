@@ -42,7 +42,7 @@ def test_a_committed_table_is_what_the_ledgers_give(cli, line):
         shutil.copytree(ROOT / "results" / folder, folder)
     for archive in ARCHIVES:
         shutil.unpack_archive(archive, "runs/kept")
-    cli(line.partition(" --figures")[0])
+    cli(*shlex.split(line.partition(" --figures")[0]))
     table = output_of(line)
     assert Path(table).read_text() == (ROOT / "results" / table).read_text()
 
